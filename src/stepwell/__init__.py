@@ -1,0 +1,1 @@
+"""Curriculum reinforcement learning for language models."""

@@ -1,0 +1,1 @@
+"""Sampling and GRPO updates that share the work within a group."""

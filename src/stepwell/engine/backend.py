@@ -1,0 +1,78 @@
+"""Chooses between the shared-work paths and the plain ones, by trying the model."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
+from stepwell.engine.plain_sampler import PlainSampler
+from stepwell.engine.policy import Policy
+from stepwell.engine.sampling import Request, Sampler, Sampling
+from stepwell.engine.shared_sampler import SharedSampler
+from stepwell.errors import describe
+
+log = logging.getLogger(__name__)
+
+CACHE_SHARE_OF_MEMORY = 0.25
+MEAN_GAP_ALLOWED = {torch.float32: 1e-4, torch.bfloat16: 0.1}
+
+
+@dataclass(frozen=True)
+class Backend:
+    sampler: Sampler
+    update_pass: Pass
+
+
+def choose_backend(policy: Policy, *, fast_paths: bool = True, decode_rows: int | None = None) -> Backend:
+    rows = decode_rows or (128 if policy.device.type == "cpu" else 256)
+    cache_tokens = int(CACHE_SHARE_OF_MEMORY * policy.hardware.total_memory / _cache_bytes_per_token(policy))
+    if fast_paths:
+        obstacle = fast_path_obstacle(policy)
+        if obstacle is None:
+            return Backend(SharedSampler(policy, rows, cache_tokens), TreePass())
+        log.warning(
+            "%s can't take the shared-work paths (%s). Using the plain ones, which are slower.",
+            type(policy.model).__name__,
+            obstacle,
+        )
+    return Backend(PlainSampler(policy, rows, cache_tokens), PlainPass())
+
+
+def fast_path_obstacle(policy: Policy) -> str | None:
+    """Why the fast paths would be wrong for this model, or None if they match its own forward method."""
+    # These mix tokens outside attention, or only far into a sequence, which a short trial might not show.
+    if other := set(getattr(policy.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        return f"it has layers of type {min(other)}"
+    if not policy.model.is_backend_compatible():
+        return "its attention can't be replaced"
+    prompts = [tuple(token % policy.config.vocab_size for token in row) for row in ((9, 20, 31, 42, 15), (9, 20, 53))]
+    try:
+        groups = SharedSampler(policy, 4, 1024).sample(
+            [Request(prompt, 2, seed=0) for prompt in prompts], Sampling(max_new_tokens=3), lambda _: False, _ignore
+        )
+        samples = [
+            Sample(prompt, completion.token_ids, completion.logprobs)
+            for prompt, group in zip(prompts, groups, strict=True)
+            for completion in group
+        ]
+        packed = token_logprobs(TreePass(), policy, samples, 1.0)
+    except Exception as error:  # Other people's model code can fail in any way.
+        return describe(error)
+    plain = token_logprobs(PlainPass(), policy, samples, 1.0)
+    sampled = plain.new_tensor([logprob for sample in samples for logprob in sample.old_logprobs])
+    gap = float(torch.maximum((packed - plain).abs().mean(), (sampled - plain).abs().mean()))
+    return None if gap <= MEAN_GAP_ALLOWED[policy.hardware.dtype] else f"log-probabilities differ by {gap:.2g}"
+
+
+def _ignore(_: int) -> None:
+    return None
+
+
+def _cache_bytes_per_token(policy: Policy) -> int:
+    config: Any = policy.config
+    heads = getattr(config, "num_attention_heads", None) or 1
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    return 2 * config.num_hidden_layers * key_heads * head_size * policy.hardware.dtype.itemsize

@@ -1,0 +1,39 @@
+"""Device and number format, chosen from the hardware."""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from stepwell.errors import InputError, describe
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def total_memory(self) -> int:
+        """Budgets come from total memory, not free memory, so that a resumed run batches as before."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        return psutil.virtual_memory().total
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+
+def choose_hardware(device: str | None = None, dtype: str | None = None) -> Hardware:
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        chosen = torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"Device {device!r} can't be used ({describe(error)}). Try --device cpu.") from error
+    if dtype is None:
+        # Most processors emulate bfloat16, a hundred times slower than float32.
+        native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = "bfloat16" if native else "float32"
+    return Hardware(chosen, getattr(torch, dtype))

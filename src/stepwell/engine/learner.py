@@ -1,0 +1,121 @@
+"""Turns scored groups into optimizer steps."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepwell.engine.objective import Objective, kl_estimate
+from stepwell.engine.passes import Pass, Sample, token_logprobs
+from stepwell.engine.policy import Policy
+from stepwell.tasks.records import Group
+
+Totals = defaultdict[str, float]
+
+
+class Learner:
+    def __init__(
+        self,
+        policy: Policy,
+        update_pass: Pass,
+        objective: Objective,
+        *,
+        micro_batch_tokens: int,
+        mini_batches: int = 1,
+        gradient_checkpointing: bool = False,
+        max_grad_norm: float = 1.0,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self.policy = policy
+        self.update_pass = update_pass
+        self.objective = objective
+        self.micro_batch_tokens = micro_batch_tokens
+        self.mini_batches = mini_batches
+        self.gradient_checkpointing = gradient_checkpointing
+        self.max_grad_norm = max_grad_norm
+        self.optimizer = torch.optim.AdamW(policy.parameters.values(), weight_decay=weight_decay, fused=True)
+        self.reference = {name: weight.clone() for name, weight in policy.weights().items()} if objective.kl else {}
+
+    def update(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
+        """One optimizer step for each mini-batch of whole groups that has something to teach."""
+        self.optimizer.param_groups[0]["lr"] = rate
+        totals: Totals = defaultdict(float)
+        norms, losses, gap, refused = [], [], None, 0
+        for index in range(self.mini_batches):
+            batch = self.backward(groups[index :: self.mini_batches])
+            if not batch["run_tokens"]:
+                continue
+            norm = self._step()
+            if norm is None:
+                refused += 1
+                continue
+            if not norms:  # Later mini-batches differ from the sampler by design.
+                gap = batch["gap"] / batch["run_tokens"]
+            norms.append(norm)
+            losses.append(batch["loss"])
+            for name, value in batch.items():
+                totals[name] += value
+        tokens = totals["run_tokens"] or 1
+        return {
+            "loss": sum(losses) / max(len(losses), 1),
+            "grad_norm": max(norms, default=0.0),
+            "clip_fraction": totals["clipped"] / tokens,
+            "logprob_gap": gap,
+            **({"kl": totals["kl"] / tokens} if self.objective.kl else {}),
+            "updates": len(norms),
+            "refused_updates": refused,
+        }
+
+    def backward(self, groups: Sequence[Group]) -> Totals:
+        """Accumulates the gradient of the token-mean loss, whichever way micro-batches fall."""
+        samples = [sample for group in groups for sample in self.objective.samples(group)]
+        denominator = sum(len(sample.completion) for sample in samples)
+        useful = [sample for sample in samples if sample.advantage or self.objective.kl]
+        totals: Totals = defaultdict(float)
+        self.policy.activate()
+        for batch in self.update_pass.micro_batches(useful, self.micro_batch_tokens):
+            self._backward_micro_batch(batch, denominator, totals)
+        return totals
+
+    def _backward_micro_batch(self, batch: list[Sample], denominator: int, totals: Totals) -> None:
+        objective, policy = self.objective, self.policy
+        old = torch.tensor([logprob for sample in batch for logprob in sample.old_logprobs], device=policy.device)
+        advantages = old.new_tensor([sample.advantage for sample in batch for _ in sample.completion])
+        if objective.kl:
+            with policy.using(self.reference):
+                reference = token_logprobs(self.update_pass, policy, batch, objective.temperature)
+
+        def learn(places: Tensor, logprobs: Tensor) -> None:
+            losses, clipped = objective.policy_loss(logprobs, old[places], advantages[places])
+            if objective.kl:
+                divergence = kl_estimate(logprobs, reference[places])
+                losses = losses + objective.kl * divergence
+                totals["kl"] += divergence.sum().item()
+            loss = losses.sum() / denominator
+            loss.backward()
+            totals["loss"] += loss.item()
+            totals["clipped"] += clipped.sum().item()
+            totals["gap"] += (logprobs - old[places]).abs().sum().item()
+            totals["run_tokens"] += len(places)
+
+        with torch.enable_grad(), policy.checkpointed() if self.gradient_checkpointing else nullcontext():
+            self.update_pass.run(policy, batch, objective.temperature, learn)
+
+    def _step(self) -> float | None:
+        """Returns the gradient's norm, or None after refusing a gradient that is not finite."""
+        norm = float(torch.nn.utils.clip_grad_norm_(self.policy.parameters.values(), self.max_grad_norm or math.inf))
+        if math.isfinite(norm):
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm if math.isfinite(norm) else None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The reference is left out: it is the starting model, which a resumed run loads anyway."""
+        return {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])

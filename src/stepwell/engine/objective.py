@@ -1,0 +1,52 @@
+"""GRPO's advantages and per-token loss."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from stepwell.engine.passes import Sample
+from stepwell.tasks.records import Group
+
+MAX_LOG_RATIO = 20.0
+STD_FLOOR = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    temperature: float = 1.0
+    advantage: Literal["standardised", "centred"] = "standardised"
+    clip_low: float = 0.2
+    clip_high: float = 0.28
+    clip_dual: float = 3.0
+    kl: float = 0.0
+
+    def samples(self, group: Group) -> list[Sample]:
+        """The group's scorable responses with their advantages. The rest take no part in the update."""
+        rewards = group.rewards
+        # Equal rewards must give exactly zero, which their rounded mean might not.
+        mean = statistics.fmean(rewards) if group.has_signal else next(iter(rewards), 0.0)
+        scale = statistics.stdev(rewards) + STD_FLOOR if group.has_signal and self.advantage == "standardised" else 1
+        return [
+            Sample(group.prompt_ids, rollout.token_ids, rollout.logprobs, (verdict.score - mean) / scale)
+            for rollout, verdict in zip(group.rollouts, group.verdicts, strict=True)
+            if verdict.score is not None
+        ]
+
+    def policy_loss(self, logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's loss, and whether a clip removed its gradient."""
+        ratio = (logprobs - old_logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+        bounded = torch.where(
+            advantages >= 0,
+            ratio.clamp(max=1 + self.clip_high),
+            ratio.clamp(min=1 - self.clip_low, max=self.clip_dual or None),
+        )
+        return -advantages * bounded, (bounded != ratio) & (advantages != 0)
+
+
+def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """The low-variance estimator r − 1 − log r, where r is the reference's probability over the policy's."""
+    log_ratio = (reference_logprobs - logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+    return log_ratio.exp() - log_ratio - 1

@@ -1,0 +1,112 @@
+"""Log-probabilities of sampled tokens, by the shared-work path or the plain one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from stepwell.engine.policy import Policy
+from stepwell.engine.tree import Tokens, TokenTree, common_length
+from stepwell.engine.tree_attention import TreeAttention
+
+CHUNK_LOGITS = {"cpu": 2**23}
+DEFAULT_CHUNK_LOGITS = 2**27
+
+Consumer = Callable[[Tensor, Tensor], None]
+"""Takes some tokens' places among all of a micro-batch's completion tokens, and their log-probabilities.
+
+To train, it calls `backward` on their loss.
+"""
+
+
+@dataclass(frozen=True)
+class Sample:
+    prompt: Tokens
+    completion: Tokens
+    old_logprobs: tuple[float, ...] = ()
+    advantage: float = 0.0
+
+    @property
+    def inputs(self) -> Tokens:
+        """The last token is predicted but never run."""
+        return self.prompt + self.completion[:-1]
+
+
+class Pass(Protocol):
+    def micro_batches(self, samples: Sequence[Sample], token_budget: int) -> list[list[Sample]]:
+        """Splits samples so that a micro-batch runs at most `token_budget` tokens, or one longer sample."""
+
+    def run(self, policy: Policy, samples: Sequence[Sample], temperature: float, consume: Consumer) -> None: ...
+
+
+class TreePass:
+    """Runs a micro-batch as one tree, and never holds more than a chunk of its logits."""
+
+    def micro_batches(self, samples: Sequence[Sample], token_budget: int) -> list[list[Sample]]:
+        batches: list[list[Sample]] = []
+        used = 0
+        for sample in sorted(samples, key=lambda sample: sample.inputs):
+            used += len(sample.inputs) - (common_length(batches[-1][-1].inputs, sample.inputs) if batches else 0)
+            if not batches or used > token_budget:
+                batches.append([])
+                used = len(sample.inputs)
+            batches[-1].append(sample)
+        return batches
+
+    def run(self, policy: Policy, samples: Sequence[Sample], temperature: float, consume: Consumer) -> None:
+        tree = TokenTree([sample.inputs for sample in samples])
+        pattern = TreeAttention(tree, policy.device)
+        predictors = [node for s, path in zip(samples, tree.paths, strict=True) for node in path[len(s.prompt) - 1 :]]
+        nodes, row_of_token = torch.tensor(predictors, device=policy.device).unique(return_inverse=True)
+        targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
+        chunk = max(1, CHUNK_LOGITS.get(policy.device.type, DEFAULT_CHUNK_LOGITS) // policy.config.vocab_size)
+
+        with policy.shared_attention():
+            hidden = policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)[nodes]
+            # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
+            cut = hidden.detach().requires_grad_(hidden.requires_grad)
+            for start in range(0, len(nodes), chunk):
+                logprobs = (policy.logits(cut[start : start + chunk]) / temperature).log_softmax(-1)
+                [places] = ((row_of_token >= start) & (row_of_token < start + chunk)).nonzero(as_tuple=True)
+                picked = (row_of_token[places] - start) * logprobs.shape[-1] + targets[places]
+                # Unlike indexing, `gather` adds the gradients of repeated picks in a fixed order.
+                consume(places, logprobs.flatten().gather(0, picked))
+            if cut.grad is not None:
+                hidden.backward(cut.grad)
+
+
+class PlainPass:
+    """Runs a micro-batch as padded rows through the model's own forward method."""
+
+    def micro_batches(self, samples: Sequence[Sample], token_budget: int) -> list[list[Sample]]:
+        batches: list[list[Sample]] = []
+        for sample in sorted(samples, key=lambda sample: len(sample.inputs)):
+            if not batches or (len(batches[-1]) + 1) * len(sample.inputs) > token_budget:
+                batches.append([])
+            batches[-1].append(sample)
+        return batches
+
+    def run(self, policy: Policy, samples: Sequence[Sample], temperature: float, consume: Consumer) -> None:
+        lengths = torch.tensor([len(sample.inputs) for sample in samples], device=policy.device)
+        starts = torch.tensor([len(sample.prompt) - 1 for sample in samples], device=policy.device)
+        width = int(lengths.max())
+        rows = [sample.inputs + (0,) * (width - len(sample.inputs)) for sample in samples]
+        columns = torch.arange(width, device=policy.device)
+        real = columns < lengths[:, None]
+        with policy.autocast():
+            output = policy.model(
+                input_ids=torch.tensor(rows, device=policy.device), attention_mask=real.long(), use_cache=False
+            )
+        logprobs = (output.logits[real & (columns >= starts[:, None])].float() / temperature).log_softmax(-1)
+        targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
+        consume(torch.arange(len(targets), device=policy.device), logprobs.gather(-1, targets[:, None])[:, 0])
+
+
+@torch.no_grad()
+def token_logprobs(path: Pass, policy: Policy, samples: Sequence[Sample], temperature: float) -> Tensor:
+    """The log-probability of every completion token, sample after sample."""
+    result = torch.empty(sum(len(sample.completion) for sample in samples), device=policy.device)
+    path.run(policy, samples, temperature, result.__setitem__)
+    return result

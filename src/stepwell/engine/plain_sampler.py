@@ -1,0 +1,87 @@
+"""The fallback sampler, for any architecture that transformers can generate with."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+
+from stepwell.engine.policy import Policy
+from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, draw, finish_reason
+
+
+@dataclass(frozen=True)
+class PlainSampler:
+    policy: Policy
+    max_rows: int
+    cache_tokens: int
+
+    def sample(
+        self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
+    ) -> list[list[Completion]]:
+        rows = [(request, sample) for request in requests for sample in range(request.count)]
+        row_tokens = max((len(request.prompt) for request in requests), default=0) + sampling.max_new_tokens
+        size = max(1, min(self.max_rows, self.cache_tokens // row_tokens))
+        self.policy.activate()
+        completions: list[Completion] = []
+        with self.policy.merged(), self.policy.autocast(), _neutral_generation_config(self.policy.model):
+            for start in range(0, len(rows), size):
+                completions += _Batch(rows[start : start + size], sampling, stops, progress).generate(self.policy)
+        remaining = iter(completions)
+        return [[next(remaining) for _ in range(request.count)] for request in requests]
+
+
+@contextmanager
+def _neutral_generation_config(model: Any) -> Iterator[None]:
+    own, model.generation_config = model.generation_config, GenerationConfig(pad_token_id=0)
+    try:
+        yield
+    finally:
+        model.generation_config = own
+
+
+class _Batch:
+    """Leaves the cache to `generate`, and makes its greedy choice the token that we drew."""
+
+    def __init__(self, rows: list[tuple[Request, int]], sampling: Sampling, stops: StopRule, progress: Progress):
+        self.sampling, self.stops, self.progress = sampling, stops, progress
+        self.prompts = [request.prompt for request, _ in rows]
+        self.noise = [request.noise(sample) for request, sample in rows]
+        self.tokens: list[list[int]] = [[] for _ in rows]
+        self.logprobs: list[list[float]] = [[] for _ in rows]
+        self.finished: dict[int, Completion] = {}
+
+    def generate(self, policy: Policy) -> list[Completion]:
+        width = max(map(len, self.prompts))
+        padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in self.prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in self.prompts]
+        policy.model.generate(
+            input_ids=torch.tensor(padded, device=policy.device),
+            attention_mask=torch.tensor(mask, device=policy.device),
+            max_new_tokens=self.sampling.max_new_tokens,
+            do_sample=False,
+            logits_processor=LogitsProcessorList([self._choose]),
+            stopping_criteria=StoppingCriteriaList([self._done]),
+        )
+        return [self.finished[row] for row in range(len(self.prompts))]
+
+    def _choose(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        live = [row for row in range(len(self.prompts)) if row not in self.finished]
+        if not live:
+            return scores
+        tokens, logprobs = draw(scores[live].float(), [[self.noise[row].random()] for row in live], self.sampling)
+        for row, [token], [logprob] in zip(live, tokens, logprobs, strict=True):
+            self.tokens[row].append(token)
+            self.logprobs[row].append(logprob)
+            if finish := finish_reason(self.tokens[row], self.sampling, self.stops):
+                self.finished[row] = Completion(tuple(self.tokens[row]), tuple(self.logprobs[row]), finish)
+        self.progress(sum(row in self.finished for row in live))
+        forced = torch.zeros_like(scores)
+        forced[live, [token for [token] in tokens]] = 1.0
+        return forced
+
+    def _done(self, input_ids: Tensor, scores: Tensor, **_: Any) -> Tensor:
+        return torch.tensor([row in self.finished for row in range(len(self.prompts))], device=input_ids.device)

@@ -1,0 +1,136 @@
+"""A trainable model: all of its weights, or one named adapter on a base that others may share."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners.lora import Linear as LoraLinear
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.pytorch_utils import Conv1D
+
+from stepwell.engine.attention import IMPLEMENTATION, Pattern
+from stepwell.engine.hardware import Hardware
+from stepwell.errors import InputError
+
+
+class Policy:
+    def __init__(self, model: Any, hardware: Hardware) -> None:
+        """Takes the model's active adapter as its own, or every trainable weight if it has none."""
+        self.hardware = hardware
+        self.device = hardware.device
+        self.owner = model.eval()  # Dropout would make the update disagree with the sampler.
+        self.adapter: str | None = model.active_adapter if isinstance(model, PeftModel) else None
+        self.model = model.get_base_model() if self.adapter else model
+        self.config = self.model.config.get_text_config()
+        self.parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.size = sum(weight.numel() for weight in model.parameters())
+        self._compute_dtype = hardware.dtype if self.model.dtype != hardware.dtype else None
+
+    def activate(self) -> None:
+        if self.adapter and self.owner.active_adapter != self.adapter:
+            self.owner.set_adapter(self.adapter)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Full weights are kept in float32, where small updates survive, and computed in the hardware's format."""
+        return torch.autocast(self.device.type, self._compute_dtype, enabled=self._compute_dtype is not None)
+
+    @contextmanager
+    def shared_attention(self) -> Iterator[None]:
+        """Makes `hidden_states` usable. It must also span the backward pass, which may run layers again."""
+        before = self.config._attn_implementation
+        self.config._attn_implementation = IMPLEMENTATION
+        try:
+            yield
+        finally:
+            self.config._attn_implementation = before
+
+    def hidden_states(self, input_ids: Tensor, position_ids: Tensor, pattern: Pattern) -> Tensor:
+        """The last layer's output, as [tokens, width]."""
+        with self.autocast():
+            output = self.model.base_model(
+                input_ids=input_ids, position_ids=position_ids, use_cache=False, stepwell_pattern=pattern
+            )
+        return output.last_hidden_state.flatten(0, 1)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        with self.autocast():
+            logits = self.model.get_output_embeddings()(hidden).float()
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    @contextmanager
+    def merged(self) -> Iterator[None]:
+        """Folds the adapter into temporary copies of the weights. The base weights are never written."""
+        # A merge in bfloat16 would round small updates away.
+        worthwhile = self.model.dtype == torch.float32 and 4 * self.size < self.hardware.total_memory / 4
+        with ExitStack() as stack:
+            for layer in self.model.modules() if self.adapter and worthwhile else ():
+                if (forward := self._merged_forward(layer)) is not None:
+                    stack.enter_context(_replaced_forward(layer, forward))
+            yield
+
+    def _merged_forward(self, layer: Any) -> Any:
+        name = self.adapter
+        if type(layer) is not LoraLinear or name not in layer.lora_A or name in layer.lora_variant:
+            return None
+        base, down, up = layer.base_layer, layer.lora_A[name], layer.lora_B[name]
+        if type(base) not in (torch.nn.Linear, Conv1D) or up.bias is not None:
+            return None
+        with torch.no_grad():
+            weight = base.weight.T if type(base) is Conv1D else base.weight
+            weight = torch.addmm(weight, up.weight, down.weight, alpha=layer.scaling[name])
+        return partial(torch.nn.functional.linear, weight=weight, bias=base.bias)
+
+    @contextmanager
+    def checkpointed(self) -> Iterator[None]:
+        """Recomputes each layer in the backward pass. The built-in switch needs training mode, and so dropout."""
+        with ExitStack() as stack:
+            for layer in self.model.modules():
+                if isinstance(layer, GradientCheckpointingLayer):
+                    forward = partial(checkpoint, layer.forward, use_reentrant=False)
+                    stack.enter_context(_replaced_forward(layer, forward))
+            yield
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self.parameters.items()}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in self.parameters.items()}:
+            raise InputError("The saved weights don't fit this model. Use the model that the run began with.")
+        for name, weight in self.weights().items():
+            weight.copy_(weights[name])
+
+    @contextmanager
+    def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Runs with other values of the trainable weights, such as the reference's, without copying them."""
+        own = {name: weight.data for name, weight in self.parameters.items()}
+        try:
+            for name, weight in self.parameters.items():
+                weight.data = weights[name]
+            yield
+        finally:
+            for name, weight in self.parameters.items():
+                weight.data = own[name]
+
+    def save(self, folder: Path) -> None:
+        options = {"selected_adapters": [self.adapter], "save_embedding_layers": False} if self.adapter else {}
+        self.owner.save_pretrained(folder, **options)
+
+
+@contextmanager
+def _replaced_forward(module: torch.nn.Module, forward: Any) -> Iterator[None]:
+    own = vars(module).get("forward")
+    module.forward = forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if own is not None:
+            module.forward = own

@@ -1,0 +1,111 @@
+"""Tasks into prompt tokens, and sampled tokens into the text that graders see."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell.engine.tree import Tokens
+from stepwell.errors import InputError, describe
+from stepwell.tasks.records import Message, Task
+
+THINKING_TAGS = ("<think>", "</think>")
+BASE_MODEL_STOP = "\nQuestion:"
+STOP_SEARCH_TOKENS = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptFormat:
+    chat: bool
+    system_prompt: str = ""
+    instructions: Mapping[str, str] = field(default_factory=dict)
+    """Text that follows the question, by kind of task."""
+    reply_start: str = ""
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)
+    stop_strings: tuple[str, ...] = ()
+
+
+class Prompter:
+    def __init__(self, tokenizer: Any, model: Any, form: PromptFormat) -> None:
+        if form.chat and not tokenizer.chat_template:
+            raise InputError("This model's tokenizer has no chat template. Use --no-chat.")
+        self.tokenizer = tokenizer
+        self.form = form
+        self.stop_strings = form.stop_strings + (() if form.chat else (BASE_MODEL_STOP,))
+        special = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
+        self._hidden_ids = {id_ for id_, text in special.items() if text not in THINKING_TAGS}
+        self.stop_ids = _declared_stop_ids(tokenizer, model) | self._end_of_turn_ids()
+        self._hidden_ids |= self.stop_ids
+        opening = self.render(Task(id="", question="?")).removesuffix(form.reply_start)
+        # Some templates open the thinking block themselves. Graders must know that it is open.
+        self._reply_opening = ("<think>" if opening.rstrip().endswith("<think>") else "") + form.reply_start
+
+    def messages(self, task: Task) -> list[Message]:
+        if task.messages:
+            turns = list(task.messages)
+        else:
+            instruction = self.form.instructions.get(task.kind)
+            turns = [{"role": "user", "content": f"{task.question}\n\n{instruction}" if instruction else task.question}]
+        if self.form.system_prompt:
+            others = [turn for turn in turns if turn["role"] != "system"]
+            return [{"role": "system", "content": self.form.system_prompt}, *others]
+        return turns
+
+    def render(self, task: Task) -> str:
+        turns, start = self.messages(task), self.form.reply_start
+        if self.form.chat:
+            return self._apply_template(turns, add_generation_prompt=True) + start
+        labels = {"user": "Question: ", "assistant": "Answer: "}
+        lines = [labels.get(turn["role"], "") + turn["content"] for turn in turns]
+        return "\n".join([*lines, f"Answer: {start}" if start else "Answer:"])
+
+    def encode(self, task: Task) -> Tokens:
+        # A chat template writes its own BOS.
+        return tuple(self.tokenizer(self.render(task), add_special_tokens=not self.form.chat, verbose=False).input_ids)
+
+    def stops(self, tokens: Sequence[int]) -> bool:
+        if tokens[-1] in self.stop_ids:
+            return True
+        if not self.stop_strings:
+            return False
+        tail = self._decode(tokens[-max(STOP_SEARCH_TOKENS, *map(len, self.stop_strings)) :])
+        return any(stop in tail for stop in self.stop_strings)
+
+    def response(self, prompt: Tokens, completion: Tokens) -> str:
+        # Some tokenizers drop the leading space of whatever they decode, so decode from inside the prompt.
+        context = list(prompt[-4:]) if self.form.reply_start else []
+        visible = [token for token in completion if token not in self._hidden_ids]
+        text = self._decode(context + visible).removeprefix(self._decode(context))
+        for stop in self.stop_strings:
+            text = text.partition(stop)[0]
+        return self._reply_opening + text
+
+    def _decode(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+
+    def _apply_template(self, turns: list[Message], *, add_generation_prompt: bool) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=add_generation_prompt, **self.form.template_arguments
+            )
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise InputError(
+                f"The model's chat template refused a prompt ({describe(error)}). "
+                "Check --system-prompt, --chat-template-args and the roles in the data."
+            ) from error
+
+    def _end_of_turn_ids(self) -> set[int]:
+        """The token that closes the template's assistant turn, which configs often forget to list."""
+        if not self.form.chat:
+            return set()
+        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "@reply@"}]
+        _, found, ending = self._apply_template(turns, add_generation_prompt=False).partition("@reply@")
+        tokens = self.tokenizer(ending.strip(), add_special_tokens=False).input_ids if found else []
+        return set(tokens[:1]) & self._hidden_ids
+
+
+def _declared_stop_ids(tokenizer: Any, model: Any) -> set[int]:
+    ids: set[int] = set()
+    for holder in (tokenizer, model.config.get_text_config(), model.generation_config):
+        declared = getattr(holder, "eos_token_id", None)
+        ids.update([declared] if isinstance(declared, int) else declared or ())
+    return ids

@@ -1,0 +1,62 @@
+"""Tasks in, groups of responses out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell.engine.prompts import Prompter
+from stepwell.engine.sampling import Progress, Request, Sampler, Sampling
+from stepwell.errors import InputError
+from stepwell.seeds import derive_seed
+from stepwell.tasks.records import Group, Rollout, Task
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Responder:
+    prompter: Prompter
+    sampler: Sampler
+    max_prompt_tokens: int
+
+    def respond(
+        self, tasks: Sequence[Task], count: int, sampling: Sampling, seed: int, progress: Progress
+    ) -> list[Group]:
+        requests = [Request(self.prompter.encode(task), count, derive_seed(seed, i)) for i, task in enumerate(tasks)]
+        sampled = self.sampler.sample(requests, sampling, self.prompter.stops, progress)
+        return [
+            Group(
+                task=task,
+                prompt_ids=request.prompt,
+                rollouts=tuple(
+                    Rollout(
+                        text=self.prompter.response(request.prompt, completion.token_ids),
+                        finish=completion.finish,
+                        token_ids=completion.token_ids,
+                        logprobs=completion.logprobs,
+                    )
+                    for completion in completions
+                ),
+            )
+            for task, request, completions in zip(tasks, requests, sampled, strict=True)
+        ]
+
+    def within_limit(self, tasks: Sequence[Task], role: str) -> list[Task]:
+        """Leaves out overlong prompts and says so. Cutting one would change the question."""
+        overhead = {
+            kind: len(self.prompter.encode(Task(id="", question="?", kind=kind))) for kind in {t.kind for t in tasks}
+        }
+
+        def fits(task: Task) -> bool:
+            # A token covers at least a byte, so most of a large file needs no tokenizing.
+            if not task.messages and overhead[task.kind] + len(task.question.encode()) + 8 <= self.max_prompt_tokens:
+                return True
+            return len(self.prompter.encode(task)) <= self.max_prompt_tokens
+
+        kept = list(filter(fits, tasks))
+        limit = f"longer than {self.max_prompt_tokens} tokens"
+        if tasks and not kept:
+            raise InputError(f"Every {role} prompt is {limit}. Raise --max-prompt-tokens.")
+        if left_out := len(tasks) - len(kept):
+            log.warning("Left out %d %s prompts %s. Raise --max-prompt-tokens to keep them.", left_out, role, limit)
+        return kept

@@ -1,0 +1,94 @@
+"""What every sampler takes and returns, and how a token is drawn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stepwell.engine.tree import Tokens
+from stepwell.errors import StepwellError
+
+Progress = Callable[[int], None]
+"""Called after every token with the number of completions that it ended. It may raise to abandon sampling."""
+
+StopRule = Callable[[Sequence[int]], bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """All that shapes a sample. The model's generation config plays no part."""
+
+    max_new_tokens: int
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Tokens
+    count: int
+    seed: int
+
+    def noise(self, sample: int) -> np.random.Generator:
+        """Each sample has its own stream, so it doesn't depend on how requests are batched or shared out."""
+        return np.random.default_rng([self.seed, sample])
+
+
+@dataclass(frozen=True)
+class Completion:
+    token_ids: Tokens
+    logprobs: tuple[float, ...]
+    finish: Literal["stop", "length"]
+
+
+class Sampler(Protocol):
+    def sample(
+        self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
+    ) -> list[list[Completion]]:
+        """The completions of each request, from the policy's current weights."""
+
+
+def finish_reason(tokens: Sequence[int], sampling: Sampling, stops: StopRule) -> Literal["stop", "length"] | None:
+    if stops(tokens):
+        return "stop"
+    return "length" if len(tokens) >= sampling.max_new_tokens else None
+
+
+def draw(logits: Tensor, uniforms: list[list[float]], sampling: Sampling) -> tuple[list[list[int]], list[list[float]]]:
+    """Draws a token for each uniform number of each row by inverting the row's distribution.
+
+    The log-probabilities ignore top-k and top-p, as the trainer's do, so that their ratio starts at one.
+    """
+    width = max(map(len, uniforms))
+    logprobs = (logits / (sampling.temperature or 1.0)).log_softmax(-1)
+    if sampling.temperature == 0:
+        tokens = logprobs.argmax(-1, keepdim=True).expand(-1, width)
+    else:
+        points = logits.new_tensor([row + [0.0] * (width - len(row)) for row in uniforms])
+        tokens = _invert(logprobs.exp(), points, sampling)
+    chosen = logprobs.gather(-1, tokens)
+    if not chosen.isfinite().all():
+        raise StepwellError(
+            "The model's output is not finite, so nothing can be sampled. Lower --lr, or try --dtype float32."
+        )
+    return tokens.tolist(), chosen.tolist()
+
+
+def _invert(probabilities: Tensor, points: Tensor, sampling: Sampling) -> Tensor:
+    order = None
+    if sampling.top_k or sampling.top_p < 1:
+        vocabulary = probabilities.shape[-1]
+        probabilities, order = probabilities.topk(min(sampling.top_k or vocabulary, vocabulary))
+    if sampling.top_p < 1:
+        running = probabilities.cumsum(-1)
+        probabilities = probabilities * (running - probabilities < sampling.top_p * running[:, -1:])
+    cumulative = probabilities.cumsum(-1)
+    total = cumulative[:, -1:]
+    # A point that rounds up to the total would fall past the last possible token.
+    targets = torch.minimum(points * total, total * (1 - 2**-23))
+    picks = torch.searchsorted(cumulative, targets, right=True).clamp_(max=cumulative.shape[-1] - 1)
+    return picks if order is None else order.gather(-1, picks)

@@ -1,0 +1,67 @@
+"""Block-sparse attention over a token tree."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from stepwell.engine.attention import KeysValues, Layer, mask_bias
+from stepwell.engine.tree import TokenTree
+
+
+class TreeAttention:
+    """Each node attends to its ancestors, and to the cached prefix that the tree hangs from, if any."""
+
+    def __init__(
+        self, tree: TokenTree, device: torch.device, *, prefix: KeysValues | None = None, record: bool = False
+    ) -> None:
+        self.prefix = prefix
+        self.recorded: KeysValues | None = {} if record else None
+        offset = next(iter(prefix.values()))[0].shape[1] if prefix else 0
+
+        # The prefix counts as a chain of nodes above the roots.
+        size = offset + len(tree.tokens)
+        self._depths = torch.tensor([*range(offset), *(offset + depth for depth in tree.depths)], device=device)
+        self._ends = torch.tensor([size] * offset + [offset + end for end in tree.subtree_ends], device=device)
+        visible = [
+            [*range(offset), *(offset + node for node in (*block.ancestors, *range(block.start, block.stop)))]
+            for block in tree.blocks
+        ]
+        self._key_nodes = torch.tensor([node for nodes in visible for node in nodes], device=device)
+        self._key_counts = [len(nodes) for nodes in visible]
+        self._query_counts = [block.stop - block.start for block in tree.blocks]
+        self._biases: dict[int | None, list[Tensor]] = {}
+
+        self.input_ids = torch.tensor([tree.tokens], device=device)
+        self.position_ids = self._depths[None, offset:]
+
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if self.recorded is not None:
+            self.recorded[layer.index] = key[0], value[0]
+        if self.prefix:
+            past_key, past_value = self.prefix[layer.index]
+            key, value = torch.cat([past_key[None], key], 2), torch.cat([past_value[None], value], 2)
+        if layer.window not in self._biases:
+            self._biases[layer.window] = self._block_biases(layer.window, query.dtype)
+
+        # Fused kernels that accept a mask don't all accept grouped heads.
+        repeats = query.shape[1] // key.shape[1]
+        keys, values = (
+            states.index_select(2, self._key_nodes).repeat_interleave(repeats, 1).split(self._key_counts, 2)
+            for states in (key, value)
+        )
+        blocks = zip(query.split(self._query_counts, 2), keys, values, self._biases[layer.window], strict=True)
+        return torch.cat([_attend_block(layer, *block).transpose(1, 2) for block in blocks], 1)
+
+    def _block_biases(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
+        biases = []
+        for keys, count in zip(self._key_nodes.split(self._key_counts), self._query_counts, strict=True):
+            queries = keys[-count:, None]
+            visible = (keys <= queries) & (queries < self._ends[keys])
+            biases.append(mask_bias(visible, self._depths[queries] - self._depths[keys], window, dtype))
+        return biases
+
+
+def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    if layer.softcap is None:
+        return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=layer.scale)
+    return layer.weights(query @ key.mT, bias) @ value

@@ -1,0 +1,1 @@
+"""Tasks, and the files and generators that they come from. Nothing here imports torch."""

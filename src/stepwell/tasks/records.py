@@ -1,0 +1,84 @@
+"""The records that pass between the stages of a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Message = dict[str, str]
+Kind = Literal["math", "choice", "judged", "code"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    """One problem."""
+
+    id: str
+    question: str
+    answer: str | None = None
+    kind: Kind = "math"
+    messages: tuple[Message, ...] | None = field(default=None, hash=False)
+    """The whole conversation, when the data gives one. `question` is then its last user turn."""
+    columns: Mapping[str, Any] | None = field(default=None, hash=False)
+    """The source row, for the user's reward function."""
+
+    @property
+    def labelled(self) -> bool:
+        return self.answer is not None
+
+    def without_labels(self) -> "Task":
+        """A copy built from the question alone, so that no new field can leak an answer."""
+        return Task(id=self.id, question=self.question, kind=self.kind, messages=self.messages)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rollout:
+    """One sampled response."""
+
+    text: str
+    """What graders see: the start of the reply, if one is set, then the sampled text."""
+    finish: Literal["stop", "length"] = "stop"
+    token_ids: tuple[int, ...] = ()
+    """The sampled tokens, the stop token included."""
+    logprobs: tuple[float, ...] = ()
+    """The sampler's log-probabilities, after temperature and before top-k or top-p."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """A reward's opinion of one response. A score of None means unscorable, which is not wrong."""
+
+    score: float | None
+    correct: bool | None = None
+    reason: str = ""
+    well_formed: bool = False
+
+    @classmethod
+    def unscorable(cls, reason: str) -> "Verdict":
+        return cls(score=None, reason=reason)
+
+    @classmethod
+    def binary(cls, correct: bool, reason: str, *, well_formed: bool) -> "Verdict":
+        return cls(score=float(correct), correct=correct, reason=reason, well_formed=well_formed)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group:
+    """The responses to one task, with a verdict for each once it has been scored."""
+
+    task: Task
+    rollouts: tuple[Rollout, ...]
+    prompt_ids: tuple[int, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+
+    @property
+    def rewards(self) -> list[float]:
+        """The scores of the responses that could be scored."""
+        return [verdict.score for verdict in self.verdicts if verdict.score is not None]
+
+    @property
+    def has_signal(self) -> bool:
+        return len(set(self.rewards)) > 1
+
+    @property
+    def generated_tokens(self) -> int:
+        return sum(len(rollout.token_ids) for rollout in self.rollouts)
