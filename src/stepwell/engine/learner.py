@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepwell.engine.objective import Objective, kl_estimate
+from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
 from stepwell.engine.passes import Pass, Sample, token_logprobs
 from stepwell.engine.policy import Policy
 from stepwell.tasks.records import Group
@@ -90,10 +90,12 @@ class Learner:
                 reference = token_logprobs(self.update_pass, policy, batch, objective.temperature)
 
         def learn(places: Tensor, logprobs: Tensor) -> None:
-            losses, clipped = objective.policy_loss(logprobs, old[places], advantages[places])
+            ratio = probability_ratio(logprobs, old[places])
+            losses, clipped = objective.policy_loss(ratio, advantages[places])
             if objective.kl:
                 divergence = kl_estimate(logprobs, reference[places])
-                losses = losses + objective.kl * divergence
+                # Without the ratio, the estimator's gradient is that of the opposite divergence.
+                losses = losses + objective.kl * ratio * divergence
                 totals["kl"] += divergence.sum().item()
             loss = losses.sum() / denominator
             loss.backward()

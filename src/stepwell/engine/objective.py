@@ -35,9 +35,8 @@ class Objective:
             if verdict.score is not None
         ]
 
-    def policy_loss(self, logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
+    def policy_loss(self, ratio: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """Each token's loss, and whether a clip removed its gradient."""
-        ratio = (logprobs - old_logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
         bounded = torch.where(
             advantages >= 0,
             ratio.clamp(max=1 + self.clip_high),
@@ -46,7 +45,11 @@ class Objective:
         return -advantages * bounded, (bounded != ratio) & (advantages != 0)
 
 
+def probability_ratio(logprobs: Tensor, other_logprobs: Tensor) -> Tensor:
+    return (logprobs - other_logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+
+
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """The low-variance estimator r − 1 − log r, where r is the reference's probability over the policy's."""
-    log_ratio = (reference_logprobs - logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
-    return log_ratio.exp() - log_ratio - 1
+    ratio = probability_ratio(reference_logprobs, logprobs)
+    return ratio - 1 - ratio.log()

@@ -5,7 +5,37 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Message = dict[str, str]
-Kind = Literal["math", "choice", "judged", "code"]
+Kind = Literal["math", "choice", "judged", "code", "gym"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CodeTest:
+    style: Literal["assert", "call", "stdio"]
+    input: str
+    """Python source that must not raise, a JSON list or object of arguments, or standard input."""
+    expected: tuple[str, ...] = ()
+    """The accepted results: return values as JSON, or standard output."""
+    tier: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CodeSuite:
+    tests: tuple[CodeTest, ...]
+    setup: str = ""
+    """Trusted source that runs before each assertion."""
+    function: str | None = None
+    stub: str = ""
+    """The start of the program, for problems that ask for the rest of a function."""
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GymItem:
+    """Enough to make a reasoning-gym item again, for its own scorer."""
+
+    name: str
+    config_json: str
+    index: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,6 +46,11 @@ class Task:
     question: str
     answer: str | None = None
     kind: Kind = "math"
+    other_answers: tuple[str, ...] = ()
+    """Answers that are accepted as well."""
+    choices: tuple[str, ...] = ()
+    suite: CodeSuite | None = None
+    gym_item: GymItem | None = None
     messages: tuple[Message, ...] | None = field(default=None, hash=False)
     """The whole conversation, when the data gives one. `question` is then its last user turn."""
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
@@ -23,11 +58,11 @@ class Task:
 
     @property
     def labelled(self) -> bool:
-        return self.answer is not None
+        return self.answer is not None or self.suite is not None or self.gym_item is not None
 
     def without_labels(self) -> "Task":
         """A copy built from the question alone, so that no new field can leak an answer."""
-        return Task(id=self.id, question=self.question, kind=self.kind, messages=self.messages)
+        return Task(id=self.id, question=self.question, kind=self.kind, choices=self.choices, messages=self.messages)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

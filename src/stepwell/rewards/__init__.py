@@ -1,0 +1,1 @@
+"""Rewards score whole groups. Only the local judge imports torch."""

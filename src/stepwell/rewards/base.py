@@ -1,0 +1,31 @@
+"""What a reward is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stepwell.tasks.records import Group, Task, Verdict
+
+
+class Reward(ABC):
+    @abstractmethod
+    def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
+        """A verdict for each response of each group."""
+
+    def obstacle(self, task: Task) -> str | None:
+        """Why no response to this task could be scored, so that no rollouts are spent on it."""
+        return None
+
+    def begin_step(self, step: int, steps: int) -> None:  # noqa: B027
+        """Told before each training step, counted from 1."""
+
+    def metrics(self) -> dict[str, float]:
+        """Figures for the step's line in metrics.jsonl."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Ends any helper processes."""
+
+
+def scored(reward: Reward, groups: Sequence[Group]) -> list[Group]:
+    return [replace(group, verdicts=tuple(v)) for group, v in zip(groups, reward.verdicts(groups), strict=True)]

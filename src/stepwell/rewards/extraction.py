@@ -1,0 +1,209 @@
+"""Finds the final answer in a response."""
+
+import re
+from dataclasses import dataclass
+
+from stepwell.rewards.numbers import NUMBER, parse_number
+from stepwell.settings.grading import AnswerFormat
+from stepwell.tasks.latex import Box, last_box
+
+MAX_ANSWER_CHARACTERS = 1000
+MAX_JOINED_BOXES = 16
+MAX_MARKERS = 16
+
+_MARKER = re.compile(
+    r"####|\banswer\b[*_ ]{0,4}(?:to [^.:\n]{1,80}? )?(?:(?:is|was|would be|should be|will be)(?![a-z])[*_ ]{0,4}:?|[:=])"
+    r"|\bfinal answer[*_ ]{0,4}\n|\bcorrect (?:option|choice) is\b",
+    re.IGNORECASE,
+)
+_HEADING = re.compile(r"\d+[.)]\s+\D|.*:\W*$|(?:step|part|case|example|method)\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<!\b[ap]\.m)[.!?](?:\s|$)(?<!\\!\s)|\n")
+_EXPLANATION = re.compile(r"[,;]?\s(?:because|since|as|which|so|where|when|given|therefore|and not|not)\b|\s[-–—]\s(?=[a-z]{3})")
+_DENIAL = r"(?:\b(?:not|never|neither|nor|cannot|anything but|other than)\b|n['’]t\b|\\neq?\b|≠|!=)"
+_FILLER = r"(?:\s|[$*:(\[]|\\[(\[]|\b(?:be|equal|equals|to|exactly|just|simply|really|the|answer|is|it|it's|think|believe|that|option)\b)"
+_DENIED_NEXT = re.compile(rf"{_DENIAL}{_FILLER}{{0,24}}$", re.IGNORECASE)
+_DENYING = re.compile(rf"(?:\w+ly\s+)?\W{{0,4}}{_DENIAL}", re.IGNORECASE)
+_RETRACTED = re.compile(r"[\s$*.,]{0,8}(?:\\[)\]])?\s?(?:is|was|would be) (?:not|wrong|incorrect)\b", re.IGNORECASE)
+_BOUND = r"(?:at least|at most|(?:more|less|greater|fewer|larger|smaller) than|between|over|under|above|below)"
+_BOUNDED_NEXT = re.compile(rf"\b{_BOUND}[\s$*]{{0,4}}$", re.IGNORECASE)
+_OR = r"(?:\b(?:or|maybe|perhaps|possibly|alternatively)\b(?:[\s,]{1,3}(?:it|is|could|might|may|be|maybe|perhaps|possibly|also)\b){0,4}|\b(?:but )?it (?:could|might|may) (?:also )?be\b)"
+_GAP = r"(?:[\s$*.,;?()]|\\[()\[\],;]|\\q?quad|\\text\{|\}){0,12}"
+_VALUE = rf"(?P<value>{NUMBER}|(?-i:[A-J])\b(?![' ][a-z]))"
+_OTHER_AFTER = re.compile(rf"{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}{_VALUE}", re.IGNORECASE)
+_OTHER_BEFORE = re.compile(rf"(?<![\w.]){_VALUE}{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}$", re.IGNORECASE)
+_LIST_BEFORE = re.compile(rf"(?<![\w.]){NUMBER},\s(?:and\s)?$")
+_JOINER = re.compile(rf"{_GAP}(?P<word>{_OR}|\band\b)?{_GAP}(?:[a-z]\s?=\s?)?", re.IGNORECASE)
+_SOFTENER = re.compile(r"(?:(?:therefore|thus|indeed|simply|just|clearly|probably|approximately|about|either|equal to)[\s,]+)+", re.IGNORECASE)
+_MATH_SPAN = re.compile(r"\$\$(.+?)\$\$|\$(?!\d[\d.,]*\s+[a-z]{2})(.+?)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
+_NUMBER = re.compile(rf"(?<![\w.]){NUMBER}")
+_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp|inf)[a-zA-Z]{3,}")
+_LETTER = re.compile(r"(?:(?i:option|choice)\s)?\(?([A-Z])(?:\)|[.:,]|$|\s[-–(])")
+
+
+@dataclass(frozen=True)
+class Extraction:
+    answer: str | None
+    reason: str = ""
+    """Why there is no answer."""
+
+
+def outside_thinking(response: str) -> str:
+    return response.rpartition("</think>")[2].partition("<think>")[0]
+
+
+def extract_answer(response: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> Extraction:
+    """The last answer that the response commits to. A hedge comes back whole, as "a or b".
+
+    In a response that was cut off, only an answer that is marked and visibly complete counts.
+    """
+    text = outside_thinking(response)
+    found = _explicit(text, answer_format, cut_off)
+    if found is None and answer_format == "any" and not cut_off:
+        found = _unmarked(text.strip()[-MAX_ANSWER_CHARACTERS:])
+    if found is None:
+        return Extraction(None, "cut off before an answer" if cut_off else "no final answer")
+    if found.answer and len(found.answer) > MAX_ANSWER_CHARACTERS:
+        return Extraction(None, "the answer is too long")
+    return found
+
+
+def tagged_answer(text: str) -> str | None:
+    head, closed, _ = text.rpartition("</answer>")
+    return head.rpartition("<answer>")[2].strip() if closed and "<answer>" in head else None
+
+
+def marked_clause(text: str) -> str | None:
+    """The whole line after the last marker, for answers that are prose."""
+    markers = list(_MARKER.finditer(text))
+    return text[markers[-1].end() :].strip().partition("\n")[0].strip("* ") if markers else None
+
+
+def _explicit(text: str, answer_format: AnswerFormat, cut_off: bool) -> Extraction | None:
+    tagged = tagged_answer(text) if answer_format != "boxed" else None
+    if tagged and not last_box(tagged):
+        return _clause_value(tagged[: MAX_ANSWER_CHARACTERS + 1])[0]
+    box = last_box(text)
+    markers = [] if answer_format == "boxed" else list(_MARKER.finditer(text, box.end if box else 0))
+    vague = None
+    for marker in reversed(markers[-MAX_MARKERS:]):
+        found, is_value = _after_marker(text, marker, cut_off)
+        if is_value:
+            return found
+        vague = vague or found  # "The answer is correct" must not displace an answer.
+    if box:
+        return _boxed(text, box)
+    return None if vague and answer_format == "any" and not cut_off and _ends_in_number(text, markers[-1]) else vague
+
+
+def _ends_in_number(text: str, marker: re.Match[str]) -> bool:
+    return _NUMBER.search(text, max(marker.end(), len(text) - MAX_ANSWER_CHARACTERS)) is not None
+
+
+def _boxed(text: str, box: Box) -> Extraction:
+    if not box.content:
+        return Extraction(None, "the last box is empty" if box.content == "" else "the last box is never closed")
+    answer, first = box.content, box
+    for _ in range(MAX_JOINED_BOXES):
+        earlier = last_box(text, first.start)
+        between = text[earlier.end : first.start] if earlier else ""
+        joiner = _JOINER.fullmatch(between) if earlier and earlier.end <= first.start and len(between) < 80 else None
+        if not (earlier and earlier.content and joiner) or (not joiner["word"] and "\n" in between):
+            break
+        if earlier.content != first.content:
+            answer = earlier.content + (", " if (joiner["word"] or "and").lower() == "and" else " or ") + answer
+        first = earlier
+    return _in_context(answer, text[max(0, first.start - 100) : first.start], text[box.end : box.end + 100])
+
+
+def _in_context(answer: str, before: str, after: str) -> Extraction:
+    if _DENIED_NEXT.search(before) or _RETRACTED.match(after):
+        return Extraction(None, "the answer is denied")
+    if other := _OTHER_AFTER.match(after):
+        answer = f"{answer} or {other['value']}"
+    if other := _OTHER_BEFORE.search(before):
+        answer = f"{other['value']} or {answer}"
+    return Extraction(answer)
+
+
+def _after_marker(text: str, marker: re.Match[str], cut_off: bool) -> tuple[Extraction | None, bool]:
+    rest = text[marker.end() : marker.end() + 2 * MAX_ANSWER_CHARACTERS]
+    if marker[0].endswith("is") and re.match(r"n['’]t", rest):
+        return Extraction(None, "the answer is denied"), True
+    rest = rest.lstrip(" \t\r\n:*_#")
+    line = rest.partition("\n")[0]
+    if marker[0] == "####" and (_HEADING.match(line) or (_PROSE.match(line) and rest[len(line) :].strip())):
+        return None, False  # A Markdown heading.
+    span = _MATH_SPAN.match(rest)
+    end = _SENTENCE_END.search(rest, span.end() if span else 0)
+    if cut_off and (end is None or (end[0] == "." and end.end() == len(rest))):
+        return None, False  # The next token might have been another digit.
+    stop = end.start() if end else len(rest)
+    if end and end[0][0] == "!" and re.fullmatch(r"\d", rest[stop - 1 : stop]) and re.match(r"\s*[/*=]", rest[stop + 1 :]):
+        stop = len(line)
+    found, is_value = _clause_value(rest[:stop])
+    if found and found.answer:
+        found = _in_context(found.answer, text[max(0, marker.start() - 100) : marker.end()], rest[stop : stop + 100])
+    return found, is_value
+
+
+def _clause_value(clause: str) -> tuple[Extraction | None, bool]:
+    """The value in the words after a marker, and whether it is a number, a letter or a formula."""
+    clause = re.sub(r"\*\*(?!\s?\d+\s?[-+*/)])|`", "", clause) if not re.search(r"[\w)]\*\*[\w(]", clause) else clause
+    clause = clause.strip(" \t\r\n*_")
+    if softener := _SOFTENER.match(clause):
+        clause = clause[softener.end() :]
+    if _DENYING.match(clause):
+        return Extraction(None, "the answer is denied"), bool(re.search(r"\d|\b[A-J]\b", clause))
+    explanation = _EXPLANATION.search(clause)
+    head, tail = (clause[: explanation.start()], clause[explanation.start() :]) if explanation else (clause, "")
+    head = head.strip(" ,;")
+    if not head:
+        return None, False
+    if (letter := _LETTER.match(head)) and not re.match(r"[\s,(]*(?:or\b|and\b|[A-Z]\b(?![' ][a-z]))", head[letter.end() :]):
+        return _in_context(letter[1], "", head[letter.end(1) :]), True
+    if not _PROSE.search(head) or parse_number(head):
+        return Extraction(head), True
+    spans = list(_MATH_SPAN.finditer(head))
+    numbers = list(_NUMBER.finditer(head))
+    if len(spans) == 1:
+        return _picked(head + tail, *spans[0].span()), True
+    if len(spans) > 1 or not numbers:
+        return Extraction(head), bool(spans) or bool(re.match(r"\(?[A-Z]\)?\W+(?:or|and)\b", head))
+    chosen = numbers[0] if numbers[0].start() == 0 and "=" not in head else numbers[-1]
+    if re.match(r",?\s(?:and|to)\s\W?\d|,\s\W?\d", head[chosen.end() :]):
+        return Extraction(head), True
+    return _picked(head + tail, *chosen.span()), True
+
+
+def _picked(text: str, start: int, end: int) -> Extraction:
+    """A value chosen from running text, unless the words around it take it back."""
+    before, after = text[max(0, start - 100) : start], text[end : end + 100]
+    if _BOUNDED_NEXT.search(before) or re.search(rf"\bbetween \W?{NUMBER} and \W?$", before):
+        return Extraction(None, "the answer is only a bound")
+    if re.match(r"\s+or\s+(?:more|less|fewer|so)\b", after):
+        return Extraction(None, "the answer is only a bound")
+    if _LIST_BEFORE.search(before):
+        return Extraction(None, "several answers are listed")
+    scale = re.match(r"\s(?:hundred|thousand|million|billion|trillion)\b", after)
+    return _in_context(text[start : end + (scale.end() if scale else 0)], before, after)
+
+
+def _unmarked(text: str) -> Extraction | None:
+    if not text:
+        return None
+    if "\n" not in text and (not _PROSE.search(text) or len(text.split()) == 1) and not re.search(r"\.\s", text):
+        return _clause_value(text.rstrip("."))[0]
+    if letter := re.match(r"\(?([A-J])[.)](?:\s|$)", text):
+        several = re.search(r"(?:^|\s)\(?[A-J][.)]\s", text[letter.end() :])
+        return Extraction(None, "several answers are listed") if several else _in_context(letter[1], "", text[2:])
+    numbers = list(_NUMBER.finditer(text))
+    if not numbers:
+        return None
+    last = numbers[-1]
+    # A number inside a formula, such as a denominator, is no answer by itself.
+    for span in _MATH_SPAN.finditer(text):
+        if span.start() <= last.start() < span.end() and not _PROSE.search(span[0]):
+            return _picked(text, *span.span())
+    if re.search(r"(?:[{^_√]|sqrt\(|[\d)]\s?[-+*/×÷]\s?\$?)$", text[max(0, last.start() - 8) : last.start()]):
+        return None
+    return _picked(text, *last.span())

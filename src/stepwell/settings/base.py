@@ -1,0 +1,67 @@
+"""Validation with messages that name the setting and its nearest spelling."""
+
+import difflib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from stepwell.errors import InputError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [_path_text(item) for item in value] if isinstance(value, list | tuple) else [_path_text(value)]
+
+
+def _json_object(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+PathText = Annotated[str, BeforeValidator(_path_text)]
+TextList = Annotated[list[str], BeforeValidator(_as_list)]
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_object)]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def validated(kind: type[S], values: Mapping[str, Any], origin: str | None = None) -> S:
+    where = f"{origin}: " if origin else ""
+    aliases = {"learning_rate": "lr", "beta": "kl", "num_generations": "group_size", "max_steps": "steps"}
+    for name in values:
+        if name not in kind.model_fields:
+            raise InputError(f"{where}Unknown setting {name!r}.{suggestion(aliases.get(name, name), kind.model_fields)}")
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        if first["loc"]:
+            name = str(first["loc"][0])
+            # These two may have been given a secret by mistake.
+            value = "that" if name in ("judge_url", "judge_key_env") else f"{first['input']!r:.200}"
+            cause = f"{flag(name)} can't be {value}: {cause[0].lower()}{cause[1:]}."
+        raise InputError(where + cause) from None

@@ -1,0 +1,101 @@
+"""The settings of each command."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from stepwell.settings.base import PathText, Settings, TextList, setting
+from stepwell.settings.data import DataSettings
+from stepwell.settings.grading import RewardSettings
+from stepwell.settings.model import ModelSettings, PromptSettings
+
+
+class RunSettings(Settings):
+    data: TextList = setting([], "Training problems: a file, a Hub name or builtin:arithmetic. Repeat to mix.")
+    out: PathText | None = setting(None, "Folder for the run. It must be new or empty.")
+    method: str = setting("goldilocks", "goldilocks, uniform or dapo.")
+    eval: TextList = setting([], "Problems to evaluate on before and after. They are removed from the training data.")
+    holdout: int = setting(0, "Evaluate on this many questions set aside from --data.", ge=0)
+    targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
+    steps: int = setting(100, "Training steps.", ge=1)
+    save_every: int = setting(10, "Steps between checkpoints.", ge=1)
+
+
+class SamplingSettings(Settings):
+    prompts_per_step: int = setting(8, "Groups to train on in each step.", ge=1)
+    group_size: int | None = setting(None, "Responses to each prompt. Default: 8, or 16 from 1B parameters.", ge=2)
+    max_new_tokens: int | None = setting(None, "Longest response. Default: by model size.", ge=1)
+    temperature: float = setting(1.0, "Sampling temperature in training.", ge=0.01)
+    top_p: float = setting(1.0, "Nucleus sampling in training. 1 is off.", gt=0, le=1)
+    top_k: int = setting(0, "Top-k sampling in training. 0 is off.", ge=0)
+    truncated: Literal["grade", "zero", "mask"] = setting(
+        "grade", "Responses cut off at the limit are graded as they stand, scored 0, or left out of the update."
+    )
+    eval_samples: int = setting(1, "Responses to each evaluation question.", ge=1)
+    eval_temperature: float | None = setting(None, "Default: 0 (greedy) for one sample, 0.6 for more.", ge=0)
+    eval_top_p: float = setting(1.0, "Nucleus sampling in evaluation.", gt=0, le=1)
+    eval_top_k: int = setting(0, "Top-k sampling in evaluation.", ge=0)
+    eval_max_new_tokens: int | None = setting(None, "Default: --max-new-tokens.", ge=1)
+
+
+class UpdateSettings(Settings):
+    lr: float | None = setting(None, "Peak learning rate. Default: by model size and --lora-rank.", ge=0)
+    lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "How the rate falls after warm-up.")
+    warmup_steps: int = setting(0, "Steps over which the rate rises.", ge=0)
+    lora_rank: int = setting(16, "Rank of the adapter on every linear layer. 0 trains all weights.", ge=0)
+    lora_alpha: float | None = setting(None, "Default: twice the rank.", gt=0)
+    advantage: Literal["standardised", "centred"] = setting("standardised", "Whether to divide by the group's spread.")
+    clip_low: float = setting(0.2, "Probability ratios are clipped at 1 minus this.", ge=0, le=1)
+    clip_high: float = setting(0.28, "Probability ratios are clipped at 1 plus this.", ge=0)
+    clip_dual: float = setting(3.0, "Cap on the ratio where the advantage is negative. 0 is off.", ge=0)
+    kl: float = setting(0.0, "Weight of the KL divergence from the starting model.", ge=0)
+    mini_batches: int = setting(1, "Optimizer updates for each step's groups.", ge=1)
+    micro_batch_tokens: int | None = setting(None, "Tokens in one forward pass. Default: by device.", ge=1)
+    gradient_checkpointing: bool | None = setting(None, "Trade time for memory. Default: on from 1B parameters.")
+    max_grad_norm: float = setting(1.0, "Gradient clipping. 0 is off.", ge=0)
+    weight_decay: float = setting(0.0, "AdamW's weight decay.", ge=0)
+
+
+class PickerSettings(Settings):
+    teacher: Literal["embedding", "lm"] = setting("embedding", "Goldilocks teacher: frozen embeddings, or the paper's.")
+    teacher_model: PathText | None = setting(None, "Default: all-MiniLM-L6-v2, or the student's base model for lm.")
+    candidates: int = setting(16, "Random candidates that the teacher scores for each pick.", ge=1)
+    epsilon: float = setting(0.1, "Share of picks made at random.", ge=0, le=1)
+    replay_size: int | None = setting(None, "Groups that the teacher remembers. Default: 512, or 64 for lm.", ge=1, le=4096)
+    teacher_lr: float = setting(1e-4, "Learning rate of the lm teacher.", gt=0)
+    teacher_epochs: int = setting(4, "Passes over the replay buffer in each update of the lm teacher.", ge=1)
+    teacher_every: int = setting(4, "New groups between updates of the lm teacher.", ge=1)
+    refill_budget: int = setting(3, "dapo samples at most this many times --prompts-per-step groups a step.", ge=1)
+
+
+class TrainSettings(
+    DataSettings, RewardSettings, PickerSettings, UpdateSettings, PromptSettings, SamplingSettings, RunSettings, ModelSettings
+):
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.mini_batches > self.prompts_per_step:
+            raise ValueError("--mini-batches can't exceed --prompts-per-step, since a mini-batch holds whole groups.")
+        if 0 < self.clip_dual <= 1:
+            raise ValueError("--clip-dual must be above 1, or 0 to turn it off.")
+        if self.holdout and self.eval:
+            raise ValueError("Give --eval or --holdout, not both.")
+        if self.top_k == 1:
+            raise ValueError("--top-k 1 makes every response in a group the same, which leaves nothing to learn from.")
+        return self
+
+
+class AskingSettings(Settings):
+    data: TextList = setting([], "Problems: a file, a Hub name or builtin:arithmetic. Repeat to mix.")
+    samples: int = setting(1, "Responses to each question.", ge=1)
+    max_new_tokens: int | None = setting(None, "Longest response. Default: the run's, or by model size.", ge=1)
+    temperature: float | None = setting(None, "Default: 0 (greedy) for one sample, 0.6 for more.", ge=0)
+    top_p: float = setting(1.0, "Nucleus sampling. 1 is off.", gt=0, le=1)
+    top_k: int = setting(0, "Top-k sampling. 0 is off.", ge=0)
+
+
+class EvalSettings(DataSettings, RewardSettings, PromptSettings, AskingSettings, ModelSettings):
+    pass
+
+
+class GradeSettings(DataSettings, RewardSettings):
+    response_column: str = setting("response", "Column to grade, such as the reference solution.")

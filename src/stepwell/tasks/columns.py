@@ -1,0 +1,122 @@
+"""Finding a task's fields among a row's columns."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.limits import excess
+from stepwell.tasks.report import Report, RowProblem
+
+# In order of preference. A dot reaches into a nested object.
+KNOWN_COLUMNS = {
+    "question": (
+        *("prompt", "messages", "question", "problem", "text", "instruction", "input", "query"),
+        *("problem_statement", "question_content", "description"),
+    ),
+    "answer": (
+        *("reward_model.ground_truth", "expected_answer", "final_answer", "answer", "ground_truth", "answers"),
+        *("correct_answer", "answer_key", "answerkey", "gold_answer", "target", "solution"),
+    ),
+    "id": ("id", "task_id", "problem_id", "unique_id", "question_id", "uuid", "idx"),
+    "choices": ("choices", "options"),
+    "tests": ("test_list", "input_output", "verification_info", "tests", "test_cases", "test"),
+}
+
+
+@lru_cache(maxsize=4096)
+def normal_name(name: object) -> str:
+    return re.sub(r"[\s\-]+", "_", str(name).strip(" \t\r\n\u00a0\u200b\ufeff").casefold())
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, list | tuple | dict) and not value)
+
+
+def structured(value: Any) -> Any:
+    """Decodes a list or object that was saved as text, as CSV files and some data sets do."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    for parse in (json.loads, _python_literal):
+        try:
+            parsed = parse(value)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if problem := excess(parsed):
+            raise RowProblem(problem.partition(". ")[0])
+        return parsed
+    return value
+
+
+def _python_literal(text: str) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tree = ast.parse(text.strip(), mode="eval")
+    if any(isinstance(node, ast.Constant) and _is_joined(node, text) for node in ast.walk(tree)):
+        raise ValueError("NumPy prints lists without commas, and Python would join their strings")
+    return ast.literal_eval(tree)
+
+
+def _is_joined(node: ast.Constant, text: str) -> bool:
+    return isinstance(node.value, str) and repr(node.value) not in text and json.dumps(node.value) not in text
+
+
+@lru_cache(maxsize=256)
+def _names(keys: tuple[Any, ...]) -> dict[str, Any]:
+    # Where two names differ only in case, the one already in normal form wins.
+    return {normal_name(key): key for key in keys} | {key: key for key in keys if key == normal_name(key)}
+
+
+@lru_cache(maxsize=1024)
+def _present(keys: tuple[Any, ...], paths: tuple[str, ...]) -> tuple[tuple[str, Any, str], ...]:
+    """For each path that a row with these keys might hold: its label, its column, and the rest of the path."""
+    names, found = _names(keys), []
+    for path in paths:
+        head, _, rest = normal_name(path).partition(".")
+        if path in keys:
+            found.append((path, path, ""))
+        elif (key := names.get(normal_name(path))) is not None:
+            found.append((str(key), key, ""))
+        elif rest and head in names:
+            found.append((f"{names[head]}.{rest}", names[head], rest))
+    return tuple(found)
+
+
+def find(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str | None, Any]:
+    """The label and value of the first of these columns that isn't blank."""
+    for label, key, rest in _present(tuple(row), paths):
+        value = row[key]
+        if rest:
+            inner = structured(value)
+            value = find(inner, (rest,))[1] if isinstance(inner, Mapping) else None
+        if not is_blank(value):
+            return label, value
+    return None, None
+
+
+def has_column(row: Mapping[Any, Any], paths: tuple[str, ...]) -> bool:
+    return bool(_present(tuple(row), paths))
+
+
+class Columns:
+    """The columns to read in one source: the user's where named, and otherwise the known ones."""
+
+    def __init__(self, settings: DataSettings, report: Report) -> None:
+        self.named = {field: name for field in KNOWN_COLUMNS if (name := getattr(settings, f"{field}_column"))}
+        self.paths = {field: (self.named[field],) if field in self.named else known for field, known in KNOWN_COLUMNS.items()}
+        self._report = report
+
+    def get(self, row: Mapping[Any, Any], field: str, paths: tuple[str, ...] | None = None) -> tuple[str | None, Any]:
+        label, value = find(row, paths or self.paths[field])
+        if label is not None:
+            self._report.mapping[field].add(label)
+        return label, value

@@ -1,0 +1,58 @@
+"""Opens a data file and hands it to the reader for its format."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+from stepwell.errors import InputError, describe
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.delimited import delimited_rows
+from stepwell.tasks.json_rows import json_rows
+from stepwell.tasks.report import Report
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".gz")
+SNIFF_BYTES = 4096
+
+
+def file_rows(path: Path, settings: DataSettings, split: str | None, report: Report) -> Iterator[tuple[str, Any]]:
+    """Each row with its place in the file. The content decides the format, since names are often wrong."""
+    try:
+        with path.open("rb") as raw:
+            stream = io.BufferedReader(cast(Any, gzip.GzipFile(fileobj=raw))) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            head = stream.peek(SNIFF_BYTES)[:SNIFF_BYTES]
+            if head.startswith(b"PAR1"):
+                yield from _parquet_rows(raw if stream is raw else io.BytesIO(stream.read()), report)
+                return
+            if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+                raise InputError(f"{report.source} is a workbook or a zip archive. Save or unpack it as CSV or JSONL.")
+            encoding = settings.encoding or json.detect_encoding(head)
+            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape" if "8" in encoding else "strict")
+            opening = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
+            suffixes = {suffix.lower() for suffix in path.suffixes}
+            if suffixes & {".json", ".jsonl", ".ndjson"} or opening.startswith(("{", "[{", "[\n", "[\r")):
+                yield from json_rows(text, settings, split, report)
+            else:
+                yield from delimited_rows(text, settings, report)
+    except UnicodeError as error:
+        raise InputError(f"{report.source} can't be decoded ({describe(error)}). Name its --encoding.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{report.source} is damaged or cut short ({describe(error)}). Copy it again.") from error
+    except OSError as error:
+        raise InputError(f"Can't read {report.source}: {error.strerror or describe(error)}.") from error
+
+
+def _parquet_rows(stream: IO[bytes], report: Report) -> Iterator[tuple[str, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    report.format = "Parquet"
+    try:
+        batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield f"row {number}", row
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"{report.source} is not a whole Parquet file ({describe(error)}). Copy it again.") from error

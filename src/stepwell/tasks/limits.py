@@ -1,0 +1,62 @@
+"""Limits on one row, which keep a damaged file from exhausting time or memory."""
+
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from stepwell.errors import InputError
+
+MAX_ROW_CHARACTERS = 64 * 2**20
+MAX_NESTING = 64
+MAX_DOCUMENT_CHARACTERS = 2**30
+
+TOO_LARGE = f"the row is larger than the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten or remove it."
+TOO_DEEP = f"the row is nested deeper than the limit of {MAX_NESTING} levels. Flatten or remove it."
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_ARRAY = re.compile(r"\[\s*\{")
+
+
+def row_error(source: str, place: str, message: str) -> InputError:
+    return InputError(f"{source}, {place}: {message}")
+
+
+def checked_lines(stream: IO[str], source: str, *, array_may_fill_line: bool = False) -> Iterator[str]:
+    """Lines of bounded length. The stream must escape bytes that it can't decode, so that we can say where."""
+    number = 0
+    while line := stream.readline(MAX_ROW_CHARACTERS + 1):
+        number += 1
+        line = line.removeprefix("\ufeff")
+        if array_may_fill_line and number == 1 and len(line) > MAX_ROW_CHARACTERS and _ARRAY.search(line, 0, 200):
+            line += stream.readline(MAX_DOCUMENT_CHARACTERS)
+        elif len(line) > MAX_ROW_CHARACTERS:
+            raise row_error(source, f"line {number}", TOO_LARGE)
+        if not line.isascii() and (escaped := _UNDECODED.search(line)):
+            raise row_error(
+                source,
+                f"line {number}",
+                f"byte 0x{ord(escaped[0]) & 0xFF:02X} is not UTF-8, and other encodings disagree on what it means. "
+                "Name the encoding, such as --encoding cp1252 for a file saved on Western Windows.",
+            )
+        yield line
+
+
+def excess(value: Any) -> str | None:
+    """Says which limit a value breaks, if any."""
+    level, size = [value], 0
+    for _ in range(MAX_NESTING + 1):
+        deeper: list[Any] = []
+        for item in level:
+            if isinstance(item, str):
+                size += len(item)
+            elif isinstance(item, dict):
+                deeper += item.values()
+            elif isinstance(item, list | tuple):
+                deeper += item
+        size += len(deeper)
+        if size > MAX_ROW_CHARACTERS:
+            return TOO_LARGE
+        if not deeper:
+            return None
+        level = deeper
+    return TOO_DEEP

@@ -1,0 +1,127 @@
+"""Reads sources into tasks, and accounts for every row."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.settings.base import suggestion
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.choices import Options, answer_letters
+from stepwell.tasks.columns import has_column, is_blank
+from stepwell.tasks.layouts import RowReader
+from stepwell.tasks.limits import excess, row_error
+from stepwell.tasks.records import Task
+from stepwell.tasks.report import Report, RowProblem
+from stepwell.tasks.sources import Source, each_source, open_source
+
+log = logging.getLogger(__name__)
+
+COLUMNS_LISTED = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    entries: list[Task | Skipped]
+    """One for each row that isn't empty, in order."""
+    report: Report
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [entry for entry in self.entries if isinstance(entry, Task)]
+
+
+def read_tasks(data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False) -> list[Task]:
+    """The tasks of one source or several, with a warning for whatever was skipped."""
+    readings = read_sources(data, settings, split=split, keep_columns=keep_columns)
+    for reading in readings:
+        for warning in reading.report.warnings():
+            log.warning("%s", warning)
+    return [task for reading in readings for task in reading.tasks]
+
+
+def read_sources(data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False) -> list[Reading]:
+    specs = each_source(data)
+    # Ids from different sources would collide.
+    return [
+        _read(open_source(spec, settings, split), f"{number}:" if len(specs) > 1 else "", keep_columns)
+        for number, spec in enumerate(specs, 1)
+    ]
+
+
+def _read(source: Source, id_prefix: str, keep_columns: bool) -> Reading:
+    report = source.report
+    reader = RowReader(source.settings, report, keep_columns=keep_columns)
+    entries: list[Task | Skipped] = []
+    unresolved: list[tuple[int, str, Task, Options]] = []
+    seen_columns: dict[Any, Any] = {}
+    for place, row in source.rows:
+        if isinstance(row, Task):
+            entries.append(replace(row, id=id_prefix + row.id))
+            continue
+        if not isinstance(row, Mapping):
+            message = f"expected an object with named columns, such as {{\"question\": ...}}, not {type(row).__name__}."
+            raise row_error(report.source, place, message)
+        if problem := excess(row):
+            raise row_error(report.source, place, problem)
+        if all(map(is_blank, row.values())):
+            continue
+        if len(seen_columns) < 1000:
+            seen_columns.update(row)
+        identifier = id_prefix + reader.identify(row, len(entries) + 1)
+        try:
+            task, options = reader.read(row, identifier, place)
+        except RowProblem as problem:
+            report.skipped[str(problem)].add(place)
+            entries.append(Skipped(identifier, str(problem)))
+            continue
+        if options and task.answer is not None:
+            unresolved.append((len(entries), place, task, options))
+        entries.append(task)
+
+    _resolve_choices(entries, unresolved, source)
+    reading = Reading(entries, report)
+    for task in reading.tasks:
+        report.kinds[task.kind] += 1
+        report.unlabelled += not task.labelled
+    _check_found(reader, seen_columns)
+    return reading
+
+
+def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, Task, Options]], source: Source) -> None:
+    if not rows:
+        return
+    answers = [(task.answer or "", options) for _, _, task, options in rows]
+    letters = answer_letters(answers, source.settings.choice_answers, source.report)
+    for (index, place, task, _), letter in zip(rows, letters, strict=True):
+        if letter is None:
+            reason = "the answer names none of the choices"
+            source.report.skipped[reason].add(place)
+            entries[index] = Skipped(task.id, reason)
+        else:
+            entries[index] = replace(task, answer=letter, other_answers=())
+
+
+def _check_found(reader: RowReader, seen: dict[Any, Any]) -> None:
+    report, names = reader.report, [str(name) for name in seen]
+    listed = ", ".join(names[:COLUMNS_LISTED])
+    for field, name in reader.columns.named.items():
+        if seen and field not in report.mapping and not has_column(seen, (name,)):
+            raise InputError(
+                f"{report.source} has no column {name!r} for --{field}-column, only: {listed}.{suggestion(name, names)} "
+                f"To map one source alone, write '{report.source}?{field}_column=NAME'."
+            )
+    if report.kinds:
+        return
+    if not seen:
+        raise InputError(f"{report.source} has no rows.")
+    if "question" not in report.mapping:
+        raise InputError(f"{report.source} has no question in its columns ({listed}). Name one with --question-column.")
+    raise InputError(f"No row could be read. {' '.join(report.warnings())}")

@@ -1,0 +1,44 @@
+"""What a reader made of a source."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+EXAMPLES = 3
+
+
+class RowProblem(Exception):
+    """A row that can't become a task. It is skipped and reported."""
+
+
+@dataclass
+class Tally:
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, place: str) -> None:
+        self.count += 1
+        if len(self.examples) < EXAMPLES:
+            self.examples.append(place)
+
+    def __str__(self) -> str:
+        more = f" and {self.count - len(self.examples):,} more" if self.count > len(self.examples) else ""
+        return ", ".join(self.examples) + more
+
+
+@dataclass
+class Report:
+    source: str
+    format: str = ""
+    mapping: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The columns that each field was read from."""
+    kinds: Counter[str] = field(default_factory=Counter)
+    unlabelled: int = 0
+    skipped: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    notes: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """Rows that were kept, but read in a way that the user should know of."""
+
+    def warnings(self) -> list[str]:
+        return [
+            *(f"{self.source}: skipped {tally}: {reason}." for reason, tally in self.skipped.items()),
+            *(f"{self.source}: {tally}: {note}." for note, tally in self.notes.items()),
+        ]

@@ -1,0 +1,149 @@
+"""Where rows come from: files, the Hub, generators, or the user's own objects."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+from stepwell.errors import InputError, describe
+from stepwell.seeds import derive_seed
+from stepwell.settings.base import suggestion, validated
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.arithmetic import SPLITS, arithmetic_rows
+from stepwell.tasks.files import SUFFIXES, file_rows
+from stepwell.tasks.records import GymItem, Task
+from stepwell.tasks.report import Report
+
+Rows = Iterator[tuple[str, Any]]
+
+GYM_PREFIXES = ("gym:", "reasoning-gym:", "reasoning_gym:")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Source:
+    rows: Rows
+    settings: DataSettings
+    report: Report
+
+
+def each_source(data: Any) -> list[Any]:
+    """A list of names or data sets is several sources. A list of rows is one."""
+    is_rows = isinstance(data, list | tuple) and data and all(isinstance(item, Mapping | Task) for item in data)
+    return list(data) if isinstance(data, list | tuple) and data and not is_rows else [data]
+
+
+def split_options(spec: str) -> tuple[str, dict[str, str]]:
+    name, _, query = spec.rpartition("?")
+    if not name or "=" not in query or os.path.exists(spec):  # noqa: PTH110 - Path.exists raises on long names.
+        return spec, {}
+    return name, dict(parse_qsl(query))
+
+
+def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source:
+    if not isinstance(spec, str | os.PathLike):
+        return Source(_object_rows(spec, default_split), settings, Report(f"<{type(spec).__name__}>", "Python"))
+    name, options = split_options(os.fspath(spec))
+    split = options.pop("split", None)
+    report = Report(name)
+    if name.startswith(("builtin:", *GYM_PREFIXES)):
+        report.format = "generator"
+        return Source(_generated_rows(name, split or default_split, options), DataSettings(), report)
+
+    config = options.pop("config", None)
+    inherited = {field: getattr(settings, field) for field in DataSettings.model_fields}
+    own = {key.replace("-", "_"): value for key, value in options.items()}
+    settings = validated(DataSettings, inherited | own, origin=os.fspath(spec))
+    path = Path(name).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112
+        raise InputError(f"{name} is a folder. Name a file in it; the flag can be repeated for several.")
+    if os.path.exists(path):  # noqa: PTH110
+        return Source(file_rows(path, settings, split, report), settings, report)
+    if name.startswith("hf:") or (_HUB_NAME.fullmatch(name) and not name.lower().endswith(SUFFIXES)):
+        report.format = "Hub data set"
+        return Source(_hub_rows(name.removeprefix("hf:"), config, split, default_split), settings, report)
+    raise InputError(f"No such file: {name[:300]}. Give a file, a Hub name like openai/gsm8k, or builtin:arithmetic.")
+
+
+def _numbered(rows: Iterable[Any]) -> Rows:
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _object_rows(data: Any, default_split: str) -> Rows:
+    if isinstance(data, Mapping):
+        data = _pick_split(data, default_split, "This mapping")
+    if hasattr(data, "itertuples"):
+        data = data.to_dict("records")
+    if not isinstance(data, Iterable):
+        raise InputError(f"Can't read tasks from a {type(data).__name__}. Give a path, a list of rows or a Dataset.")
+    return _numbered(data)
+
+
+def _pick_split(splits: Mapping[str, Any], wanted: str, owner: str) -> Any:
+    if wanted not in splits:
+        raise InputError(f"{owner} has no split {wanted!r}, only {', '.join(map(str, splits))}. Name the one to read.")
+    return splits[wanted]
+
+
+def _hub_rows(name: str, config: str | None, split: str | None, default_split: str) -> Rows:
+    import datasets
+
+    try:
+        loaded = datasets.load_dataset(name, config, split=split)
+    except Exception as error:  # The library raises its own, the Hub client's and the network's errors.
+        raise InputError(
+            f"{name} is not a file, and loading it from the Hugging Face Hub failed ({describe(error)}). "
+            f"Check the name, and choose a part with '{name}?config=NAME&split=NAME'."
+        ) from error
+    if split is None:
+        loaded = next(iter(loaded.values())) if len(loaded) == 1 else _pick_split(loaded, default_split, name)
+    yield from _numbered(loaded)
+
+
+def _generated_rows(name: str, split: str, texts: dict[str, str]) -> Rows:
+    options = {key: _option_value(text) for key, text in texts.items()}
+    for key in ("size", "seed"):
+        if not isinstance(options.get(key, 0), int):
+            raise InputError(f"{name}: {key} must be a whole number, not {texts[key]!r}.")
+    if name.startswith(GYM_PREFIXES):
+        return _numbered(_gym_tasks(name.partition(":")[2], split, options))
+    if name != "builtin:arithmetic":
+        raise InputError(f"Unknown generator {name!r}. The built-in one is builtin:arithmetic.")
+    for key in options.keys() - {"size", "seed"}:
+        raise InputError(f"{name} has no option {key!r}. It takes size, seed and split.")
+    return _numbered(arithmetic_rows(split, **options))
+
+
+def _option_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _gym_tasks(name: str, split: str, options: dict[str, Any]) -> Iterator[Task]:
+    try:
+        from reasoning_gym.factory import DATASETS, create_dataset
+    except ImportError as error:
+        raise InputError('gym: sources need reasoning-gym. In the checkout, run: pip install ".[gym]"') from error
+    if name not in DATASETS:
+        raise InputError(f"reasoning-gym has no generator {name!r}.{suggestion(name, DATASETS)}")
+    # It seeds item i with seed + i, so nearby seeds would share items between the splits.
+    config = {"size": SPLITS.get(split, 200), **options, "seed": derive_seed(split, options.get("seed", 0)) % 2**31}
+    try:
+        entries = list(create_dataset(name, **config))
+    except (TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"gym:{name} refused its options ({describe(error)}).") from error
+    for index, entry in enumerate(entries):
+        yield Task(
+            id=str(index + 1),
+            question=entry["question"].strip(),
+            answer=None if entry["answer"] is None else str(entry["answer"]),
+            kind="gym",
+            gym_item=GymItem(name, json.dumps(config), index),
+            columns=entry,
+        )
