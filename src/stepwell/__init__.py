@@ -1,1 +1,30 @@
-"""Curriculum reinforcement learning for language models."""
+"""Curriculum reinforcement learning for language models.
+
+The names in `__all__` are the public interface. Importing them doesn't load torch.
+"""
+
+from importlib.metadata import version
+
+from stepwell.curricula.base import Curriculum
+from stepwell.errors import InputError, RunInterrupted, StepwellError
+from stepwell.evaluation.evaluate import evaluate
+from stepwell.rewards.base import Reward
+from stepwell.runs.export import export
+from stepwell.tasks.records import Group, Rollout, Task, Verdict
+from stepwell.training.train import train
+
+__version__ = version("stepwell")
+__all__ = [
+    "Curriculum",
+    "Group",
+    "InputError",
+    "Reward",
+    "Rollout",
+    "RunInterrupted",
+    "StepwellError",
+    "Task",
+    "Verdict",
+    "evaluate",
+    "export",
+    "train",
+]

@@ -29,3 +29,7 @@ def hold_out(tasks: Sequence[Task], count: int) -> tuple[list[Task], list[Task]]
         raise InputError(f"--holdout {count} leaves nothing to train on: the data has {len(first)} distinct questions.")
     held = {first[key] for key in sorted(first, key=lambda key: derive_seed("holdout", key))[:count]}
     return [task for i, task in enumerate(tasks) if i not in held], [tasks[i] for i in sorted(held)]
+
+
+def shares_questions(tasks: Sequence[Task], others: Iterable[Task]) -> bool:
+    return len(without_questions(tasks, others)) < len(tasks)

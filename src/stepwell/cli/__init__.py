@@ -1,0 +1,38 @@
+"""The `stepwell` command."""
+
+import os
+import sys
+
+import typer
+
+from stepwell import __version__
+from stepwell.cli import model_commands
+from stepwell.errors import InputError, StepwellError
+from stepwell.terminal import console, printable, show_messages
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command("train")(model_commands.train)
+app.command("eval")(model_commands.evaluate)
+app.command("export")(model_commands.export)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version.")) -> None:
+    """Curriculum reinforcement learning for language models."""
+
+
+def main() -> None:
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    show_messages()
+    try:
+        app(prog_name="stepwell")
+    except StepwellError as error:
+        console.print(f"Error: {printable(str(error))}", style="red")
+        sys.exit(2 if isinstance(error, InputError) else 1)

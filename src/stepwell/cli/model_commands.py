@@ -1,0 +1,43 @@
+"""The commands that load a model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import stepwell
+from stepwell.cli.options import with_settings
+from stepwell.cli.results import evaluation_text, training_text
+from stepwell.settings.commands import EvalSettings, TrainSettings
+from stepwell.terminal import console, printable
+
+
+@with_settings(TrainSettings)
+def train(
+    config: Path | None = typer.Option(None, help="TOML file of settings. Flags override it."),
+    resume: bool = typer.Option(False, "--resume", help="Continue the run in --out."),
+    **flags: Any,
+) -> None:
+    """Train a model on a curriculum of problems."""
+    try:
+        summary = stepwell.train(config=config, resume=resume, **flags)
+    except stepwell.RunInterrupted as stop:
+        console.print(printable(str(stop)))
+        raise typer.Exit(128 + stop.signal_number) from None
+    print(training_text(summary))
+
+
+@with_settings(EvalSettings)
+def evaluate(as_json: bool = typer.Option(False, "--json", help="Print the result as JSON."), **flags: Any) -> None:
+    """Measure the accuracy of a model or a run."""
+    result = stepwell.evaluate(**flags)
+    print(json.dumps(result) if as_json else evaluation_text(result))
+
+
+def export(
+    run: Path = typer.Argument(help="Folder of a finished run."),
+    out: Path = typer.Option(help="New folder for the model."),
+) -> None:
+    """Write a run's result as a plain Hugging Face model, with its adapter merged."""
+    print(stepwell.export(run, out))

@@ -1,0 +1,65 @@
+"""Flags made from the settings' fields, so that each setting is declared once."""
+
+import inspect
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from stepwell.settings.base import Settings, flag
+
+PANELS = {
+    "ModelSettings": "Model",
+    "RunSettings": "Run",
+    "AskingSettings": "Questions and sampling",
+    "SamplingSettings": "Sampling",
+    "PromptSettings": "Prompts",
+    "UpdateSettings": "Updates",
+    "PickerSettings": "Pickers",
+    "RewardSettings": "Rewards",
+    "DataSettings": "Reading data",
+}
+
+Command = Callable[..., None]
+
+
+def _plain_type(field: FieldInfo) -> Any:
+    kind = field.annotation
+    if get_origin(kind) in (Union, UnionType):
+        kind = next(part for part in get_args(kind) if part is not NoneType)
+    return kind
+
+
+def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parameter:
+    kind = _plain_type(field)
+    option = typer.Option(
+        None,  # Only flags that were given are passed on, so that they alone override a config file.
+        f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
+        help=f"{field.description}" + ("" if field.default in (None, "", [], {}) else f" Default: {field.default}."),
+        metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else None,
+        show_default=False,
+        rich_help_panel=panel,
+    )
+    annotation = (kind if kind in (bool, int, float, list[str]) else str) | None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=annotation)
+
+
+def with_settings(settings: type[Settings]) -> Callable[[Command], Command]:
+    """Gives a command that takes `**flags` a flag for each setting."""
+    panels = {name: PANELS.get(owner.__name__) for owner in settings.__mro__ for name in inspect.get_annotations(owner)}
+
+    def decorate(command: Command) -> Command:
+        def run(**flags: Any) -> None:
+            unset = {name for name in settings.model_fields if flags[name] is None or flags[name] == []}
+            command(**{name: value for name, value in flags.items() if name not in unset})
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters = [*own, *(_parameter(name, field, panels[name]) for name, field in settings.model_fields.items())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__doc__ = command.__doc__
+        return run
+
+    return decorate

@@ -1,0 +1,34 @@
+"""What a curriculum is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from stepwell.tasks.records import Group, Task
+
+
+class Curriculum(ABC):
+    refill_budget: int = 1
+    """A step may sample this many times its number of prompts to replace groups that are not admitted."""
+
+    @abstractmethod
+    def propose(self, count: int) -> list[Task]:
+        """The next `count` tasks to sample."""
+
+    def admit(self, group: Group) -> bool:
+        """Whether a scored group takes part in the update."""
+        return True
+
+    def observe(self, groups: Sequence[Group]) -> None:  # noqa: B027
+        """Called once a step with every scored group, admitted or not."""
+
+    def metrics(self) -> dict[str, Any]:
+        """Figures for the step's line in metrics.jsonl."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that an exact resume needs, as tensors and plain Python values."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Restores what `state_dict` returned."""

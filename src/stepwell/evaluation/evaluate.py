@@ -1,0 +1,87 @@
+"""`stepwell.evaluate` and `stepwell eval`."""
+
+import logging
+import os
+from contextlib import closing
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.rewards.choosing import build_reward, scorable
+from stepwell.runs.folder import RunFolder
+from stepwell.settings.base import validated
+from stepwell.settings.commands import EvalSettings
+from stepwell.settings.defaults import resolve_evaluation
+from stepwell.settings.model import PromptSettings
+from stepwell.settings.objects import separate
+from stepwell.settings.toml import PYTHON_OBJECT
+from stepwell.tasks.overlap import shares_questions
+from stepwell.tasks.reading import read_tasks
+from stepwell.tasks.records import Task
+from stepwell.terminal import show_messages
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, Any]:
+    """Measures a model's accuracy, and returns it with its 95% interval.
+
+    `model` is a name, a folder, a run folder or a loaded model. `data` is whatever `train` takes.
+    The other keywords are the flags of `stepwell eval`.
+    """
+    show_messages()
+    values, objects = separate({"model": model, "data": data, **settings})
+    if "model" not in values or not values.get("data"):
+        raise InputError("Give both --model and --data.")
+    run = RunFolder(model) if isinstance(model, str | os.PathLike) and RunFolder(model).holds_run else None
+    trained = run.saved_settings() if run else {}
+    chosen = validated(EvalSettings, _inherited(trained, values) | values)
+    source = str(run.result()) if run else objects.get("model", chosen.model)
+    tasks = read_tasks(objects.get("data", chosen.data), chosen, split="test", keep_columns=bool(chosen.reward))
+    with closing(build_reward(chosen, objects.get("reward"))) as reward:
+        result = _measure(chosen, source, objects.get("tokenizer", chosen.tokenizer), reward, tasks)
+    return {**result, "transductive": _were_targets(tasks, trained, chosen)}
+
+
+def _inherited(trained: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A trained model is asked in the way that it was trained to be asked."""
+    values = {name: trained[name] for name in (*PromptSettings.model_fields, "answer_format") if name in trained}
+    if "max_new_tokens" in given:
+        values.pop("max_prompt_tokens", None)
+    if trained.get("reward") and not given.get("reward"):
+        # Opening a run folder must never run code that it names.
+        log.warning("The run had its own reward. Pass --reward again to score in the same way.")
+        values.setdefault("instruction", "")
+    return values | ({"max_new_tokens": trained["eval_max_new_tokens"]} if "eval_max_new_tokens" in trained else {})
+
+
+def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: EvalSettings) -> bool | None:
+    """None if the run had targets that can no longer be read."""
+    if not trained.get("targets"):
+        return False
+    try:
+        targets = None if PYTHON_OBJECT in trained["targets"] else read_tasks(trained["targets"], settings, split="test")
+    except InputError:
+        targets = None
+    return None if targets is None else shares_questions(tasks, targets)
+
+
+def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, tasks: list[Task]) -> dict[str, Any]:
+    usable = scorable(tasks, reward, "evaluation")
+
+    # Imported late, so that bad input is refused before torch loads.
+    from stepwell.engine.assembly import build_responder, model_facts
+    from stepwell.engine.backend import choose_backend
+    from stepwell.engine.hardware import choose_hardware
+    from stepwell.engine.loading import load_for_inference, load_tokenizer
+    from stepwell.engine.sampling import Sampling
+    from stepwell.evaluation.measure import measure
+
+    policy = load_for_inference(model, choose_hardware(settings.device, settings.dtype))
+    tokenizer = load_tokenizer(model, tokenizer)
+    settings = resolve_evaluation(settings, model_facts(policy, tokenizer))
+    backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
+    responder = build_responder(settings, policy, tokenizer, backend.sampler)
+    usable = responder.within_limit(usable, "evaluation")
+    sampling = Sampling(**settings.model_dump(include={"max_new_tokens", "temperature", "top_p", "top_k"}))
+    result, _ = measure(responder, reward, usable, settings.samples, sampling, settings.seed)
+    return {**result, "left_out": len(tasks) - len(usable)}

@@ -1,0 +1,68 @@
+"""Files and folders that appear whole or not at all, even if the process is killed or the disk fills."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from stepwell.errors import StepwellError, describe
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError.
+        raise StepwellError(
+            f"Can't write {path} ({describe(error.__context__ or error)}). What was saved before is whole. "
+            "Free some space or check the permissions; a run can then go on with --resume."
+        ) from error
+
+
+def sync(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    with writing(path):
+        partial.write_text(text, encoding="utf-8")
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
+
+
+def remove_folder(path: Path) -> None:
+    """Renames it first, so that a half-deleted folder is never taken for a whole one."""
+    if path.exists():
+        doomed = path.with_name(f".{path.name}.old{PARTIAL}")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which then takes the place of `path`."""
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        with writing(path):
+            partial.mkdir(parents=True)
+            yield partial
+            for written in (*partial.rglob("*"), partial):
+                sync(written)
+            remove_folder(path)
+            partial.rename(path)
+            sync(path.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

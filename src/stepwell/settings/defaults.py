@@ -1,0 +1,94 @@
+"""Defaults that depend on the model and the hardware."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.settings.commands import EvalSettings, TrainSettings
+from stepwell.settings.model import PromptSettings
+
+LARGE_MODEL = 10**9
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+_BOX = "Work it out step by step, then put {} in \\boxed{{}}."
+_CODE = "Reply with the complete Python solution in one ```python block."
+_TAGS = "Put your final answer between <answer> and </answer>."
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    name: str
+    parameters: int
+    context: int | None
+    has_chat_template: bool
+    device: str
+    dtype: str
+
+    @property
+    def large(self) -> bool:
+        return self.parameters >= LARGE_MODEL
+
+
+def instructions(settings: PromptSettings, *, large: bool, own_reward: bool, boxed_only: bool) -> dict[str, str]:
+    """The text after each kind of question. Small models follow a bare question better than a format."""
+    if settings.instruction is not None:
+        return dict.fromkeys(("math", "choice", "judged", "code", "gym"), settings.instruction)
+    if own_reward:
+        return {}
+    texts = {"code": _CODE, "choice": "Give the letter of the right option."}
+    if large or boxed_only:
+        answer = _BOX.format("your final answer")
+        texts |= {"math": answer, "judged": answer, "choice": _BOX.format("the right option's letter"), "gym": _TAGS}
+    return texts
+
+
+def evaluation_temperature(samples: int) -> float:
+    return 0.0 if samples == 1 else 0.6
+
+
+def _filled(settings: Any, defaults: dict[str, Any]) -> Any:
+    return settings.model_copy(update={name: value for name, value in defaults.items() if getattr(settings, name) is None})
+
+
+def _common(settings: TrainSettings | EvalSettings, facts: ModelFacts, longest_other_response: int) -> dict[str, Any]:
+    context = facts.context or 2**20
+    response = settings.max_new_tokens or min(4096 if facts.large else 256, context // 2)
+    room = context - max(response, longest_other_response)
+    if room < (settings.max_prompt_tokens or 1):
+        raise InputError(
+            f"The model's context of {context} tokens can't hold both the prompt and the response. "
+            "Lower --max-new-tokens or --max-prompt-tokens."
+        )
+    return {
+        "chat": facts.has_chat_template,
+        "device": facts.device,
+        "dtype": facts.dtype,
+        "max_new_tokens": response,
+        "max_prompt_tokens": min(2048, room),
+    }
+
+
+def resolve_evaluation(settings: EvalSettings, facts: ModelFacts) -> EvalSettings:
+    return _filled(settings, _common(settings, facts, 0) | {"temperature": evaluation_temperature(settings.samples)})
+
+
+def resolve_training(settings: TrainSettings, facts: ModelFacts) -> TrainSettings:
+    settings = _filled(settings, _common(settings, facts, settings.eval_max_new_tokens or 0))
+    assert settings.max_new_tokens
+    # Adapters want ten to thirty times the rate of full weights. 1e-6 is what the papers use.
+    full_rate, adapter_rate = (1e-6, 1e-5) if facts.large else (1e-5, 3e-4)
+    paper_teacher = settings.teacher == "lm"
+    return _filled(
+        settings,
+        {
+            "group_size": 16 if facts.large else 8,
+            "lr": adapter_rate if settings.lora_rank else full_rate,
+            "lora_alpha": 2.0 * settings.lora_rank or None,
+            "micro_batch_tokens": 8192 if facts.device.startswith("cuda") else 512 + settings.max_new_tokens,
+            "gradient_checkpointing": facts.large,
+            "eval_temperature": evaluation_temperature(settings.eval_samples),
+            "eval_max_new_tokens": settings.max_new_tokens,
+            "teacher_model": facts.name or None if paper_teacher else EMBEDDING_MODEL,
+            "replay_size": 64 if paper_teacher else 512,
+        },
+    )

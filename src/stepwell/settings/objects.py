@@ -1,0 +1,25 @@
+"""Separates the user's own Python objects from the settings that can be saved."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from stepwell.settings.toml import PYTHON_OBJECT
+
+SINGLE = ("model", "tokenizer", "method")
+SEVERAL = ("data", "eval", "targets", "reward")
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def separate(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the settings, with a placeholder for each object, and the objects. None means "not given"."""
+    values = {name: value for name, value in given.items() if value is not None}
+    objects = {}
+    for name in (*SINGLE, *SEVERAL):
+        value = values.get(name, "")
+        if not (_is_name(value) or (name in SEVERAL and isinstance(value, list | tuple) and all(map(_is_name, value)))):
+            objects[name], values[name] = value, PYTHON_OBJECT
+    return values, objects

@@ -1,0 +1,63 @@
+"""Merges a run's settings from its folder, a file and the flags."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.runs.folder import RunFolder
+from stepwell.settings.base import flag, validated
+from stepwell.settings.commands import TrainSettings
+from stepwell.settings.toml import read_config, refuse_missing_objects
+from stepwell.tasks.sources import split_options
+
+log = logging.getLogger(__name__)
+
+# These change how a run is computed or where its files lie, but not what it is. Moved data is checked by content.
+MAY_CHANGE_ON_RESUME = {
+    *("out", "steps", "save_every", "device", "dtype", "decode_rows", "micro_batch_tokens", "gradient_checkpointing"),
+    *("fast_paths", "data", "eval", "targets", "judge_url", "judge_key_env", "judge_seconds", "judge_retries"),
+}
+
+
+def requested_values(values: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """The settings that the user gave, validated, with flags over the file."""
+    from_file = read_config(Path(config).expanduser()) if config is not None else {}
+    for name in from_file.keys() - TrainSettings.model_fields.keys():
+        validated(TrainSettings, {name: None}, origin=str(config))
+    merged = from_file | dict(values)
+    if not merged.get("out"):
+        raise InputError("Give a folder for the run with --out.")
+    return merged
+
+
+def run_settings(requested: dict[str, Any], objects: Mapping[str, Any], folder: RunFolder) -> TrainSettings:
+    saved = folder.saved_settings() if folder.holds_run else {}
+    settings = _with_absolute_paths(validated(TrainSettings, saved | requested))
+    refuse_missing_objects(saved | requested, objects)
+    if saved:
+        original = validated(TrainSettings, saved)
+        for name in sorted(requested.keys() - MAY_CHANGE_ON_RESUME):
+            if (old := getattr(original, name)) != (new := getattr(settings, name)):
+                raise InputError(f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out.")
+    if settings.model is None or not (settings.data or settings.targets or "method" in objects):
+        raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
+    return settings
+
+
+def _absolute(name: str, path_part: str) -> str:
+    path = os.path.expanduser(path_part)  # noqa: PTH111 - the Path methods raise on odd names.
+    return os.path.abspath(path) + name.removeprefix(path_part) if os.path.exists(path) else name  # noqa: PTH100, PTH110
+
+
+def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:
+    """So that the run resumes, and its adapter finds its base, from any working directory."""
+    update: dict[str, Any] = {"reward": [_absolute(spec, spec.rpartition(":")[0]) for spec in settings.reward]}
+    for name in ("data", "eval", "targets"):
+        update[name] = [_absolute(spec, split_options(spec)[0]) for spec in getattr(settings, name)]
+    for name in ("model", "tokenizer", "teacher_model", "judge"):
+        if (value := getattr(settings, name)) and not (name == "judge" and settings.judge_url):
+            update[name] = _absolute(value, value)
+    return settings.model_copy(update=update)

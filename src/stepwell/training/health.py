@@ -1,0 +1,50 @@
+"""Notices a run that isn't learning, and says what to change."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from stepwell.errors import StepwellError
+
+log = logging.getLogger(__name__)
+
+SILENT_STEPS = 5
+REPEAT_EVERY = 20
+REFUSED_STEPS = 5
+
+
+@dataclass
+class Health:
+    silent_steps: int = 0
+    refused_steps: int = 0
+
+    def check(self, metrics: dict[str, Any]) -> None:
+        self.silent_steps = self.silent_steps + 1 if metrics["zero_variance_fraction"] in (1, None) else 0
+        if self.silent_steps % REPEAT_EVERY == SILENT_STEPS:
+            log.warning(
+                "No learning signal for %d steps: within each group, every reward was the same. %s",
+                self.silent_steps,
+                _advice(metrics),
+            )
+        if metrics["refused_updates"]:
+            log.warning("Step %d: refused an update whose gradient was not finite.", metrics["step"])
+        self.refused_steps = 0 if metrics["updates"] else self.refused_steps + bool(metrics["refused_updates"])
+        if self.refused_steps >= REFUSED_STEPS:
+            raise StepwellError(
+                f"The gradient was not finite in {self.refused_steps} steps running, and none of them was applied. "
+                "Lower --lr, check the scale of the rewards, or try --dtype float32."
+            )
+
+
+def _advice(metrics: dict[str, Any]) -> str:
+    if not metrics["rollouts"]:
+        return "The curriculum proposed no tasks."
+    if metrics["reward"] is None:
+        return "No response could be scored; rollouts.jsonl gives the reasons."
+    if metrics["reward"] >= 1:
+        return "The model solves everything. Use harder problems, or raise --temperature."
+    if metrics["cut_off"] > 0.5:
+        return "Most responses are cut off. Raise --max-new-tokens, or try --no-thinking or --reply-start."
+    if metrics["well_formed"] < 0.5:
+        return "Most responses give no final answer. Ask for one with --instruction or --reply-start."
+    return "Mix in easier problems, raise --group-size or use a stronger model, and check the reward in rollouts.jsonl."

@@ -1,0 +1,176 @@
+"""A run from its first evaluation to its summary, with checkpoints on the way."""
+
+import json
+import logging
+import platform
+import time
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from stepwell.engine.sampling import Sampling
+from stepwell.errors import InputError, RunInterrupted
+from stepwell.evaluation.measure import measure, paired_change
+from stepwell.runs.atomic import new_folder, remove_folder, write_text
+from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from stepwell.runs.folder import RunFolder
+from stepwell.settings.toml import FORMAT_VERSION, config_text
+from stepwell.tasks.records import Group
+from stepwell.terminal import progress_bar
+from stepwell.training.health import Health
+from stepwell.training.problems import Problems
+from stepwell.training.signals import StopRequest, deferred_signals
+from stepwell.training.step import Trainer
+
+log = logging.getLogger(__name__)
+
+COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
+
+
+@dataclass
+class Record:
+    """The part of a checkpoint that describes the run itself."""
+
+    data_fingerprint: str
+    step: int = 0
+    cost: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0))
+    before: dict[str, Any] | None = None
+    before_shares: list[float | None] = field(default_factory=list)
+    health: dict[str, int] = field(default_factory=dict)
+    log_sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Run:
+    def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
+        self.folder, self.trainer, self.problems = folder, trainer, problems
+        self.settings = trainer.settings
+        self.policy = trainer.learner.policy
+        self.record = Record(problems.fingerprint())
+        self.health = Health()
+        self._stop = StopRequest()
+        self._saved_step: int | None = None
+
+    def execute(self) -> dict[str, Any]:
+        self._restore()
+        with deferred_signals() as self._stop:
+            self._begin()
+            if self.problems.evaluation and self.record.before is None:
+                self.record.before, self.record.before_shares = self._evaluate()
+                log.info("Accuracy before training: %.1f%%.", 100 * self.record.before["accuracy"])
+                self._save()
+            while self.record.step < self.settings.steps:
+                self._honour_stop()
+                self._step()
+                if self.record.step % self.settings.save_every == 0 or self.record.step == self.settings.steps:
+                    self._save()
+            self._save_result()
+            summary = self._summary()
+            write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
+        return summary
+
+    def _restore(self) -> None:
+        checkpoint = load_checkpoint(self.folder.checkpoints)
+        if checkpoint is None:
+            if self.folder.summary.exists():
+                raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
+            return
+        record = Record(**checkpoint.record)
+        if record.data_fingerprint != self.record.data_fingerprint:
+            raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
+        if record.step > self.settings.steps:
+            raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
+        self.policy.load_weights(checkpoint.weights)
+        self.trainer.learner.load_state_dict(checkpoint.state["learner"])
+        self.trainer.curriculum.load_state_dict(checkpoint.state["curriculum"])
+        self.record, self.health, self._saved_step = record, Health(**record.health), record.step
+        log.info("Resuming after step %d.", record.step)
+
+    def _begin(self) -> None:
+        # A finished run that is given more steps is unfinished again. Its checkpoint holds the same weights.
+        if self.record.step < self.settings.steps:
+            self.folder.summary.unlink(missing_ok=True)
+            remove_folder(self.folder.path / self._result_name)
+        write_text(self.folder.config, config_text(self.settings))
+        self.folder.rewind_logs(self.record.log_sizes)
+
+    def _step(self) -> None:
+        s, number = self.settings, self.record.step + 1
+        with progress_bar(f"Step {number}/{s.steps}", s.prompts_per_step * (s.group_size or 0)) as advance:
+            metrics, groups = self.trainer.step(number, advance)
+        self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in groups))
+        self.folder.append("metrics.jsonl", [metrics])
+        self.record.step = number
+        for name in COSTS:
+            self.record.cost[name] += metrics.get(name, 0)
+        log.info("%s", _progress_line(metrics, s.steps, self.record.cost["seconds"] / number))
+        self.health.check(metrics)
+
+    def _save(self) -> None:
+        if self._saved_step == self.record.step:
+            return
+        self.record.health, self.record.log_sizes = asdict(self.health), self.folder.log_sizes()
+        state = {"learner": self.trainer.learner.state_dict(), "curriculum": self.trainer.curriculum.state_dict()}
+        checkpoint = Checkpoint(asdict(self.record), self.policy.weights(), state)
+        save_checkpoint(self.folder.checkpoints, self.record.step, checkpoint)
+        self._saved_step = self.record.step
+
+    def _honour_stop(self) -> None:
+        if self._stop.signal_number:
+            if self.record.step:
+                self._save()
+            raise RunInterrupted(
+                f"Stopped after step {self.record.step}. Go on with: stepwell train --resume --out {self.folder.path}",
+                self._stop.signal_number,
+            )
+
+    def _evaluate(self) -> tuple[dict[str, Any], list[float | None]]:
+        s, trainer, started = self.settings, self.trainer, time.perf_counter()
+        names = ("max_new_tokens", "temperature", "top_p", "top_k")
+        sampling = Sampling(**{name: getattr(s, f"eval_{name}") for name in names})
+        result, shares = measure(
+            trainer.responder, trainer.reward, self.problems.evaluation, s.eval_samples, sampling, s.seed, self._honour_stop
+        )
+        return result | {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}, shares
+
+    @property
+    def _result_name(self) -> str:
+        return "adapter" if self.policy.adapter else "model"
+
+    def _save_result(self) -> None:
+        with new_folder(self.folder.path / self._result_name) as partial:
+            self.policy.save(partial)
+            self.trainer.responder.prompter.tokenizer.save_pretrained(partial)
+
+    def _summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": self.settings.method}
+        if self.problems.evaluation:
+            after, shares = self._evaluate()
+            summary |= {"before": self.record.before, "after": after, "transductive": after["transductive"]}
+            summary["change"] = paired_change(self.record.before_shares, shares)
+        packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
+        return summary | {
+            "cost": {"steps": self.record.step, **self.record.cost},
+            "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
+            "versions": {"python": platform.python_version(), **packages},
+        }
+
+
+def _rollout_line(step: int, group: Group) -> dict[str, Any]:
+    return {
+        "step": step,
+        "id": group.task.id,
+        "question": group.task.question,
+        "responses": [rollout.text for rollout in group.rollouts],
+        "rewards": [verdict.score for verdict in group.verdicts],
+        "reasons": [verdict.reason for verdict in group.verdicts],
+        "finish": [rollout.finish for rollout in group.rollouts],
+    }
+
+
+def _progress_line(metrics: dict[str, Any], steps: int, mean_seconds: float) -> str:
+    reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
+    silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
+    return (
+        f"step {metrics['step']:>{len(str(steps))}}/{steps}  reward {reward}  groups with signal {1 - silent:4.0%}  "
+        f"{metrics['seconds']:5.1f} s  {(steps - metrics['step']) * mean_seconds / 60:.1f} min left"
+    )

@@ -1,0 +1,40 @@
+import os
+
+# Tiny models gain nothing from threads, and child processes must compute exactly as this one does.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    import tiny
+
+    folder = tmp_path_factory.mktemp("model")
+    tiny.model().save_pretrained(folder)
+    tiny.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def quick(tiny_model, tmp_path):
+    """Settings of a run that takes a moment."""
+    import tiny
+
+    return {
+        "model": tiny_model,
+        "data": "builtin:arithmetic?size=40",
+        "out": tmp_path / "run",
+        "teacher_model": tiny_model,
+        "reward": f"{tiny.__file__}:lowercase_share",
+        "steps": 3,
+        "prompts_per_step": 4,
+        "group_size": 4,
+        "max_new_tokens": 6,
+        "lr": 0.01,
+        "device": "cpu",
+    }

@@ -1,0 +1,177 @@
+"""Stopping a run, in every way, and going on."""
+
+import errno
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import tiny
+import tomli_w
+import torch
+from safetensors.torch import load_file
+
+import stepwell
+from stepwell.runs import atomic
+from stepwell.runs.folder import RunFolder
+
+
+def outcome(run):
+    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in tiny.lines(run / "metrics.jsonl")]
+    [weights] = RunFolder(run).result().glob("*.safetensors")
+    summary = json.loads((run / "summary.json").read_text())
+    return {
+        "metrics": metrics,
+        "rollouts": tiny.lines(run / "rollouts.jsonl"),
+        "weights": {name: weight.tolist() for name, weight in load_file(weights).items()},
+        "rewards": [summary[when]["reward"] for when in ("before", "after") if when in summary],
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "goldilocks", "replay_size": 6},
+        {"method": "goldilocks", "teacher": "lm", "teacher_every": 6, "teacher_lr": 0.01, "candidates": 3},
+        {"method": "uniform", "data": "builtin:arithmetic?size=8", "kl": 0.1, "mini_batches": 2},  # Stops at an epoch's end.
+        {"method": "dapo", "lora_rank": 0, "kl": 0.1, "max_new_tokens": 1},
+    ],
+    ids=["goldilocks", "paper teacher", "uniform", "dapo"],
+)
+def test_resumed_run_equals_an_unbroken_one(quick, tmp_path, settings):
+    quick |= settings | {"steps": 5, "eval": "builtin:arithmetic?size=5"}
+    stepwell.train(**quick | {"out": tmp_path / "whole"})
+    stepwell.train(**quick | {"steps": 2})
+    stepwell.train(out=quick["out"], resume=True, steps=5)
+    assert outcome(quick["out"]) == outcome(tmp_path / "whole")
+
+
+def start(settings, tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text(tomli_w.dumps({**settings, "out": str(settings["out"])}))
+    command = [sys.executable, "-m", "stepwell", "train", "--config", str(config), "--resume"]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+
+
+def wait_for_steps(process, count):
+    for line in process.stderr:
+        count -= line.startswith("step")
+        if count == 0:
+            return
+    pytest.fail("The run ended early.")
+
+
+def test_signals_and_kills_lose_nothing(quick, tmp_path):
+    quick |= {"steps": 40, "save_every": 3, "lr_schedule": "cosine", "warmup_steps": 2}
+    stepwell.train(**quick | {"out": tmp_path / "whole"})
+    rng = random.Random(0)
+    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+        with start(quick, tmp_path) as process:
+            wait_for_steps(process, 3)
+            with pytest.raises(stepwell.InputError, match="Another process"):
+                stepwell.train(**quick, resume=True)
+            time.sleep(rng.random() / 20)
+            process.send_signal(number)
+            errors = process.stderr.read()
+        if number != signal.SIGKILL:
+            assert process.returncode == 128 + number
+            assert "--resume" in errors
+            [checkpoint] = (quick["out"] / "checkpoints").glob("step-*")
+            assert int(checkpoint.name[5:]) == len(tiny.lines(quick["out"] / "metrics.jsonl"))
+    stepwell.train(out=quick["out"], resume=True)
+    assert outcome(quick["out"]) == outcome(tmp_path / "whole")
+
+
+def test_disk_filling_at_any_write_leaves_a_resumable_run(quick, tmp_path, monkeypatch):
+    quick |= {"steps": 2, "save_every": 1, "method": "uniform"}
+    real_sync, syncs = os.fsync, []
+    monkeypatch.setattr(os, "fsync", syncs.append)
+    stepwell.train(**quick)
+    expected = outcome(quick["out"])
+    for room in range(len(syncs)):
+        remaining = iter(range(room))
+
+        def sync_until_full(descriptor, remaining=remaining):
+            if next(remaining, None) is None:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        out = tmp_path / f"full-{room}"
+        monkeypatch.setattr(os, "fsync", sync_until_full)
+        with pytest.raises(stepwell.StepwellError, match="No space left"):
+            stepwell.train(**quick | {"out": out})
+        monkeypatch.setattr(os, "fsync", real_sync)
+        stepwell.train(**quick | {"out": out}, resume=True)
+        assert outcome(out) == expected
+
+
+def test_debris_of_a_kill_is_cleared(quick, tmp_path):
+    stepwell.train(**quick | {"out": tmp_path / "whole"})
+    stepwell.train(**quick | {"steps": 2})
+    half_written = quick["out"] / "checkpoints" / f".step-00000003{atomic.PARTIAL}"
+    half_written.mkdir()
+    (half_written / "state.pt").write_bytes(b"PK")
+    with (quick["out"] / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 3, "sec')
+    stepwell.train(**quick, resume=True)
+    assert outcome(quick["out"]) == outcome(tmp_path / "whole")
+    assert not half_written.exists()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_existing_run_is_never_changed_by_a_refused_or_repeated_command(quick, tmp_path):
+    summary = stepwell.train(**quick)
+    before = contents(quick["out"])
+    other = tiny.write_lines(tmp_path / "other.jsonl", [{"question": "1?", "answer": 1}])
+    for changes, message in [
+        ({}, "already holds a run"),
+        ({"resume": True, "lr": 0.5}, "--lr 0.01"),
+        ({"resume": True, "steps": 1}, "already taken 3"),
+        ({"resume": True, "steps": 9, "data": other}, "data has changed"),
+    ]:
+        with pytest.raises(stepwell.InputError, match=message):
+            stepwell.train(**quick | changes)
+    assert stepwell.train(**quick, resume=True) == summary
+    assert contents(quick["out"]) == before
+
+
+def test_a_folder_of_other_files_is_refused(quick):
+    quick["out"].mkdir()
+    (quick["out"] / "notes.txt").write_text("mine")
+    with pytest.raises(stepwell.InputError, match="not empty"):
+        stepwell.train(**quick)
+    assert [path.name for path in quick["out"].iterdir()] == ["notes.txt"]
+
+
+def test_damaged_or_newer_checkpoints_are_named(quick):
+    stepwell.train(**quick)
+    [state] = quick["out"].glob("checkpoints/*/state.pt")
+    state.write_bytes(state.read_bytes()[:100])
+    with pytest.raises(stepwell.InputError, match="damaged"):
+        stepwell.train(out=quick["out"], resume=True, steps=4)
+    state.with_name("record.json").write_text('{"format_version": 99}')
+    with pytest.raises(stepwell.InputError, match="format version 99"):
+        stepwell.train(out=quick["out"], resume=True, steps=4)
+
+
+def test_a_run_resumes_from_another_directory(quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.write_lines(Path("rows.jsonl"), [{"question": f"{n}?"} for n in range(9)])
+    stepwell.train(**quick | {"data": "rows.jsonl", "out": "run"})
+    monkeypatch.chdir(tmp_path / "run")
+    assert stepwell.train(out=".", resume=True, steps=4)["cost"]["steps"] == 4
+
+
+def test_the_global_random_state_plays_no_part(quick, tmp_path):
+    stepwell.train(**quick)
+    torch.manual_seed(123)
+    stepwell.train(config=quick["out"] / "config.toml", out=tmp_path / "again")
+    stepwell.train(**quick | {"out": tmp_path / "other", "seed": 1})
+    assert outcome(quick["out"]) == outcome(tmp_path / "again") != outcome(tmp_path / "other")
