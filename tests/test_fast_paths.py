@@ -189,7 +189,7 @@ def test_bfloat16_trains_float32_weights_without_merging(lora_rank):
     policy = tiny.policy(lora_rank=lora_rank, vocabulary=VOCABULARY, dtype="bfloat16")
     assert {weight.dtype for weight in policy.parameters.values()} == {torch.float32}
     assert fast_path_obstacle(policy) is None
-    with policy.merged():
+    with policy.for_sampling():
         assert not any("forward" in vars(module) for module in policy.model.modules())
     learner = Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99, gradient_checkpointing=True)
     metrics = learner.update(scored_groups(policy), 1e-3)

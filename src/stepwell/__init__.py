@@ -9,6 +9,8 @@ from stepwell.curricula.base import Curriculum
 from stepwell.errors import InputError, RunInterrupted, StepwellError
 from stepwell.evaluation.evaluate import evaluate
 from stepwell.rewards.base import Reward
+from stepwell.rewards.extraction import final_answer
+from stepwell.rewards.grading import equivalent, grade
 from stepwell.runs.export import export
 from stepwell.tasks.records import Group, Rollout, Task, Verdict
 from stepwell.training.train import train
@@ -24,7 +26,10 @@ __all__ = [
     "StepwellError",
     "Task",
     "Verdict",
+    "equivalent",
     "evaluate",
     "export",
+    "final_answer",
+    "grade",
     "train",
 ]

@@ -6,13 +6,15 @@ import sys
 import typer
 
 from stepwell import __version__
-from stepwell.cli import model_commands
+from stepwell.cli import data_commands, model_commands
 from stepwell.errors import InputError, StepwellError
 from stepwell.terminal import console, printable, show_messages
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("train")(model_commands.train)
 app.command("eval")(model_commands.evaluate)
+app.command("inspect")(data_commands.inspect)
+app.command("grade")(data_commands.grade)
 app.command("export")(model_commands.export)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stepwell.engine.policy import Policy
+from stepwell.engine.sampling import tempered
 from stepwell.engine.tree import Tokens, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
 
@@ -68,7 +69,7 @@ class TreePass:
             # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
             cut = hidden.detach().requires_grad_(hidden.requires_grad)
             for start in range(0, len(nodes), chunk):
-                logprobs = (policy.logits(cut[start : start + chunk]) / temperature).log_softmax(-1)
+                logprobs = tempered(policy.logits(cut[start : start + chunk]), temperature).log_softmax(-1)
                 [places] = ((row_of_token >= start) & (row_of_token < start + chunk)).nonzero(as_tuple=True)
                 picked = (row_of_token[places] - start) * logprobs.shape[-1] + targets[places]
                 # Unlike indexing, `gather` adds the gradients of repeated picks in a fixed order.

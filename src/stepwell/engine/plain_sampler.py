@@ -25,9 +25,8 @@ class PlainSampler:
         rows = [(request, sample) for request in requests for sample in range(request.count)]
         row_tokens = max((len(request.prompt) for request in requests), default=0) + sampling.max_new_tokens
         size = max(1, min(self.max_rows, self.cache_tokens // row_tokens))
-        self.policy.activate()
         completions: list[Completion] = []
-        with self.policy.merged(), self.policy.autocast(), _neutral_generation_config(self.policy.model):
+        with self.policy.for_sampling(), _neutral_generation_config(self.policy.model):
             for start in range(0, len(rows), size):
                 completions += _Batch(rows[start : start + size], sampling, stops, progress).generate(self.policy)
         remaining = iter(completions)

@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.pytorch_utils import Conv1D
 
 from stepwell.engine.attention import IMPLEMENTATION, Pattern
 from stepwell.engine.hardware import Hardware
+from stepwell.engine.linear import inference_forward
 from stepwell.errors import InputError
 
 
@@ -66,27 +65,17 @@ class Policy:
         return logits
 
     @contextmanager
-    def merged(self) -> Iterator[None]:
-        """Folds the adapter into temporary copies of the weights. The base weights are never written."""
-        # A merge in bfloat16 would round small updates away.
-        worthwhile = self.model.dtype == torch.float32 and 4 * self.size < self.hardware.total_memory / 4
-        with ExitStack() as stack:
-            for layer in self.model.modules() if self.adapter and worthwhile else ():
-                if (forward := self._merged_forward(layer)) is not None:
-                    stack.enter_context(_replaced_forward(layer, forward))
+    def for_sampling(self) -> Iterator[None]:
+        """Swaps in faster linear layers that carry no gradient. The weights themselves are never written."""
+        self.activate()
+        with ExitStack() as stack, torch.no_grad(), self.autocast():
+            # A merge in bfloat16 would round small updates away.
+            if self.hardware.dtype == torch.float32:
+                room_for_copy = 4 * self.size < self.hardware.total_memory / 4
+                for layer in self.model.modules():
+                    if forward := inference_forward(layer, self.adapter if room_for_copy else None):
+                        stack.enter_context(_replaced_forward(layer, forward))
             yield
-
-    def _merged_forward(self, layer: Any) -> Any:
-        name = self.adapter
-        if type(layer) is not LoraLinear or name not in layer.lora_A or name in layer.lora_variant:
-            return None
-        base, down, up = layer.base_layer, layer.lora_A[name], layer.lora_B[name]
-        if type(base) not in (torch.nn.Linear, Conv1D) or up.bias is not None:
-            return None
-        with torch.no_grad():
-            weight = base.weight.T if type(base) is Conv1D else base.weight
-            weight = torch.addmm(weight, up.weight, down.weight, alpha=layer.scaling[name])
-        return partial(torch.nn.functional.linear, weight=weight, bias=base.bias)
 
     @contextmanager
     def checkpointed(self) -> Iterator[None]:

@@ -58,19 +58,23 @@ def finish_reason(tokens: Sequence[int], sampling: Sampling, stops: StopRule) ->
     return "length" if len(tokens) >= sampling.max_new_tokens else None
 
 
+def tempered(logits: Tensor, temperature: float) -> Tensor:
+    return logits if temperature in (0, 1) else logits / temperature
+
+
 def draw(logits: Tensor, uniforms: list[list[float]], sampling: Sampling) -> tuple[list[list[int]], list[list[float]]]:
     """Draws a token for each uniform number of each row by inverting the row's distribution.
 
     The log-probabilities ignore top-k and top-p, as the trainer's do, so that their ratio starts at one.
     """
     width = max(map(len, uniforms))
-    logprobs = (logits / (sampling.temperature or 1.0)).log_softmax(-1)
+    probabilities = tempered(logits, sampling.temperature).softmax(-1)
     if sampling.temperature == 0:
-        tokens = logprobs.argmax(-1, keepdim=True).expand(-1, width)
+        tokens = logits.argmax(-1, keepdim=True).expand(-1, width)
     else:
         points = logits.new_tensor([row + [0.0] * (width - len(row)) for row in uniforms])
-        tokens = _invert(logprobs.exp(), points, sampling)
-    chosen = logprobs.gather(-1, tokens)
+        tokens = _invert(probabilities, points, sampling)
+    chosen = probabilities.gather(-1, tokens).log()
     if not chosen.isfinite().all():
         raise StepwellError(
             "The model's output is not finite, so nothing can be sampled. Lower --lr, or try --dtype float32."

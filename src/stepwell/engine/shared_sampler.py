@@ -46,8 +46,7 @@ class SharedSampler:
     ) -> list[list[Completion]]:
         if not requests:
             return []
-        self.policy.activate()
-        with self.policy.merged(), self.policy.shared_attention(), torch.no_grad(), self.policy.autocast():
+        with self.policy.for_sampling(), self.policy.shared_attention():
             return _Decoding(self, requests, sampling, stops).run(progress)
 
 

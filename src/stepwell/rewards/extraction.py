@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from stepwell.rewards.numbers import NUMBER, parse_number
+from stepwell.rewards.numbers import NUMBER, parse_number, plain_text
 from stepwell.settings.grading import AnswerFormat
 from stepwell.tasks.latex import Box, last_box
 
@@ -65,6 +65,26 @@ def extract_answer(response: str, answer_format: AnswerFormat = "any", *, cut_of
     if found.answer and len(found.answer) > MAX_ANSWER_CHARACTERS:
         return Extraction(None, "the answer is too long")
     return found
+
+
+def final_answer(response: str, answer_format: AnswerFormat = "any") -> str | None:
+    """The answer that a finished response commits to, or None if it is not well-formed."""
+    return extract_answer(response, answer_format).answer
+
+
+def free_form_answer(response: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> str | None:
+    """An answer in words, kept whole. Without a box or a marker, it is the end of the response."""
+    text = outside_thinking(response)
+    if box := last_box(text):
+        return plain_text(box.content) if box.content and "\\text" in box.content else box.content
+    if answer_format == "boxed":
+        return None
+    answer = tagged_answer(text)
+    if answer is None and (clause := marked_clause(text)) and not (cut_off and text.rstrip("* ").endswith(clause)):
+        answer = clause
+    if answer is None and answer_format == "any" and not cut_off:
+        answer = text.strip()[-MAX_ANSWER_CHARACTERS:]
+    return answer[: 4 * MAX_ANSWER_CHARACTERS] if answer else None
 
 
 def tagged_answer(text: str) -> str | None:
@@ -138,8 +158,6 @@ def _after_marker(text: str, marker: re.Match[str], cut_off: bool) -> tuple[Extr
     if cut_off and (end is None or (end[0] == "." and end.end() == len(rest))):
         return None, False  # The next token might have been another digit.
     stop = end.start() if end else len(rest)
-    if end and end[0][0] == "!" and re.fullmatch(r"\d", rest[stop - 1 : stop]) and re.match(r"\s*[/*=]", rest[stop + 1 :]):
-        stop = len(line)
     found, is_value = _clause_value(rest[:stop])
     if found and found.answer:
         found = _in_context(found.answer, text[max(0, marker.start() - 100) : marker.end()], rest[stop : stop + 100])

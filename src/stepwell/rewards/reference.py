@@ -1,25 +1,69 @@
 """The default reward: each task is graded against its own reference, in the way that its kind needs."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
 
+from stepwell.errors import InputError
 from stepwell.rewards.answers import grade_answer
 from stepwell.rewards.base import Reward
+from stepwell.rewards.code import CodeGrader
 from stepwell.rewards.equivalence import Equivalence
+from stepwell.rewards.gym import GymGrader
+from stepwell.rewards.judge import NEEDS_JUDGE, Backend, Judge
+from stepwell.rewards.judge_endpoint import EndpointJudge
 from stepwell.settings.grading import RewardSettings
-from stepwell.tasks.records import Group, Task, Verdict
+from stepwell.tasks.records import Group, Rollout, Task, Verdict
 
 
 class ReferenceReward(Reward):
     def __init__(self, settings: RewardSettings) -> None:
         self.settings = settings
-        self._equivalence = Equivalence(settings.math_seconds)
+        self._open = ExitStack()
+        self._equivalence = self._open.enter_context(closing(Equivalence(settings.math_seconds)))
+        self._gym = self._open.enter_context(closing(GymGrader(settings)))
+        self._judge = Judge(_judge_backend(settings), settings.answer_format)
+
+    @cached_property
+    def _code(self) -> CodeGrader:
+        return self._open.enter_context(closing(CodeGrader(self.settings)))
 
     def obstacle(self, task: Task) -> str | None:
-        return None if task.labelled else "no reference answer"
+        if not task.labelled:
+            return "no tests" if task.kind == "code" else "no reference answer"
+        if task.kind == "code":
+            self._code.grade([])  # Refuses now, not after the model has loaded, if code can't be confined.
+        return NEEDS_JUDGE if task.kind == "judged" and not self.settings.judge else None
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
-        form = self.settings.answer_format
-        return [[grade_answer(g.task, r, self._equivalence, form) for r in g.rollouts] for g in groups]
+        # Each kind is graded as one batch, so that tests and requests can run side by side.
+        batches: dict[str, list[tuple[Task, Rollout]]] = {}
+        for group in groups:
+            batches.setdefault(group.task.kind, []).extend((group.task, rollout) for rollout in group.rollouts)
+        results = {kind: iter(self._grade(kind, pairs)) for kind, pairs in batches.items()}
+        return [[next(results[group.task.kind]) for _ in group.rollouts] for group in groups]
+
+    def _grade(self, kind: str, pairs: list[tuple[Task, Rollout]]) -> list[Verdict]:
+        if kind == "code":
+            return self._code.grade(pairs)
+        if kind == "judged":
+            return self._judge.grade(pairs)
+        if kind == "gym":
+            return [self._gym.grade(*pair) for pair in pairs]
+        return [grade_answer(*pair, self._equivalence, self.settings.answer_format) for pair in pairs]
 
     def close(self) -> None:
-        self._equivalence.close()
+        self._open.close()
+        vars(self).pop("_code", None)
+
+
+def _judge_backend(settings: RewardSettings) -> Backend | None:
+    if not settings.judge:
+        if settings.judge_url:
+            raise InputError("--judge-url needs --judge, with the endpoint's name for the model.")
+        return None
+    if settings.judge_url:
+        return EndpointJudge(settings)
+    from stepwell.rewards.judge_local import LocalJudge
+
+    return LocalJudge(settings.judge)

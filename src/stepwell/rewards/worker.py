@@ -1,4 +1,4 @@
-"""Runs a module's `handle` function in a helper process that can be killed when it overruns."""
+"""Runs a module's `handle` function in a confined helper process that can be killed when it overruns."""
 
 import importlib
 import json
@@ -12,6 +12,8 @@ from contextlib import suppress
 from typing import IO, Any
 
 from stepwell.errors import StepwellError
+from stepwell.sandbox.client import cannot_confine
+from stepwell.sandbox.confinement import Confinement, Unavailable
 
 MEMORY_BYTES = 2 * 2**30
 START_SECONDS = 120
@@ -24,8 +26,9 @@ class WorkerFailed(Exception):
 class Worker:
     """Needs no signals, so it works from any thread. It starts on first use, and again after a failure."""
 
-    def __init__(self, module: str) -> None:
+    def __init__(self, module: str, *, must_confine: bool = False) -> None:
         self._module = module
+        self._must_confine = must_confine
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
 
@@ -55,7 +58,7 @@ class Worker:
         environment = {name: os.environ[name] for name in ("SYSTEMROOT", "LD_LIBRARY_PATH") if name in os.environ}
         environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
         self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, self._module],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({self._module!r})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -67,12 +70,15 @@ class Worker:
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=_forward, args=(process.stdout, self._replies), daemon=True).start()
         try:
-            error = self._receive(START_SECONDS).get("error")
+            greeting = self._receive(START_SECONDS)
         except WorkerFailed:
-            error = "it ended without a word"
-        if error:
+            greeting = {"error": "it ended without a word"}
+        if "error" in greeting:
             self.close()
-            raise StepwellError(f"The helper process for {self._module} failed to start ({error}).")
+            raise StepwellError(f"The helper process for {self._module} failed to start ({greeting['error']}).")
+        if self._must_confine and greeting["unconfined"]:
+            self.close()
+            raise cannot_confine(greeting["unconfined"])
         return process
 
     def close(self) -> None:
@@ -96,7 +102,7 @@ def _kill(process: "subprocess.Popen[str]") -> None:
         process.stdin.close()
 
 
-def _serve(module_name: str) -> None:
+def serve(module_name: str) -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
 
     def reply(**message: Any) -> None:
@@ -112,7 +118,11 @@ def _serve(module_name: str) -> None:
 
         with suppress(ValueError):  # A lower limit is already in force.
             resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    reply()
+    try:
+        Confinement().enter()
+        reply(unconfined=None)
+    except Unavailable as error:
+        reply(unconfined=str(error))
     for line in sys.stdin:
         arguments, seconds = json.loads(line)
         _end_after(seconds + 5)  # In case the caller is killed and can't enforce the deadline.
@@ -129,7 +139,3 @@ def _end_after(seconds: float) -> None:
         import signal
 
         signal.setitimer(signal.ITIMER_REAL, seconds)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1])

@@ -86,6 +86,9 @@ class Verdict:
     correct: bool | None = None
     reason: str = ""
     well_formed: bool = False
+    """Whether an answer or a program could be found in the response."""
+    tests: tuple[bool, ...] = ()
+    """For code, whether each test passed."""
 
     @classmethod
     def unscorable(cls, reason: str) -> "Verdict":

@@ -1,0 +1,61 @@
+"""The commands that work on a file of problems, without torch."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import typer
+
+from stepwell.cli.options import with_settings
+from stepwell.rewards.grading import grade_rows
+from stepwell.settings.base import validated
+from stepwell.settings.commands import GradeSettings
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.reading import Reading, read_sources
+from stepwell.terminal import console, printable
+
+SOURCES = typer.Argument(metavar="FILE...", help="Files, Hub names or generators.")
+PREVIEW_CHARACTERS = 300
+
+
+@with_settings(DataSettings)
+def inspect(
+    sources: list[str] = SOURCES,
+    as_json: bool = typer.Option(False, "--json", help="Print each task as a line of JSON."),
+    **flags: Any,
+) -> None:
+    """Show how a file of problems is understood."""
+    for reading in read_sources(sources, validated(DataSettings, flags)):
+        if not as_json:
+            print(printable(_overview(reading)))
+            continue
+        for warning in reading.report.warnings():
+            console.print(f"Warning: {printable(warning)}", style="yellow")
+        for task in reading.tasks:
+            line: dict[str, Any] = {"id": task.id, "kind": task.kind, "question": task.question, "answer": task.answer}
+            extras = {"other_answers": task.other_answers, "tests": task.suite and len(task.suite.tests)}
+            print(json.dumps(line | {name: value for name, value in extras.items() if value}))
+
+
+def _overview(reading: Reading) -> str:
+    report, first = reading.report, reading.tasks[0]
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.kinds.most_common())
+    fields = [(field, ", ".join(sorted(columns))) for field, columns in report.mapping.items()]
+    lines = [f"{report.source} ({report.format})", *(f"  {field:<9} <- {columns}" for field, columns in fields)]
+    lines += [f"Tasks: {report.kinds.total():,} ({kinds})", f"Without an answer or tests: {report.unlabelled:,}"]
+    lines.append(f"Skipped: {sum(tally.count for tally in report.skipped.values()):,}")
+    lines += [f"  {tally.count:,} with {reason}: {tally}" for reason, tally in report.skipped.items()]
+    lines += [f"Note on {tally}: {note}" for note, tally in report.notes.items()]
+    lines.append(f"First question: {first.question[:PREVIEW_CHARACTERS]!r}")
+    lines.append(f"Its tests: {len(first.suite.tests)}" if first.suite else f"Its answer: {first.answer!r:.300}")
+    return "\n".join(lines)
+
+
+@with_settings(GradeSettings)
+def grade(sources: list[str] = SOURCES, **flags: Any) -> None:
+    """Grade the responses in a file, and print a line of JSON for each row."""
+    counts: Counter[bool | None] = Counter()
+    for line in grade_rows(sources, flags):
+        counts[line["correct"]] += 1
+        print(json.dumps(line))
+    console.print(f"{counts[True]:,} correct, {counts[False]:,} wrong, {counts[None]:,} unscorable.")

@@ -1,0 +1,92 @@
+"""Verdicts on code, from its tests."""
+
+import logging
+import queue
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+
+from stepwell.errors import StepwellError, describe
+from stepwell.rewards.code_blocks import extract_code
+from stepwell.sandbox.client import ForkServer, SandboxFailure
+from stepwell.sandbox.names import suite_names
+from stepwell.sandbox.suites import Result, run_suite
+from stepwell.settings.grading import RewardSettings
+from stepwell.tasks.records import CodeSuite, Rollout, Task, Verdict
+from stepwell.tasks.suites import parse_python
+
+log = logging.getLogger(__name__)
+
+MAX_SERVERS = 16
+FAILURES = (SandboxFailure, OSError, EOFError)
+
+
+def _usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+class CodeGrader:
+    def __init__(self, settings: RewardSettings, workers: int | None = None) -> None:
+        """Starts a server at once, so that a system that can't confine code is refused before any training."""
+        self.settings = settings
+        self.workers = workers or min(MAX_SERVERS, _usable_cores())
+        self._idle: queue.SimpleQueue[ForkServer] = queue.SimpleQueue()
+        try:
+            first = self._new_server()
+        except FAILURES as error:
+            raise StepwellError(f"The code sandbox failed to start ({describe(error)}).") from error
+        if first.problem:
+            log.warning("Model-written code runs unconfined, with your rights (%s).", first.problem)
+        self._idle.put(first)
+
+    def grade(self, pairs: Sequence[tuple[Task, Rollout]]) -> list[Verdict]:
+        jobs = [(task.suite, rollout.text) for task, rollout in pairs]
+        distinct = list(dict.fromkeys(jobs))
+        pool = ThreadPoolExecutor(self.workers)
+        try:
+            verdicts = dict(zip(distinct, pool.map(lambda job: self._grade(*job), distinct), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return [verdicts[job] for job in jobs]
+
+    def _grade(self, suite: CodeSuite | None, response: str) -> Verdict:
+        if suite is None or not suite.tests:
+            return Verdict.unscorable("no tests")
+        if (names := suite_names(suite)) is None:
+            return Verdict.unscorable("the tests are not valid Python")
+        code = extract_code(response, suite, names.candidate)
+        if code is None or parse_python(code) is None:
+            reason = "no code" if code is None else "not valid Python"
+            return Verdict(score=0.0, correct=False, reason=reason, tests=(False,) * len(suite.tests))
+        server = None
+        try:
+            with suppress(queue.Empty):
+                server = self._idle.get_nowait()
+            server = server or self._new_server()
+            results = run_suite(server, code, suite, names, max(self.settings.code_seconds, suite.seconds or 0))
+        except FAILURES as error:
+            if server:
+                server.close()
+            return Verdict.unscorable(f"the sandbox failed ({describe(error)})")
+        self._idle.put(server)
+        return self._verdict(results)
+
+    def _verdict(self, results: list[Result]) -> Verdict:
+        if broken := next((result for result in results if result.status == "broken"), None):
+            return Verdict.unscorable(broken.detail)
+        passed = tuple(result.status == "passed" for result in results)
+        reason = f"passed {sum(passed)} of {len(passed)} tests"
+        if not all(passed):
+            reason += f"; test {passed.index(False) + 1}: {results[passed.index(False)].detail}"
+        score = sum(passed) / len(passed) if self.settings.code_reward == "fraction" else float(all(passed))
+        return Verdict(score=score, correct=all(passed), reason=reason, well_formed=True, tests=passed)
+
+    def _new_server(self) -> ForkServer:
+        return ForkServer(memory_bytes=self.settings.code_memory_mb * 2**20, unconfined=self.settings.unconfined_code)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()

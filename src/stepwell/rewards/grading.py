@@ -1,0 +1,89 @@
+"""`stepwell.grade` and `stepwell grade`: verdicts on responses that already exist."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.rewards.base import Reward
+from stepwell.rewards.choosing import build_reward
+from stepwell.rewards.equivalence import Equivalence
+from stepwell.settings.base import suggestion, validated
+from stepwell.settings.commands import GradeSettings
+from stepwell.tasks.answers import scalar_text
+from stepwell.tasks.columns import find, has_column
+from stepwell.tasks.reading import Reading, Skipped, read_sources
+from stepwell.tasks.records import Group, Rollout, Task, Verdict
+from stepwell.tasks.report import RowProblem
+from stepwell.terminal import show_messages
+
+log = logging.getLogger(__name__)
+
+BATCH = 256
+
+
+def grade(data: Any, **settings: Any) -> list[dict[str, Any]]:
+    """Grades each row's response. The keywords are the flags of `stepwell grade`, and so are the results' keys."""
+    show_messages()
+    return list(grade_rows(data, settings))
+
+
+def equivalent(first: str, second: str) -> bool:
+    """Whether two final answers mean the same, in either order. For voting; safe on any thread."""
+    return first == second or all(_equivalence().compare(*pair) == "same" for pair in ((first, second), (second, first)))
+
+
+@cache
+def _equivalence() -> Equivalence:
+    return Equivalence()
+
+
+def grade_rows(data: Any, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    settings = validated(GradeSettings, {name: value for name, value in given.items() if name != "reward"})
+    readings = read_sources(data, settings, split="test", keep_columns=True)
+    for reading in readings:
+        _require_column(reading, settings.response_column)
+        for warning in reading.report.warnings():
+            log.warning("%s", warning)
+    entries = [entry for reading in readings for entry in reading.entries]
+    with closing(build_reward(settings, given.get("reward"))) as reward:
+        for start in range(0, len(entries), BATCH):
+            batch = entries[start : start + BATCH]
+            for entry, verdict in zip(batch, _verdicts(batch, settings.response_column, reward), strict=True):
+                line = {"id": entry.id, "correct": verdict.correct, "score": verdict.score, "reason": verdict.reason}
+                yield line | {"well_formed": verdict.well_formed} | ({"tests": list(verdict.tests)} if verdict.tests else {})
+
+
+def _require_column(reading: Reading, column: str) -> None:
+    rows = [task.columns or {} for task in reading.tasks]
+    if not any(has_column(row, (column,)) for row in rows):
+        names = [str(name) for name in rows[0]]
+        raise InputError(
+            f"{reading.report.source} has no column {column!r} to grade, only: {', '.join(names)}."
+            f"{suggestion(column, names)} Name it with --response-column."
+        )
+
+
+def _verdicts(entries: Sequence[Task | Skipped], column: str, reward: Reward) -> list[Verdict]:
+    plans = [_group(entry, column) for entry in entries]
+    groups = [plan for plan in plans if isinstance(plan, Group)]
+    verdicts = iter(reward.verdicts(groups) if groups else ())
+    return [next(verdicts)[0] if isinstance(plan, Group) else plan for plan in plans]
+
+
+def _group(entry: Task | Skipped, column: str) -> Group | Verdict:
+    if isinstance(entry, Skipped):
+        return Verdict.unscorable(f"row skipped: {entry.reason}")
+    row = entry.columns or {}
+    if not has_column(row, (column,)):
+        return Verdict.unscorable(f"the row has no {column!r}")
+    value = find(row, (column,))[1]
+    if isinstance(value, list) and isinstance(value[-1], dict):
+        value = value[-1].get("content")
+    try:
+        text = value if isinstance(value, str) else "" if value is None else scalar_text(value)
+    except RowProblem as problem:
+        return Verdict.unscorable(f"the response can't be read: {problem}")
+    return Group(task=entry, rollouts=(Rollout(text=text),))

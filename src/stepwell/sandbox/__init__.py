@@ -1,0 +1,1 @@
+"""Runs model-written code confined by the kernel. The server side uses only the standard library."""

@@ -1,0 +1,76 @@
+"""Confines the calling process with Landlock and seccomp. Neither needs root or a user namespace."""
+
+import ctypes
+import os
+import struct
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from stepwell.sandbox import seccomp
+
+WRITE_FILE, READ_FILE, READ_DIR, REMOVE_FILE, MAKE_FILE, TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 5, 1 << 8, 1 << 14
+RIGHTS_IN_VERSION = {1: 13, 2: 14}
+LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")
+SET_PARENT_DEATH_SIGNAL, SET_SECCOMP, SET_NO_NEW_PRIVILEGES = 1, 22, 38
+SIGKILL, FILTER_MODE, CAPABILITIES_V3 = 9, 2, 0x20080522
+
+
+class Unavailable(Exception):
+    """This system can't confine a process."""
+
+
+def package_folders() -> list[str]:
+    return [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
+
+
+def _longs(*values: Any) -> list[Any]:
+    return [ctypes.c_long(value) if isinstance(value, int) else value for value in values]
+
+
+class Confinement:
+    """Prepared once, so that each forked child enters it with a few system calls."""
+
+    def __init__(self, scratch: str | None = None) -> None:
+        if sys.platform != "linux" or os.uname().machine not in seccomp.ARCHITECTURES or sys.maxsize < 2**32:
+            raise Unavailable("it needs 64-bit Linux on x86-64 or AArch64")
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._numbers = {name: seccomp.number(name) for name in seccomp.OTHERS}
+        version = self._syscall("landlock_create_ruleset", 0, 0, 1)
+        handled = (1 << RIGHTS_IN_VERSION.get(version, 15)) - 1
+        self._ruleset = self._syscall("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
+
+        python = (sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib", *package_folders())
+        rules = dict.fromkeys((*LIBRARIES, *python), READ_FILE | READ_DIR)
+        rules |= {"/etc/ld.so.cache": READ_FILE, "/dev/urandom": READ_FILE, "/dev/null": READ_FILE | WRITE_FILE | TRUNCATE}
+        if scratch:
+            rules[scratch] = READ_FILE | READ_DIR | WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE
+        for path, rights in rules.items():
+            if Path(path).exists():
+                descriptor = os.open(path, os.O_PATH)
+                self._syscall("landlock_add_rule", self._ruleset, 1, struct.pack("=Qi", rights & handled, descriptor), 0)
+                os.close(descriptor)
+
+        code = seccomp.program()
+        self._filter = ctypes.create_string_buffer(code, len(code))
+        self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._filter))
+
+    def enter(self) -> None:
+        """Can't be undone, and covers only the calling thread and those that it starts."""
+        self._syscall("capset", struct.pack("Ii", CAPABILITIES_V3, 0), bytes(24))
+        self._checked("prctl", self._libc.prctl(*_longs(SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)))
+        self._syscall("landlock_restrict_self", self._ruleset, 0)
+        os.close(self._ruleset)
+        self._checked("seccomp", self._libc.prctl(*_longs(SET_SECCOMP, FILTER_MODE, self._program, 0, 0)))
+
+    def die_with_parent(self) -> None:
+        self._checked("prctl", self._libc.prctl(*_longs(SET_PARENT_DEATH_SIGNAL, SIGKILL, 0, 0, 0)))
+
+    def _syscall(self, name: str, *arguments: Any) -> int:
+        return self._checked(name, self._libc.syscall(*_longs(self._numbers[name], *arguments)))
+
+    def _checked(self, name: str, result: int) -> int:
+        if result < 0:
+            raise Unavailable(f"{name} failed: {os.strerror(ctypes.get_errno())}")
+        return result

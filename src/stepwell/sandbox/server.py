@@ -1,0 +1,128 @@
+"""The fork server. Jobs go straight to its children, so no child inherits another's tests in memory."""
+
+import gc
+import importlib
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import site
+import socket
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+from stepwell.sandbox import candidate, checker
+from stepwell.sandbox.confinement import Confinement, Unavailable
+from stepwell.sandbox.wire import receive, send
+
+PRELOADED = ("bisect", "copy", "heapq", "itertools", "math", "re", "string", "typing")
+MAX_FILE_BYTES = 16 * 2**20
+MAX_DESCRIPTORS = 32
+TRAINER, PEER = 3, 4
+"""A child's descriptors after the standard three."""
+
+
+def serve(descriptor: int, scratch: str, unconfined: bool) -> None:
+    control = socket.socket(fileno=descriptor)
+    children: list[int] = []
+    try:
+        confinement, problem = None, None
+        try:
+            confinement = Confinement(scratch)
+        except Unavailable as error:
+            problem = str(error)
+        problem = problem or _trial(confinement)
+        control.sendall(json.dumps(problem).encode() + b"\n")
+        if problem and not unconfined:
+            return
+        _warm_up(scratch)
+        while (request := socket.recv_fds(control, 1, 5))[0]:
+            if request[0] == b"F":
+                children.append(_fork(request[1], None if problem else confinement))
+            reply = children[-1] if request[0] == b"F" else _end(children, scratch)
+            control.sendall(json.dumps(reply).encode() + b"\n")
+    finally:
+        _end(children, scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _trial(confinement: Confinement | None) -> str | None:
+    if confinement and (child := os.fork()) == 0:
+        with suppress(Unavailable):
+            confinement.enter()
+            os._exit(0)
+        os._exit(1)
+    return "the kernel refused to apply Landlock or seccomp" if os.waitpid(child, 0)[1] else None
+
+
+def _warm_up(scratch: str) -> None:
+    for name in PRELOADED:
+        importlib.import_module(name)
+    site.setquit()
+    os.chdir(scratch)
+    sys.argv[:] = ["solution.py"]
+    sys.set_int_max_str_digits(0)
+    gc.freeze()  # Or each child's collector would copy every page.
+
+
+def _end(children: list[int], scratch: str) -> list[int]:
+    """Kills the children, empties the scratch folder, and returns the children's exit statuses."""
+    for child in children:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+    statuses = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
+    children.clear()
+    for entry in Path(scratch).iterdir():
+        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+    return statuses
+
+
+def _fork(descriptors: list[int], confinement: Confinement | None) -> int:
+    child = os.fork()
+    if child == 0:
+        _child(descriptors, confinement)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return child
+
+
+def _child(descriptors: list[int], confinement: Confinement | None) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        if confinement:
+            confinement.die_with_parent()
+            confinement.enter()
+        # Ascending order is safe: each received descriptor is at least as high as its destination.
+        for destination, descriptor in enumerate(descriptors):
+            os.dup2(descriptor, destination)
+        os.closerange(len(descriptors), 64)
+        trainer = Connection(TRAINER)
+        job = receive(trainer, None)
+        _limit(job["memory_bytes"])
+        random.seed(0)
+        send(trainer, "ready")
+        if job["role"] == "script":
+            status = candidate.run_script(job)
+        elif job["role"] == "host":
+            status = candidate.Host(Connection(PEER)).serve(job)
+        else:
+            status = checker.check(job, Connection(PEER), trainer)
+    finally:
+        os._exit(status)
+
+
+def _limit(memory_bytes: int) -> None:
+    limits = {resource.RLIMIT_FSIZE: MAX_FILE_BYTES, resource.RLIMIT_NOFILE: MAX_DESCRIPTORS, resource.RLIMIT_CORE: 0}
+    if sys.platform == "linux":  # macOS refuses this one.
+        limits[resource.RLIMIT_AS] = memory_bytes
+    for kind, limit in limits.items():
+        ceiling = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling),) * 2)
