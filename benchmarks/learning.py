@@ -29,9 +29,13 @@ PROMPTS = [
 def main(data: str, out: Path, steps: int) -> None:
     training, held_out = hold_out(read_tasks(data, DataSettings()), HELD_OUT)
     started = time.perf_counter()
-    summary = stepwell.train(MODEL, data, out=out, holdout=HELD_OUT, steps=steps, max_new_tokens=NEW_TOKENS, resume=True)
+    summary = stepwell.train(
+        MODEL, data, out=out, holdout=HELD_OUT, steps=steps, max_new_tokens=NEW_TOKENS, resume=True
+    )
     print(training_text(summary))
-    print(f"Wall time with loading and both evaluations: {(time.perf_counter() - started) / 60:.1f} minutes", flush=True)
+    print(
+        f"Wall time with loading and both evaluations: {(time.perf_counter() - started) / 60:.1f} minutes", flush=True
+    )
 
     def untrained(tasks: list[stepwell.Task], prompt: dict) -> dict:
         result = stepwell.evaluate(MODEL, tasks, **{"max_new_tokens": NEW_TOKENS, **prompt})

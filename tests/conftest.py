@@ -38,3 +38,8 @@ def quick(tiny_model, tmp_path):
         "lr": 0.01,
         "device": "cpu",
     }
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path / "cache"))

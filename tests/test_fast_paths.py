@@ -117,7 +117,9 @@ def test_gradient_equals_the_textbook_one(family, lora_rank, kl):
 def test_gradient_does_not_depend_on_micro_batches_or_checkpointing(update_pass, tokens, checkpointing):
     policy = tiny.policy("gpt2", vocabulary=VOCABULARY)  # GPT-2 has dropout, which must stay off.
     groups, objective = scored_groups(policy), Objective(temperature=0.6)
-    Learner(policy, update_pass, objective, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing).backward(groups)
+    Learner(policy, update_pass, objective, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing).backward(
+        groups
+    )
     assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
 
 
@@ -127,7 +129,9 @@ def test_other_architectures_fall_back_and_say_so(family, caplog):
     backend = choose_backend(policy)
     assert "plain ones" in caplog.text
     groups = scored_groups(policy)
-    metrics = Learner(policy, backend.update_pass, Objective(temperature=0.6), micro_batch_tokens=99).update(groups, 0.1)
+    metrics = Learner(policy, backend.update_pass, Objective(temperature=0.6), micro_batch_tokens=99).update(
+        groups, 0.1
+    )
     assert metrics["logprob_gap"] < 1e-4
     assert metrics["grad_norm"] > 0
 
@@ -144,7 +148,9 @@ def test_each_distinct_token_is_run_once():
     prompts = PROMPTS[:4]
     groups = sample(SharedSampler(policy, 64, 10**6), prompts)
     prompt_nodes = {prompt[:n] for prompt in prompts for n in range(1, len(prompt) + 1)}
-    partials = {(i, c.token_ids[:n]) for i, group in enumerate(groups) for c in group for n in range(1, len(c.token_ids))}
+    partials = {
+        (i, c.token_ids[:n]) for i, group in enumerate(groups) for c in group for n in range(1, len(c.token_ids))
+    }
     assert sum(counts) == len(prompt_nodes) + len(partials)
 
 
@@ -191,7 +197,9 @@ def test_bfloat16_trains_float32_weights_without_merging(lora_rank):
     assert fast_path_obstacle(policy) is None
     with policy.for_sampling():
         assert not any("forward" in vars(module) for module in policy.model.modules())
-    learner = Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99, gradient_checkpointing=True)
+    learner = Learner(
+        policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99, gradient_checkpointing=True
+    )
     metrics = learner.update(scored_groups(policy), 1e-3)
     assert metrics["updates"] == 1
     assert metrics["logprob_gap"] < 0.05
@@ -209,7 +217,9 @@ def test_two_policies_share_a_base_and_learn_apart():
 @pytest.mark.parametrize("seed", range(20))
 def test_micro_batches_keep_every_sample_within_budget(seed):
     rng = random.Random(seed)
-    samples = [passes.Sample((1, rng.randrange(2)), tuple(rng.choices(range(3), k=rng.randint(1, 9)))) for _ in range(30)]
+    samples = [
+        passes.Sample((1, rng.randrange(2)), tuple(rng.choices(range(3), k=rng.randint(1, 9)))) for _ in range(30)
+    ]
     batches = TreePass().micro_batches(samples, 20)
     assert sorted(id(s) for batch in batches for s in batch) == sorted(map(id, samples))
     assert all(len(tree.TokenTree([s.inputs for s in batch]).tokens) <= 20 for batch in batches)

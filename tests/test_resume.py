@@ -38,7 +38,12 @@ def outcome(run):
     [
         {"method": "goldilocks", "replay_size": 6},
         {"method": "goldilocks", "teacher": "lm", "teacher_every": 6, "teacher_lr": 0.01, "candidates": 3},
-        {"method": "uniform", "data": "builtin:arithmetic?size=8", "kl": 0.1, "mini_batches": 2},  # Stops at an epoch's end.
+        {
+            "method": "uniform",
+            "data": "builtin:arithmetic?size=8",
+            "kl": 0.1,
+            "mini_batches": 2,
+        },  # Stops at an epoch's end.
         {"method": "dapo", "lora_rank": 0, "kl": 0.1, "max_new_tokens": 1},
     ],
     ids=["goldilocks", "paper teacher", "uniform", "dapo"],

@@ -30,7 +30,9 @@ def test_a_model_learns_and_its_result_loads_anywhere(quick, tmp_path, lora_rank
     assert summary["cost"]["rollouts"] == 25 * 4 * 8
 
     if lora_rank:
-        trained = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(quick["model"]), quick["out"] / "adapter")
+        trained = PeftModel.from_pretrained(
+            AutoModelForCausalLM.from_pretrained(quick["model"]), quick["out"] / "adapter"
+        )
     else:
         trained = AutoModelForCausalLM.from_pretrained(quick["out"] / "model")
     exported = stepwell.export(quick["out"], tmp_path / "export")
@@ -164,7 +166,9 @@ def test_holdout_is_the_same_for_every_seed(quick, tmp_path):
         return tiny.lowercase_share(completions)
 
     for seed in (0, 1):
-        stepwell.train(**quick | {"holdout": 30, "reward": reward, "seed": seed, "out": tmp_path / str(seed), "steps": 1})
+        stepwell.train(
+            **quick | {"holdout": 30, "reward": reward, "seed": seed, "out": tmp_path / str(seed), "steps": 1}
+        )
     assert asked[0] == asked[3]
     assert len(asked[0]) == 30
     assert not asked[0] & (asked[1] | asked[4])

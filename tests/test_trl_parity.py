@@ -19,7 +19,9 @@ def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advant
 
     def reward(prompts, completions, completion_ids, **_):
         # The first prompt's group is unanimous, so Stepwell skips it unless there is a KL term.
-        scores = [0.0 if prompt == "1+1" else float(sum(ids) % 3) for prompt, ids in zip(prompts, completion_ids, strict=True)]
+        scores = [
+            0.0 if prompt == "1+1" else float(sum(ids) % 3) for prompt, ids in zip(prompts, completion_ids, strict=True)
+        ]
         batch.update(prompts=prompts, ids=completion_ids, scores=scores)
         return scores
 
@@ -60,7 +62,9 @@ def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advant
             logprobs = token_logprobs(TreePass(), policy, [Sample(prompt, ids)], 0.7)
             rollouts.append(Rollout(text="", token_ids=ids, logprobs=tuple(logprobs.tolist())))
         verdicts = tuple(Verdict(score=score) for score in batch["scores"][start : start + 4])
-        groups.append(Group(task=Task(id="", question=""), prompt_ids=prompt, rollouts=tuple(rollouts), verdicts=verdicts))
+        groups.append(
+            Group(task=Task(id="", question=""), prompt_ids=prompt, rollouts=tuple(rollouts), verdicts=verdicts)
+        )
     learner.backward(groups)
 
     assert len({len(ids) for ids in batch["ids"]}) > 1

@@ -53,7 +53,9 @@ def tokenizer(chat=True):
 
 def model(family="llama", vocabulary=VOCABULARY):
     options = {"vocab_size": vocabulary, "bos_token_id": BOS, "eos_token_id": EOS, "pad_token_id": None}
-    config = transformers.AutoConfig.for_model(family, **(CONFIGS | PLAIN_ONLY)[family], **options, initializer_range=0.2)
+    config = transformers.AutoConfig.for_model(
+        family, **(CONFIGS | PLAIN_ONLY)[family], **options, initializer_range=0.2
+    )
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 

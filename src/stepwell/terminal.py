@@ -20,7 +20,9 @@ def printable(text: str) -> str:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        console.print(("Warning: " if warning else "") + printable(record.getMessage()), style="yellow" if warning else "")
+        console.print(
+            ("Warning: " if warning else "") + printable(record.getMessage()), style="yellow" if warning else ""
+        )
 
 
 def show_messages() -> None:

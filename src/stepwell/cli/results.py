@@ -28,7 +28,9 @@ def training_text(summary: dict[str, Any]) -> str:
     if change := summary["change"]:
         low, high = (100 * bound for bound in change["interval"])
         verdict = "The model improved." if low > 0 else "The model got worse." if high < 0 else "That is within noise."
-        lines.append(f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict}")
+        lines.append(
+            f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict}"
+        )
         if low > 0 and after["well_formed"] - before["well_formed"] > 0.1:
             lines.append(
                 "More responses now reach an answer, so part of the gain is format. "

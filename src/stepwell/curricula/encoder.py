@@ -22,7 +22,9 @@ class Encoder:
     @classmethod
     def load(cls, name: str, device: str) -> "Encoder":
         try:
-            return cls(AutoModel.from_pretrained(name, dtype=torch.float32).to(device), AutoTokenizer.from_pretrained(name))
+            return cls(
+                AutoModel.from_pretrained(name, dtype=torch.float32).to(device), AutoTokenizer.from_pretrained(name)
+            )
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"Can't load the teacher's model {name!r} ({describe(error)}). "
@@ -31,7 +33,9 @@ class Encoder:
 
     def pooled(self, texts: Sequence[str]) -> Tensor:
         """One batch, with gradients if they are on."""
-        rows = [row or [0] for row in self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens).input_ids]
+        rows = [
+            row or [0] for row in self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens).input_ids
+        ]
         width = max(map(len, rows))
         ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=self.model.device)
         mask = torch.arange(width, device=ids.device) < ids.new_tensor([len(row) for row in rows])[:, None]
@@ -42,5 +46,7 @@ class Encoder:
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Any number of texts, batched by length so that little is padding."""
         order = np.argsort([len(text) for text in texts], kind="stable")
-        batches = [self.pooled([texts[i] for i in order[start : start + BATCH]]) for start in range(0, len(order), BATCH)]
+        batches = [
+            self.pooled([texts[i] for i in order[start : start + BATCH]]) for start in range(0, len(order), BATCH)
+        ]
         return torch.cat(batches).float().cpu().numpy()[np.argsort(order)]

@@ -27,7 +27,9 @@ def model_facts(policy: Policy, tokenizer: Any) -> ModelFacts:
     )
 
 
-def build_responder(settings: TrainSettings | EvalSettings, policy: Policy, tokenizer: Any, sampler: Sampler) -> Responder:
+def build_responder(
+    settings: TrainSettings | EvalSettings, policy: Policy, tokenizer: Any, sampler: Sampler
+) -> Responder:
     assert settings.max_prompt_tokens
     arguments = dict(settings.chat_template_args)
     if settings.thinking is not None:

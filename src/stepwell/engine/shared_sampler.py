@@ -63,7 +63,9 @@ class _Decoding:
         prefix = self._prefill([prompts[0][:shared]], {})[2] if shared else {}
         self.cache = DecodeCache(self.rows, prefix, shared, self.policy.device)
         self.waiting = deque(
-            Branch(index, request.prompt[shared:], {s: request.noise(s) for s in range(request.count)[i : i + self.rows]})
+            Branch(
+                index, request.prompt[shared:], {s: request.noise(s) for s in range(request.count)[i : i + self.rows]}
+            )
             for index, request in enumerate(requests)
             for i in range(0, request.count, self.rows)
         )

@@ -59,7 +59,9 @@ def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: EvalSett
     if not trained.get("targets"):
         return False
     try:
-        targets = None if PYTHON_OBJECT in trained["targets"] else read_tasks(trained["targets"], settings, split="test")
+        targets = (
+            None if PYTHON_OBJECT in trained["targets"] else read_tasks(trained["targets"], settings, split="test")
+        )
     except InputError:
         targets = None
     return None if targets is None else shares_questions(tasks, targets)

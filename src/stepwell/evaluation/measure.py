@@ -45,7 +45,9 @@ def measure(
 
         for start in range(0, len(tasks), size):
             batch_seed = derive_seed(seed, "evaluation", start)
-            groups += scored(reward, responder.respond(tasks[start : start + size], samples, sampling, batch_seed, progress))
+            groups += scored(
+                reward, responder.respond(tasks[start : start + size], samples, sampling, batch_seed, progress)
+            )
     shares = [_share_correct(group) for group in groups]
     return {**_summary(groups, shares), "samples": samples, "sampling": asdict(sampling)}, shares
 
@@ -62,7 +64,9 @@ def _summary(groups: list[Group], shares: Shares) -> dict[str, Any]:
     if not known:
         raise StepwellError(f"No evaluation response could be scored: {failures.most_common(1)[0][0]}.")
     if failures:
-        log.warning("%d responses are unscorable and left out, mostly: %s.", failures.total(), failures.most_common(1)[0][0])
+        log.warning(
+            "%d responses are unscorable and left out, mostly: %s.", failures.total(), failures.most_common(1)[0][0]
+        )
     return {
         "accuracy": fmean(known),
         "interval": accuracy_interval(known),

@@ -35,7 +35,9 @@ def _fenced_blocks(text: str) -> list[tuple[str, str]]:
 
 
 def _defines(code: str, name: str) -> bool:
-    return re.search(rf"^[ \t]*(?:def|class)\s+{re.escape(name)}\b|^{re.escape(name)}\s*=", code, re.MULTILINE) is not None
+    return (
+        re.search(rf"^[ \t]*(?:def|class)\s+{re.escape(name)}\b|^{re.escape(name)}\s*=", code, re.MULTILINE) is not None
+    )
 
 
 def extract_code(response: str, suite: CodeSuite, names: Sequence[str]) -> str | None:
@@ -48,7 +50,11 @@ def extract_code(response: str, suite: CodeSuite, names: Sequence[str]) -> str |
         code = blocks[index]
         if names:
             return sum(_defines(code, name) for name in names), bool(re.search(r"\b(?:def|return)\b", code)), index
-        return bool(re.search(r"\binput\(|stdin|\b(?:open|read)\(0", code)), bool(re.search(r"print|write", code)), index
+        return (
+            bool(re.search(r"\binput\(|stdin|\b(?:open|read)\(0", code)),
+            bool(re.search(r"print|write", code)),
+            index,
+        )
 
     best = max(range(len(blocks)), key=merit)
     code = blocks[best]

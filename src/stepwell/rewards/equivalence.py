@@ -12,6 +12,7 @@ Outcome = Literal["same", "different", "too slow", "unreadable reference"]
 _OR = re.compile(r"\sor\s")
 _WORDS = re.compile(r"[^\W\d_]{2,}(?:[\s'’-]+[^\W\d_]+)*")
 _LETTER = re.compile(r"\(?\s*([A-Za-z])\s*\)?")
+_NUMBER_THEN_WORDS = re.compile(r"[-\d.,/%]+ [a-zA-Z(]{2}[^\\=]*")
 _NUMERIC_EXPRESSION = re.compile(r"[-+*/×÷\d\s.,()]+")
 
 
@@ -34,7 +35,11 @@ def quick_compare(reference: str, answer: str) -> bool | None:
         return False
     if _spelling(reference) == _spelling(answer):
         return True
-    if wanted and "=" in answer and _NUMERIC_EXPRESSION.fullmatch((sides := answer.rpartition("="))[0].replace("=", "")):
+    if (
+        wanted
+        and "=" in answer
+        and _NUMERIC_EXPRESSION.fullmatch((sides := answer.rpartition("="))[0].replace("=", ""))
+    ):
         return quick_compare(reference, sides[2])
     if (letter := _LETTER.fullmatch(reference)) and letter[1].isupper():
         other = _LETTER.fullmatch(answer) or re.match(r"\(([A-Z])\)\s(?!.*\b(?:or|and|[A-Z])\b)", answer)
@@ -44,11 +49,15 @@ def quick_compare(reference: str, answer: str) -> bool | None:
         return reference.casefold() == answer.casefold()
     if wanted and _NUMERIC_EXPRESSION.fullmatch(answer):
         return False  # Restating the sum is not solving it.
+    if wanted and _NUMBER_THEN_WORDS.fullmatch(answer):
+        return False  # These words are no unit, but math-verify would drop them as one.
     return None
 
 
 def _is_words(text: str) -> bool:
-    return bool(_WORDS.fullmatch(text)) and text not in ("pi", "oo") and (len(text) > 3 or bool(re.search("[eou]", text)))
+    return (
+        bool(_WORDS.fullmatch(text)) and text not in ("pi", "oo") and (len(text) > 3 or bool(re.search("[eou]", text)))
+    )
 
 
 class Equivalence:
@@ -61,7 +70,7 @@ class Equivalence:
 
     def compare(self, reference: str, answer: str) -> Outcome:
         options = _OR.split(plain_text(answer)) if "or" in answer else []
-        if len(options) > 1 and not re.search(r",|\bor\b|\\cup|\\pm|\\neq?\b", reference.replace(",\\!", "")) :
+        if len(options) > 1 and not re.search(r",|\bor\b|\\cup|\\pm|\\neq?\b", reference.replace(",\\!", "")):
             # One answer is wanted, so "a or b" stands only if it says the same thing twice.
             return "same" if all(self.compare(reference, option) == "same" for option in options) else "different"
         decided = quick_compare(reference, answer)

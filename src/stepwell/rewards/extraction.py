@@ -18,7 +18,9 @@ _MARKER = re.compile(
 )
 _HEADING = re.compile(r"\d+[.)]\s+\D|.*:\W*$|(?:step|part|case|example|method)\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\b[ap]\.m)[.!?](?:\s|$)(?<!\\!\s)|\n")
-_EXPLANATION = re.compile(r"[,;]?\s(?:because|since|as|which|so|where|when|given|therefore|and not|not)\b|\s[-–—]\s(?=[a-z]{3})")
+_EXPLANATION = re.compile(
+    r"[,;]?\s(?:because|since|as|which|so|where|when|given|therefore|and not|not)\b|\s[-–—]\s(?=[a-z]{3})"
+)
 _DENIAL = r"(?:\b(?:not|never|neither|nor|cannot|anything but|other than)\b|n['’]t\b|\\neq?\b|≠|!=)"
 _FILLER = r"(?:\s|[$*:(\[]|\\[(\[]|\b(?:be|equal|equals|to|exactly|just|simply|really|the|answer|is|it|it's|think|believe|that|option)\b)"
 _DENIED_NEXT = re.compile(rf"{_DENIAL}{_FILLER}{{0,24}}$", re.IGNORECASE)
@@ -33,7 +35,10 @@ _OTHER_AFTER = re.compile(rf"{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}{_VALUE}", re.I
 _OTHER_BEFORE = re.compile(rf"(?<![\w.]){_VALUE}{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}$", re.IGNORECASE)
 _LIST_BEFORE = re.compile(rf"(?<![\w.]){NUMBER},\s(?:and\s)?$")
 _JOINER = re.compile(rf"{_GAP}(?P<word>{_OR}|\band\b)?{_GAP}(?:[a-z]\s?=\s?)?", re.IGNORECASE)
-_SOFTENER = re.compile(r"(?:(?:therefore|thus|indeed|simply|just|clearly|probably|approximately|about|either|equal to)[\s,]+)+", re.IGNORECASE)
+_SOFTENER = re.compile(
+    r"(?:(?:therefore|thus|indeed|simply|just|clearly|probably|approximately|about|either|equal to)[\s,]+)+",
+    re.IGNORECASE,
+)
 _MATH_SPAN = re.compile(r"\$\$(.+?)\$\$|\$(?!\d[\d.,]*\s+[a-z]{2})(.+?)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _NUMBER = re.compile(rf"(?<![\w.]){NUMBER}")
 _PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp|inf)[a-zA-Z]{3,}")
@@ -177,7 +182,9 @@ def _clause_value(clause: str) -> tuple[Extraction | None, bool]:
     head = head.strip(" ,;")
     if not head:
         return None, False
-    if (letter := _LETTER.match(head)) and not re.match(r"[\s,(]*(?:or\b|and\b|[A-Z]\b(?![' ][a-z]))", head[letter.end() :]):
+    if (letter := _LETTER.match(head)) and not re.match(
+        r"[\s,(]*(?:or\b|and\b|[A-Z]\b(?![' ][a-z]))", head[letter.end() :]
+    ):
         return _in_context(letter[1], "", head[letter.end(1) :]), True
     if not _PROSE.search(head) or parse_number(head):
         return Extraction(head), True

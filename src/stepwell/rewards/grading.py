@@ -32,7 +32,9 @@ def grade(data: Any, **settings: Any) -> list[dict[str, Any]]:
 
 def equivalent(first: str, second: str) -> bool:
     """Whether two final answers mean the same, in either order. For voting; safe on any thread."""
-    return first == second or all(_equivalence().compare(*pair) == "same" for pair in ((first, second), (second, first)))
+    return first == second or all(
+        _equivalence().compare(*pair) == "same" for pair in ((first, second), (second, first))
+    )
 
 
 @cache
@@ -53,7 +55,11 @@ def grade_rows(data: Any, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
             batch = entries[start : start + BATCH]
             for entry, verdict in zip(batch, _verdicts(batch, settings.response_column, reward), strict=True):
                 line = {"id": entry.id, "correct": verdict.correct, "score": verdict.score, "reason": verdict.reason}
-                yield line | {"well_formed": verdict.well_formed} | ({"tests": list(verdict.tests)} if verdict.tests else {})
+                yield (
+                    line
+                    | {"well_formed": verdict.well_formed}
+                    | ({"tests": list(verdict.tests)} if verdict.tests else {})
+                )
 
 
 def _require_column(reading: Reading, column: str) -> None:

@@ -19,7 +19,9 @@ class GymGrader:
         form, cut_off = self.settings.answer_format, rollout.finish == "length"
         whole = free_form_answer(rollout.text, form, cut_off=cut_off) or ""
         value = extract_answer(rollout.text, form, cut_off=cut_off).answer or ""
-        readings = [text for text in dict.fromkeys((whole, whole.rstrip("."), value, value.rpartition("=")[2].strip())) if text]
+        readings = [
+            text for text in dict.fromkeys((whole, whole.rstrip("."), value, value.rpartition("=")[2].strip())) if text
+        ]
         if not readings:
             return Verdict.binary(False, "no final answer", well_formed=False)
         correct = task.answer in readings or any(self._scores(task, reading) for reading in readings)

@@ -60,7 +60,11 @@ class Judge:
             return Verdict.binary(True, "the same words as the reference", well_formed=True)
         if self.backend is None:
             return Verdict.unscorable(NEEDS_JUDGE)
-        texts = {"question": task.question[-MAX_QUESTION_CHARACTERS:], "reference": " or ".join(references), "answer": answer}
+        texts = {
+            "question": task.question[-MAX_QUESTION_CHARACTERS:],
+            "reference": " or ".join(references),
+            "answer": answer,
+        }
         return PROMPT.format(**{name: json.dumps(text, ensure_ascii=False) for name, text in texts.items()})
 
     def _decide(self, prompts: list[str]) -> dict[str, Verdict]:

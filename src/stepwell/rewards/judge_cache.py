@@ -1,9 +1,9 @@
 """The judge's decisions, kept on disk."""
 
-import os
 import sqlite3
 from contextlib import closing, suppress
-from pathlib import Path
+
+from stepwell.cache import cache_folder
 
 CACHE_FILE = "judge-v1.sqlite"
 
@@ -12,8 +12,7 @@ class DecisionCache:
     """Decisions by the hash of their prompt, shared between runs. Without a usable file it lives in memory."""
 
     def __init__(self) -> None:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-        self._path = Path(home, "stepwell", CACHE_FILE)
+        self._path = cache_folder() / CACHE_FILE
         self._memory: dict[str, bool] = {}
 
     def _connect(self) -> sqlite3.Connection:

@@ -48,7 +48,9 @@ class EndpointJudge:
         self._failures_in_a_row = 0
         if key := os.environ.get(settings.judge_key_env, "").strip():
             if not (key.isascii() and key.isprintable()):
-                raise InputError(f"The key in ${settings.judge_key_env} holds characters that a header can't. Set it again.")
+                raise InputError(
+                    f"The key in ${settings.judge_key_env} holds characters that a header can't. Set it again."
+                )
             self._headers["Authorization"] = f"Bearer {key}"
 
     def decide(self, prompts: Sequence[str]) -> list[bool | str]:

@@ -18,7 +18,9 @@ class LocalJudge:
             self.tokenizer = AutoTokenizer.from_pretrained(name)
             self.model = AutoModelForCausalLM.from_pretrained(name, dtype="auto" if cuda else torch.float32)
         except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"Can't load the judge {name!r} ({describe(error)}). For an endpoint, add --judge-url.") from error
+            raise InputError(
+                f"Can't load the judge {name!r} ({describe(error)}). For an endpoint, add --judge-url."
+            ) from error
         self.model.to("cuda" if cuda else "cpu").eval()
         written = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0)
         self.identity = f"{name} {getattr(self.model.config, '_commit_hash', None) or written}"
@@ -37,7 +39,9 @@ class LocalJudge:
         text = f"{prompt}\n"
         if chat := bool(self.tokenizer.chat_template):
             turns = [{"role": "user", "content": prompt}]
-            text = self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, enable_thinking=False)
+            text = self.tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
         ids = self.tokenizer(text, add_special_tokens=not chat, return_tensors="pt").input_ids.to(self.model.device)
         if ids.shape[1] > (getattr(self.model.config, "max_position_embeddings", None) or ids.shape[1]):
             return "the prompt is longer than its context"

@@ -28,7 +28,9 @@ _NOT_A_UNIT = re.compile(
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|bm)\s*\{([^{}]*)\}")
 _SPACE = re.compile(r"\\[,;: ]|\\q?quad|[~\u00a0\u202f\u2009]")
 _NOISE = re.compile(r"\\(?:left|right|displaystyle)(?![a-z])|\\!|\\?\$|\\[()\[\]]|[€£¥]")
-_SYMBOLS = str.maketrans({"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "％": "%", "½": " 1/2", "¼": " 1/4", "¾": " 3/4"})
+_SYMBOLS = str.maketrans(
+    {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "％": "%", "½": " 1/2", "¼": " 1/4", "¾": " 3/4"}
+)
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+|\d{1,3}(?: \d{3})+(?![/\d])|\d+)(?:\.\d*)?|\.\d+"
 _ARGUMENT = r"\{\s*(-?\d+(?:\.\d+)?)\s*\}|(\d)"
 _FRACTION = re.compile(rf"\\[dtc]?frac\s*(?:{_ARGUMENT})\s*(?:{_ARGUMENT})")
@@ -48,11 +50,15 @@ class Number:
     value: Fraction
     percent: bool = False
     unit: str | None = None
+    power: str | None = None
+    """The unit's exponent, if one is written."""
     is_float: bool = False
     """Written with so many digits that it must be a rounded binary float."""
 
     def equals(self, other: "Number") -> bool:
-        if self.unit and other.unit and self.unit != other.unit:
+        if any(
+            ours and theirs and ours != theirs for ours, theirs in ((self.unit, other.unit), (self.power, other.power))
+        ):
             return False
         if self.value == other.value:
             return True
@@ -112,4 +118,5 @@ def _with_suffix(value: Fraction, rest: str, is_float: bool) -> Number | None:
     unit = UNITS.get(first) or UNITS.get(first.removesuffix("s")) or UNITS.get(f"{first}.")
     if len(first) == 1 and unit is None:
         return None  # A variable.
-    return Number(value, percent is not None, unit, is_float)
+    power = re.search("[23]", rest.replace("²", "2").replace("³", "3"))
+    return Number(value, percent is not None, unit, power[0] if power else None, is_float)

@@ -8,7 +8,16 @@ import sympy
 from math_verify import LatexExtractionConfig, parse, verify
 
 MAX_EXPONENT = 10**5
-_UNICODE = {"−": "-", "×": r"\times ", "÷": "/", "·": r"\cdot ", "π": r"\pi ", "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge "}
+_UNICODE = {
+    "−": "-",
+    "×": r"\times ",
+    "÷": "/",
+    "·": r"\cdot ",
+    "π": r"\pi ",
+    "∞": r"\infty ",
+    "≤": r"\le ",
+    "≥": r"\ge ",
+}
 _UNICODE |= {"²": "^2", "³": "^3", "∪": r"\cup ", "±": r"\pm ", "°": r"^\circ", "**": "^"}
 _BASE = re.compile(r"(?<![a-zA-Z\\])\d+_\{?(\d+)\}?")
 
@@ -42,7 +51,10 @@ def _is_enormous(value: Any) -> bool:
 
 def _differ_numerically(wanted: Any, given: Any) -> bool:
     """math-verify's tolerances are absolute, so it takes any two tiny numbers to be equal."""
-    if not all(isinstance(side, sympy.Expr) and side.is_number and not side.has(sympy.UnevaluatedExpr) for side in (wanted, given)):
+    if not all(
+        isinstance(side, sympy.Expr) and side.is_number and not side.has(sympy.UnevaluatedExpr)
+        for side in (wanted, given)
+    ):
         return False
     left, right = wanted.evalf(60), given.evalf(60)
     if not (left.is_finite and right.is_finite) or wanted == 0 or given == 0:

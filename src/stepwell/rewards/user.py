@@ -45,7 +45,9 @@ def load_function(spec: str) -> RewardFunction:
 
 def _where(error: Exception) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return "" if frame.filename == __file__ or frame.filename.startswith("<") else f" at {frame.filename}:{frame.lineno}"
+    return (
+        "" if frame.filename == __file__ or frame.filename.startswith("<") else f" at {frame.filename}:{frame.lineno}"
+    )
 
 
 def function_name(function: RewardFunction) -> str:
@@ -103,7 +105,9 @@ class UserReward(Reward):
         try:
             values = [None if value is None else float(value) for value in result]
         except (TypeError, ValueError) as error:
-            raise InputError(f"The reward function {name} must return a list of numbers, not {result!r:.100}.") from error
+            raise InputError(
+                f"The reward function {name} must return a list of numbers, not {result!r:.100}."
+            ) from error
         if len(values) != count:
             raise InputError(f"The reward function {name} returned {len(values)} values for {count} completions.")
         return values

@@ -36,7 +36,9 @@ class RunFolder:
         for name in ("adapter", "model"):
             if (self.path / name).is_dir():
                 return self.path / name
-        raise InputError(f"The run in {self.path} has no result yet. Finish it: stepwell train --resume --out {self.path}")
+        raise InputError(
+            f"The run in {self.path} has no result yet. Finish it: stepwell train --resume --out {self.path}"
+        )
 
     @contextmanager
     def claimed(self, *, resume: bool) -> Iterator[None]:
@@ -49,12 +51,18 @@ class RunFolder:
             lock = FileLock(self.path / LOCK)
             lock.acquire(blocking=False)
         except Timeout:
-            raise InputError(f"Another process is using the run in {self.path}. Wait, or choose another --out.") from None
+            raise InputError(
+                f"Another process is using the run in {self.path}. Wait, or choose another --out."
+            ) from None
         except OSError as error:
-            raise InputError(f"Can't use {self.path} as a run folder: {error.strerror}. Choose another --out.") from error
+            raise InputError(
+                f"Can't use {self.path} as a run folder: {error.strerror}. Choose another --out."
+            ) from error
         try:
             if self.holds_run and not resume:
-                raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
+                raise InputError(
+                    f"{self.path} already holds a run. Continue it with --resume, or choose another --out."
+                )
             yield
         finally:
             if created and [entry.name for entry in self.path.iterdir()] == [LOCK] and os.name == "posix":

@@ -38,7 +38,9 @@ class Remote:
         return isinstance(instance, Remote) and self._link.ask("getattr", instance, "__class__") is self
 
     __setattr__, __getitem__, __setitem__ = map(_forward, ("setattr", "getitem", "setitem"))
-    __iter__, __next__, __len__, __bool__, __str__, __repr__ = map(_forward, ("iter", "next", "len", "bool", "str", "repr"))
+    __iter__, __next__, __len__, __bool__, __str__, __repr__ = map(
+        _forward, ("iter", "next", "len", "bool", "str", "repr")
+    )
 
 
 class Link:
@@ -125,8 +127,16 @@ def _matches(value: Any, expected: Any) -> bool:
     if isinstance(expected, list):
         return isinstance(value, list | tuple) and len(value) == len(expected) and all(map(_matches, value, expected))
     if isinstance(expected, dict):
-        items = {key if isinstance(key, str) else json.dumps(key): v for key, v in value.items()} if isinstance(value, dict) else None
-        return items is not None and items.keys() == expected.keys() and all(_matches(items[k], expected[k]) for k in items)
+        items = (
+            {key if isinstance(key, str) else json.dumps(key): v for key, v in value.items()}
+            if isinstance(value, dict)
+            else None
+        )
+        return (
+            items is not None
+            and items.keys() == expected.keys()
+            and all(_matches(items[k], expected[k]) for k in items)
+        )
     if isinstance(expected, float) and isinstance(value, int | float):
         return math.isclose(value, expected, rel_tol=1e-6, abs_tol=1e-9)
     return bool(value == expected)
@@ -139,7 +149,9 @@ def _prepare(job: dict[str, Any], link: Link, namespace: dict[str, Any]) -> None
     if job["function"] and job["function"] not in provided:
         raise NameError(f"the code doesn't define {job['function']}")
     # Helpers that the problem gave stay the problem's own.
-    namespace |= {n: provided[n] for n in job["names"] if n in provided and (n not in namespace or n == job["function"])}
+    namespace |= {
+        n: provided[n] for n in job["names"] if n in provided and (n not in namespace or n == job["function"])
+    }
     exec(job["setup"], namespace)
 
 

@@ -43,13 +43,19 @@ class Confinement:
 
         python = (sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib", *package_folders())
         rules = dict.fromkeys((*LIBRARIES, *python), READ_FILE | READ_DIR)
-        rules |= {"/etc/ld.so.cache": READ_FILE, "/dev/urandom": READ_FILE, "/dev/null": READ_FILE | WRITE_FILE | TRUNCATE}
+        rules |= {
+            "/etc/ld.so.cache": READ_FILE,
+            "/dev/urandom": READ_FILE,
+            "/dev/null": READ_FILE | WRITE_FILE | TRUNCATE,
+        }
         if scratch:
             rules[scratch] = READ_FILE | READ_DIR | WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE
         for path, rights in rules.items():
             if Path(path).exists():
                 descriptor = os.open(path, os.O_PATH)
-                self._syscall("landlock_add_rule", self._ruleset, 1, struct.pack("=Qi", rights & handled, descriptor), 0)
+                self._syscall(
+                    "landlock_add_rule", self._ruleset, 1, struct.pack("=Qi", rights & handled, descriptor), 0
+                )
                 os.close(descriptor)
 
         code = seccomp.program()

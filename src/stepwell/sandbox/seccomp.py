@@ -31,7 +31,13 @@ def _when(name: str, body: list[Instruction]) -> list[Instruction]:
 
 def _by_argument(index: int, mask: int, values: tuple[int, ...], then: int, otherwise: int) -> list[Instruction]:
     tests = [(JUMP_IF_EQUAL, len(values) - position, 0, value) for position, value in enumerate(values)]
-    return [(LOAD, 0, 0, ARGUMENTS_AT + 8 * index), (AND, 0, 0, mask), *tests, (RETURN, 0, 0, otherwise), (RETURN, 0, 0, then)]
+    return [
+        (LOAD, 0, 0, ARGUMENTS_AT + 8 * index),
+        (AND, 0, 0, mask),
+        *tests,
+        (RETURN, 0, 0, otherwise),
+        (RETURN, 0, 0, then),
+    ]
 
 
 def program() -> bytes:

@@ -106,7 +106,7 @@ def _child(descriptors: list[int], confinement: Confinement | None) -> NoReturn:
         os.closerange(len(descriptors), 64)
         trainer = Connection(TRAINER)
         job = receive(trainer, None)
-        _limit(job["memory_bytes"])
+        _limit(job["memory_bytes"], job.get("file_bytes", MAX_FILE_BYTES))
         random.seed(0)
         send(trainer, "ready")
         if job["role"] == "script":
@@ -119,8 +119,8 @@ def _child(descriptors: list[int], confinement: Confinement | None) -> NoReturn:
         os._exit(status)
 
 
-def _limit(memory_bytes: int) -> None:
-    limits = {resource.RLIMIT_FSIZE: MAX_FILE_BYTES, resource.RLIMIT_NOFILE: MAX_DESCRIPTORS, resource.RLIMIT_CORE: 0}
+def _limit(memory_bytes: int, file_bytes: int) -> None:
+    limits = {resource.RLIMIT_FSIZE: file_bytes, resource.RLIMIT_NOFILE: MAX_DESCRIPTORS, resource.RLIMIT_CORE: 0}
     if sys.platform == "linux":  # macOS refuses this one.
         limits[resource.RLIMIT_AS] = memory_bytes
     for kind, limit in limits.items():

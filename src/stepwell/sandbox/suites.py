@@ -13,6 +13,8 @@ from stepwell.sandbox.names import Names
 from stepwell.sandbox.wire import receive
 from stepwell.tasks.records import CodeSuite, CodeTest
 
+OUTPUT_UNIT = 2**20
+
 # Problems in LeetCode's style assume these.
 CALL_PRELUDE = "import bisect, collections, functools, heapq, itertools, math, re, string, sys\nfrom typing import *"
 
@@ -30,7 +32,9 @@ def run_suite(server: ForkServer, code: str, suite: CodeSuite, names: Names, sec
     while len(checked) < len(waiting):
         checked += _run_checked(server, code, suite, names, waiting[len(checked) :], seconds)
     results = iter(checked)
-    return [_run_script(server, code, test, seconds) if test.style == "stdio" else next(results) for test in suite.tests]
+    return [
+        _run_script(server, code, test, seconds) if test.style == "stdio" else next(results) for test in suite.tests
+    ]
 
 
 def _run_checked(
@@ -77,13 +81,19 @@ def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float) -
     with _anonymous_file() as stdin, _anonymous_file() as stdout, _anonymous_file() as stderr:
         stdin.write(test.input.replace("\r\n", "\n").encode(errors="replace"))
         stdin.seek(0)
-        with server.start({"role": "script", "sources": [code]}, [f.fileno() for f in (stdin, stdout, stderr)]) as child:
+        room = OUTPUT_UNIT * (1 + 8 * len(test.expected[0]) // OUTPUT_UNIT)
+        job = {"role": "script", "sources": [code], "file_bytes": room}
+        with server.start(job, [f.fileno() for f in (stdin, stdout, stderr)]) as child:
             limit = server.wait(child, seconds)
         [status] = server.end()
         if limit or status:
+            if stdout.seek(0, os.SEEK_END) >= room:
+                return Result("failed", "printed too much")
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 100))
             last = (stderr.read().decode(errors="replace").split() or [""])[-1]
-            return Result("failed", limit or (last if last.isidentifier() and "Error" in last else f"exit status {status}"))
+            return Result(
+                "failed", limit or (last if last.isidentifier() and "Error" in last else f"exit status {status}")
+            )
         stdout.seek(0)
         printed = _words(stdout.read().decode(errors="replace"))
     return Result("passed") if printed in map(_words, test.expected) else Result("failed", "wrong output")

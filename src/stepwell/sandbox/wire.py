@@ -13,6 +13,7 @@ MAX_MESSAGE_BYTES = 32 * 2**20
 # Subclasses come before their bases.
 MAPPINGS: dict[str, Any] = {"Counter": Counter, "OrderedDict": OrderedDict, "dict": dict}
 COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
+TYPES = {kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, dict, list, tuple, set, type(None))}
 SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "int": (int, hex, lambda text: int(text, 16)),
     "complex": (complex, complex.__repr__, complex),
@@ -20,6 +21,7 @@ SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bytearray": (bytearray, bytearray.hex, bytearray.fromhex),
     "Decimal": (Decimal, Decimal.__str__, Decimal),
     "Fraction": (Fraction, Fraction.__str__, Fraction),
+    "type": (type, lambda kind: kind.__name__, lambda name: TYPES[name]),
     "range": (range, lambda span: [span.start, span.stop, span.step], lambda parts: range(*parts)),
 }
 
@@ -43,7 +45,7 @@ def encode(value: Any, refer: Callable[[Any], list[Any]]) -> Any:
         if isinstance(value, kind):
             return [tag, [[encode(key, refer), encode(item, refer)] for key, item in value.items()]]
     for tag, (kind, write, _) in SCALARS.items():
-        if isinstance(value, kind):
+        if isinstance(value, kind) and (kind is not type or value in TYPES.values()):
             return [tag, write(value)]
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return encode(value.tolist(), refer)

@@ -53,7 +53,9 @@ def validated(kind: type[S], values: Mapping[str, Any], origin: str | None = Non
     aliases = {"learning_rate": "lr", "beta": "kl", "num_generations": "group_size", "max_steps": "steps"}
     for name in values:
         if name not in kind.model_fields:
-            raise InputError(f"{where}Unknown setting {name!r}.{suggestion(aliases.get(name, name), kind.model_fields)}")
+            raise InputError(
+                f"{where}Unknown setting {name!r}.{suggestion(aliases.get(name, name), kind.model_fields)}"
+            )
     try:
         return kind(**values)
     except ValidationError as error:

@@ -61,7 +61,9 @@ class PickerSettings(Settings):
     teacher_model: PathText | None = setting(None, "Default: all-MiniLM-L6-v2, or the student's base model for lm.")
     candidates: int = setting(12, "Random candidates that the teacher scores for each pick.", ge=1)
     epsilon: float = setting(0.1, "Share of picks made at random.", ge=0, le=1)
-    replay_size: int | None = setting(None, "Groups that the teacher remembers. Default: 512, or 64 for lm.", ge=1, le=4096)
+    replay_size: int | None = setting(
+        None, "Groups that the teacher remembers. Default: 512, or 64 for lm.", ge=1, le=4096
+    )
     teacher_lr: float = setting(1e-4, "Learning rate of the lm teacher.", gt=0)
     teacher_epochs: int = setting(4, "Passes over the replay buffer in each update of the lm teacher.", ge=1)
     teacher_every: int = setting(4, "New groups between updates of the lm teacher.", ge=1)
@@ -69,7 +71,14 @@ class PickerSettings(Settings):
 
 
 class TrainSettings(
-    DataSettings, RewardSettings, PickerSettings, UpdateSettings, PromptSettings, SamplingSettings, RunSettings, ModelSettings
+    DataSettings,
+    RewardSettings,
+    PickerSettings,
+    UpdateSettings,
+    PromptSettings,
+    SamplingSettings,
+    RunSettings,
+    ModelSettings,
 ):
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -47,7 +47,9 @@ def evaluation_temperature(samples: int) -> float:
 
 
 def _filled(settings: Any, defaults: dict[str, Any]) -> Any:
-    return settings.model_copy(update={name: value for name, value in defaults.items() if getattr(settings, name) is None})
+    return settings.model_copy(
+        update={name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    )
 
 
 def _common(settings: TrainSettings | EvalSettings, facts: ModelFacts, longest_other_response: int) -> dict[str, Any]:

@@ -11,16 +11,23 @@ AnswerFormat = Literal["any", "marked", "boxed"]
 
 
 class RewardSettings(Settings):
-    reward: TextList = setting([], "FILE.py:FUNCTION with TRL's signature, in place of the graders. Several are summed.")
+    reward: TextList = setting(
+        [], "FILE.py:FUNCTION with TRL's signature, in place of the graders. Several are summed."
+    )
     answer_format: AnswerFormat = setting(
-        "any", "Where an answer counts: in a box, also after a marker such as 'the answer is', or also as the last number."
+        "any",
+        "Where an answer counts: in a box, also after a marker such as 'the answer is', or also as the last number.",
     )
     math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0)
-    code_seconds: float = setting(5.0, "Time limit for one code test, unless the problem allows more.", gt=0)
+    code_seconds: float = setting(10.0, "Time limit for one code test, unless the problem allows more.", gt=0)
     code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64)
-    code_reward: Literal["fraction", "all"] = setting("fraction", "Score the share of tests passed, or only all of them.")
+    code_reward: Literal["fraction", "all"] = setting(
+        "fraction", "Score the share of tests passed, or only all of them."
+    )
     unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
-    judge: str | None = setting(None, "Model that compares free-form answers: a local one, or the endpoint's name for it.")
+    judge: str | None = setting(
+        None, "Model that compares free-form answers: a local one, or the endpoint's name for it."
+    )
     judge_url: str | None = setting(None, "Base URL of an OpenAI-compatible endpoint, ending in /v1.")
     judge_key_env: str = setting("STEPWELL_JUDGE_KEY", "Name of the environment variable with the endpoint's key.")
     judge_seconds: float = setting(60.0, "Timeout of one request to the judge.", gt=0)

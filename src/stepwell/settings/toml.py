@@ -17,7 +17,9 @@ PYTHON_OBJECT = "<python object>"
 
 def check_version(version: object, path: Path) -> None:
     if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version!r}; this Stepwell reads {FORMAT_VERSION}. Upgrade Stepwell.")
+        raise InputError(
+            f"{path} has format version {version!r}; this Stepwell reads {FORMAT_VERSION}. Upgrade Stepwell."
+        )
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -112,7 +112,9 @@ class Columns:
 
     def __init__(self, settings: DataSettings, report: Report) -> None:
         self.named = {field: name for field in KNOWN_COLUMNS if (name := getattr(settings, f"{field}_column"))}
-        self.paths = {field: (self.named[field],) if field in self.named else known for field, known in KNOWN_COLUMNS.items()}
+        self.paths = {
+            field: (self.named[field],) if field in self.named else known for field, known in KNOWN_COLUMNS.items()
+        }
         self._report = report
 
     def get(self, row: Mapping[Any, Any], field: str, paths: tuple[str, ...] | None = None) -> tuple[str | None, Any]:

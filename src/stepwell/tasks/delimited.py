@@ -40,7 +40,9 @@ def delimited_rows(stream: IO[str], settings: DataSettings, report: Report) -> I
             report.notes["repeats the header, so not read as a task"].add(place)
             continue
         if len(cells) > len(header) and any(cell.strip() for cell in cells[len(header) :]):
-            message = f"{len(cells)} cells under {len(header)} headings. Put quotes around cells that hold {delimiter!r}."
+            message = (
+                f"{len(cells)} cells under {len(header)} headings. Put quotes around cells that hold {delimiter!r}."
+            )
             raise row_error(report.source, place, message)
         if len(cells) < len(header):
             report.notes["fewer cells than headings, so the last columns are empty"].add(place)

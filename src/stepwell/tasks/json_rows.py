@@ -39,7 +39,9 @@ def _join(lines: Iterable[str], source: str) -> str:
         kept.append(line)
         size += len(line)
         if size > MAX_DOCUMENT_CHARACTERS:
-            raise InputError(f"{source} is one JSON document of over {MAX_DOCUMENT_CHARACTERS:,} characters. Use JSONL.")
+            raise InputError(
+                f"{source} is one JSON document of over {MAX_DOCUMENT_CHARACTERS:,} characters. Use JSONL."
+            )
     return "".join(kept)
 
 
@@ -48,7 +50,9 @@ def _parse(text: str, first_line: int, source: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}"
-        raise row_error(source, place, f"not valid JSON ({error.msg}, column {error.colno}). Mend or remove it.") from None
+        raise row_error(
+            source, place, f"not valid JSON ({error.msg}, column {error.colno}). Mend or remove it."
+        ) from None
     except RecursionError:
         raise row_error(source, f"line {first_line}", TOO_DEEP) from None
     except ValueError:

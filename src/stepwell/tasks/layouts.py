@@ -82,12 +82,16 @@ class RowReader:
             return ()
         answers = reference_answers(label, value)
         if not answers:
-            self.report.notes[f"{label!r} holds no final answer in a box or after ####, so there is no label"].add(place)
+            self.report.notes[f"{label!r} holds no final answer in a box or after ####, so there is no label"].add(
+                place
+            )
         if self.settings.decimal == "comma":
             return tuple(map(with_decimal_point, answers))
         if self.settings.decimal is None and self.report.format == DELIMITERS[";"]:
             for answer in filter(may_have_decimal_comma, answers):
-                message = f"the comma in {answer!r} may be a decimal mark. Say so with --decimal comma, or --decimal point."
+                message = (
+                    f"the comma in {answer!r} may be a decimal mark. Say so with --decimal comma, or --decimal point."
+                )
                 raise row_error(self.report.source, place, message)
         return answers
 
@@ -104,7 +108,9 @@ def _conversation(turns: list[Any]) -> tuple[Message, ...]:
     messages = []
     for turn in turns:
         content = turn.get("content")
-        if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
+        if isinstance(content, list) and all(
+            isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content
+        ):
             content = "".join(part["text"] for part in content)
         if not isinstance(content, str):
             raise RowProblem("a turn of its conversation is not text")

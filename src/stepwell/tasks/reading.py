@@ -47,7 +47,9 @@ def read_tasks(data: Any, settings: DataSettings, *, split: str = "train", keep_
     return [task for reading in readings for task in reading.tasks]
 
 
-def read_sources(data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False) -> list[Reading]:
+def read_sources(
+    data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False
+) -> list[Reading]:
     specs = each_source(data)
     # Ids from different sources would collide.
     return [
@@ -67,7 +69,7 @@ def _read(source: Source, id_prefix: str, keep_columns: bool) -> Reading:
             entries.append(replace(row, id=id_prefix + row.id))
             continue
         if not isinstance(row, Mapping):
-            message = f"expected an object with named columns, such as {{\"question\": ...}}, not {type(row).__name__}."
+            message = f'expected an object with named columns, such as {{"question": ...}}, not {type(row).__name__}.'
             raise row_error(report.source, place, message)
         if problem := excess(row):
             raise row_error(report.source, place, problem)

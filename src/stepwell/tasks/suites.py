@@ -135,5 +135,7 @@ def _results(wanted: Any, given: Any) -> tuple[str, ...]:
     if isinstance(wanted, str) and isinstance(given, str):
         return (json.dumps(_decode(wanted)),)
     # APPS and TACO wrap most results, but not all, in a list of one.
-    forms = [wanted, wanted[0]] if isinstance(wanted, list) and len(wanted) == 1 and isinstance(given, list) else [wanted]
+    forms = (
+        [wanted, wanted[0]] if isinstance(wanted, list) and len(wanted) == 1 and isinstance(given, list) else [wanted]
+    )
     return tuple(json.dumps(form) for form in forms)

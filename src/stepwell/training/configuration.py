@@ -41,7 +41,9 @@ def run_settings(requested: dict[str, Any], objects: Mapping[str, Any], folder: 
         original = validated(TrainSettings, saved)
         for name in sorted(requested.keys() - MAY_CHANGE_ON_RESUME):
             if (old := getattr(original, name)) != (new := getattr(settings, name)):
-                raise InputError(f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out.")
+                raise InputError(
+                    f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out."
+                )
     if settings.model is None or not (settings.data or settings.targets or "method" in objects):
         raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
     return settings

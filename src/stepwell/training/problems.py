@@ -35,7 +35,10 @@ class Problems:
     def within_limit(self, responder: "Responder") -> "Problems":
         train = responder.within_limit(self.train, "training")
         evaluation = responder.within_limit(self.evaluation, "evaluation")
-        overlong = {"overlong_train": len(self.train) - len(train), "overlong_eval": len(self.evaluation) - len(evaluation)}
+        overlong = {
+            "overlong_train": len(self.train) - len(train),
+            "overlong_eval": len(self.evaluation) - len(evaluation),
+        }
         return replace(self, train=train, evaluation=evaluation, counts=self.counts | overlong)
 
     def fingerprint(self) -> str:

@@ -128,7 +128,13 @@ class Run:
         names = ("max_new_tokens", "temperature", "top_p", "top_k")
         sampling = Sampling(**{name: getattr(s, f"eval_{name}") for name in names})
         result, shares = measure(
-            trainer.responder, trainer.reward, self.problems.evaluation, s.eval_samples, sampling, s.seed, self._honour_stop
+            trainer.responder,
+            trainer.reward,
+            self.problems.evaluation,
+            s.eval_samples,
+            sampling,
+            s.seed,
+            self._honour_stop,
         )
         return result | {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}, shares
 

@@ -60,13 +60,19 @@ class Trainer:
         assert s.group_size
         tasks = self.curriculum.propose(count)[:count]
         sampling = Sampling(**s.model_dump(include={"max_new_tokens", "temperature", "top_p", "top_k"}))
-        groups = scored(self.reward, self.responder.respond(tasks, s.group_size, sampling, seed, progress)) if tasks else []
-        return [_overruled(group, CUT_OFF_VERDICTS[s.truncated]) for group in groups] if s.truncated != "grade" else groups
+        groups = (
+            scored(self.reward, self.responder.respond(tasks, s.group_size, sampling, seed, progress)) if tasks else []
+        )
+        return (
+            [_overruled(group, CUT_OFF_VERDICTS[s.truncated]) for group in groups] if s.truncated != "grade" else groups
+        )
 
 
 def _overruled(group: Group, cut_off: Verdict) -> Group:
     pairs = zip(group.rollouts, group.verdicts, strict=True)
-    return replace(group, verdicts=tuple(cut_off if r.finish == "length" and v.score is not None else v for r, v in pairs))
+    return replace(
+        group, verdicts=tuple(cut_off if r.finish == "length" and v.score is not None else v for r, v in pairs)
+    )
 
 
 def _mean(values: list[Any]) -> float | None:

@@ -49,7 +49,10 @@ def train(
     folder = RunFolder(requested["out"])
     with folder.claimed(resume=resume):
         chosen = run_settings(requested, objects, folder)
-        if folder.summary.exists() and (summary := json.loads(folder.summary.read_text()))["cost"]["steps"] == chosen.steps:
+        if (
+            folder.summary.exists()
+            and (summary := json.loads(folder.summary.read_text()))["cost"]["steps"] == chosen.steps
+        ):
             log.info("This run is already finished. Give it more --steps to go on.")
             return summary
         method = _own_method(objects["method"]) if "method" in objects else find_method(chosen.method)
@@ -66,7 +69,12 @@ def _own_method(given: Any) -> Method:
 
 
 def _assemble(
-    settings: TrainSettings, objects: Mapping[str, Any], folder: RunFolder, method: Method, reward: Reward, problems: Problems
+    settings: TrainSettings,
+    objects: Mapping[str, Any],
+    folder: RunFolder,
+    method: Method,
+    reward: Reward,
+    problems: Problems,
 ) -> "Run":
     # Imported late, so that bad input is refused before torch loads.
     from stepwell.engine.assembly import build_learner, build_responder, model_facts

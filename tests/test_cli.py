@@ -1,0 +1,106 @@
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import tiny
+
+from stepwell.cli import main
+
+ROWS = [
+    {"id": "a", "question": "1+1?", "answer": 2.0, "response": "\\boxed{2}", "other": "3"},
+    {"id": "b", "answer": 1, "response": "1"},
+    {"id": "c", "question": "\x1b[2J[bold]é", "response": "1"},
+    {"id": "d", "question": "Write f.", "test_list": ["assert f()"], "response": "f = lambda: 0"},
+]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stepwell", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return tiny.write_lines(tmp_path / "rows.jsonl", ROWS)
+
+
+def test_train_eval_and_export(run, quick, tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text('steps = 9\ngroup-size = 3\nthinking = true\nreply_start = "So"\n')
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in quick.items() if name != "group_size"]
+    status, output, _ = run(
+        "train", "--config", config, *flags, "--holdout", 8, "--no-thinking", "--chat-template-args", '{"tone": "!"}'
+    )
+    assert status == 0
+    assert "Accuracy before: " in output
+    assert "95% interval" in output
+    saved = tomllib.loads((quick["out"] / "config.toml").read_text())
+    assert (saved["steps"], saved["group_size"], saved["thinking"], saved["chat_template_args"]) == (
+        3,
+        3,
+        False,
+        {"tone": "!"},
+    )
+    assert all(
+        text.startswith("So") for group in tiny.lines(quick["out"] / "rollouts.jsonl") for text in group["responses"]
+    )
+
+    result = json.loads(run("eval", "--model", quick["out"], "--data", quick["data"], "--samples", 2, "--json")[1])
+    assert (result["questions"], result["sampling"]) == (
+        40,
+        {"max_new_tokens": 6, "temperature": 0.6, "top_p": 1, "top_k": 0},
+    )
+    assert run("export", quick["out"], "--out", tmp_path / "merged")[0] == 0
+    assert (tmp_path / "merged/model.safetensors").exists()
+
+
+def test_grade_prints_a_line_for_every_row(run, rows):
+    lines = [json.loads(line) for line in run("grade", rows)[1].splitlines()]
+    assert [(line["id"], line["correct"]) for line in lines] == [("a", True), ("b", None), ("c", None), ("d", False)]
+    assert json.loads(run("grade", rows, "--response-column", "other")[1].splitlines()[0])["correct"] is False
+
+
+def test_inspect(run, rows):
+    assert json.loads(run("inspect", rows, "--json")[1].splitlines()[0]) == {
+        "id": "a",
+        "kind": "math",
+        "question": "1+1?",
+        "answer": "2",
+    }
+    overview = run("inspect", rows)[1]
+    assert all(text in overview for text in ("tests     <- test_list", "2 math, 1 code", "no question: line 2"))
+
+
+def test_bad_input_exits_with_2_and_text_stays_text(run, rows, tmp_path):
+    odd = tiny.write_lines(tmp_path / "odd.jsonl", [{"\x1b[2J[bold]:smile:": 1}])
+    assert run("inspect", odd)[0] == 2
+    assert "\\x1b[2J[bold]:smile:" in run("inspect", odd)[2]
+    (tmp_path / "bad.toml").write_text("stepz = 1")
+    for arguments, message in [
+        (["train", "--config", tmp_path / "bad.toml"], "bad.toml: Unknown setting 'stepz'. Did you mean 'steps'?"),
+        (["train", "--out", tmp_path / "none", "--resume"], "no run to resume"),
+        (["grade", rows, "--response-column", "responses"], "Did you mean 'response'?"),
+        (["export", tmp_path, "--out", tmp_path / "x"], "not a run folder"),
+    ]:
+        status, output, errors = run(*arguments)
+        assert (status, output) == (2, "")
+        assert message in errors
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["inspect", "FILE"], ["grade", "FILE"]])
+def test_light_commands_never_import_torch(arguments, rows):
+    command = [sys.executable, "-X", "importtime", "-m", "stepwell", *(rows if a == "FILE" else a for a in arguments)]
+    imported = {
+        line.rpartition("|")[2].strip()
+        for line in subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    }
+    assert "stepwell.cli" in imported
+    assert not {"torch", "transformers"} & imported

@@ -1,0 +1,125 @@
+"""Pickers against simulated students."""
+
+import random
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import pytest
+import tiny
+
+from stepwell import Group, Rollout, Task, Verdict
+from stepwell.curricula.encoder import Encoder
+from stepwell.curricula.goldilocks import Goldilocks
+from stepwell.curricula.gp_teacher import GaussianProcessTeacher
+from stepwell.curricula.lm_teacher import LanguageModelTeacher
+from stepwell.curricula.teacher import Outcome
+from stepwell.curricula.uniform import Uniform
+
+
+class Endless(Sequence):
+    """A billion tasks, which can't be scanned. A task's level is its number modulo 20."""
+
+    reads = 0
+
+    def __len__(self):
+        return 10**9
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return Task(id=str(index), question=f"{index:09d}")
+
+
+def level(question):
+    return int(question) % 20
+
+
+def embed(questions):
+    return np.array([[np.cos(level(q) / 8), np.sin(level(q) / 8)] for q in questions])
+
+
+def group(task, scores):
+    return Group(
+        task=task, rollouts=(Rollout(text=""),) * len(scores), verdicts=tuple(Verdict(score=s) for s in scores)
+    )
+
+
+def simulate(picker, skills):
+    rng, steps = random.Random(0), []
+    for skill in skills:
+        chances = [(task, 1 / (1 + np.exp(level(task.question) - skill))) for task in picker.propose(8)]
+        steps.append([group(task, [float(rng.random() < p) for _ in range(8)]) for task, p in chances])
+        picker.observe(steps[-1])
+    return steps
+
+
+def silent_share(steps):
+    return fmean(not group.has_signal for groups in steps for group in groups)
+
+
+def goldilocks(tasks=None, **options):
+    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed), **options)
+
+
+def test_uniform_visits_each_task_once_an_epoch():
+    picker = Uniform([Task(id=str(n), question="") for n in range(10)])
+    ids = [task.id for _ in range(5) for task in picker.propose(4)]
+    assert sorted(ids[:10]) == sorted(ids[10:]) == list("0123456789")
+    assert ids[:10] != ids[10:]
+
+
+def test_goldilocks_follows_a_student_on_questions_never_seen():
+    skills = np.linspace(4, 15, 30)
+    picker = goldilocks()
+    steps = simulate(picker, skills)
+    assert silent_share(steps) < 0.5 * silent_share(simulate(goldilocks(epsilon=1), skills))
+    early, late = (
+        fmean(level(g.task.question) for groups in part for g in groups) for part in (steps[3:8], steps[-5:])
+    )
+    assert late > early + 5
+    assert picker.metrics()["teacher_unseen"] == 8
+    assert picker.metrics()["teacher_success_mae"] < 0.3
+
+
+def test_a_steps_cost_does_not_grow_with_the_data_or_the_run():
+    tasks = Endless()
+    picker = goldilocks(tasks, candidates=4, replay_size=20)
+    simulate(picker, [10] * 6)
+    assert tasks.reads <= 6 * 8 * (4 + 2)
+    assert len(picker.replay) == len(picker.teacher.state_dict()["vectors"]) == 20
+
+
+def test_the_teacher_tells_too_hard_from_too_easy_and_finds_what_lies_between():
+    teacher = GaussianProcessTeacher(embed)
+    teacher.learn([Outcome(f"{20 * n + end:09d}", float(end == 2), 8, 1) for n in range(6) for end in (2, 16)], 12)
+    forecast = teacher.forecast(["000000902", "000000909", "000000916"])
+    assert forecast.success[0] > 0.85 > 0.15 > forecast.success[2]
+    assert forecast.spread.argmax() == 1
+
+
+def test_recent_results_outweigh_old_ones():
+    teacher = GaussianProcessTeacher(embed)
+    teacher.learn([Outcome("5", 0, 8, 1), Outcome("5", 0, 8, 2), Outcome("5", 1, 8, 90)], 3)
+    assert teacher.forecast(["5"]).success[0] > 0.7
+
+
+def test_unscorable_groups_teach_nothing_and_other_scales_are_understood():
+    picker = goldilocks()
+    scores = [[None] * 4, [1, None, 1, 0, 1], [0.3] * 4]
+    picker.observe([group(task, row) for task, row in zip(picker.propose(3), scores, strict=True)])
+    assert [outcome.success for outcome in picker.replay] == pytest.approx([0.75, 0])
+    picker.observe([group(picker.propose(1)[0], [-5, 5])])
+    assert picker.replay[-1].spread == 0.5
+
+
+def test_fewer_tasks_than_picks():
+    tasks = [Task(id=str(n), question=str(n)) for n in range(3)]
+    assert {group.task.id for group in simulate(goldilocks(tasks), [1, 1])[1]} == {"0", "1", "2"}
+
+
+def test_the_papers_teacher_learns_the_spread_of_unseen_questions():
+    teacher = LanguageModelTeacher(Encoder(tiny.model().model, tiny.tokenizer()), rate=0.02, epochs=12)
+    assert teacher.forecast(["anything"]).spread == pytest.approx([0.25])
+    kinds = {"easy easy": 1.0, "mmmm mmmm": 0.5, "HARD HARD": 0.0}
+    teacher.learn([Outcome(f"{kind} {n}", p, 8, 1) for kind, p in kinds.items() for n in range(8)], 24)
+    assert teacher.forecast([f"{kind} 9" for kind in kinds]).spread == pytest.approx([0, 0.5, 0], abs=0.1)

@@ -1,0 +1,97 @@
+"""Prompt tokens, stop tokens, and the text that graders see."""
+
+import pytest
+import tiny
+import torch
+
+from stepwell import InputError, Task
+from stepwell.engine.backend import choose_backend
+from stepwell.engine.prompts import Prompter, PromptFormat
+from stepwell.engine.responder import Responder
+from stepwell.engine.sampling import Sampling, draw
+
+TASK = Task(id="", question="Q")
+
+
+def prompter(model=None, **form):
+    return Prompter(tiny.tokenizer(form.setdefault("chat", True)), model or tiny.model(), PromptFormat(**form))
+
+
+def ids(text):
+    return tuple(tiny.tokenizer()(text, add_special_tokens=False).input_ids)
+
+
+def respond(policy, sampling, fast_paths=True, count=16):
+    responder = Responder(prompter(policy.model), choose_backend(policy, fast_paths=fast_paths).sampler, 99)
+    return responder.respond([TASK], count, sampling, 0, lambda _: None)[0]
+
+
+def test_chat_and_base_prompts_have_one_bos():
+    form = {"system_prompt": "S", "instructions": {"math": "I"}, "reply_start": "So"}
+    assert prompter(**form).encode(TASK) == ids("<bos><turn>s:S<end><turn>u:Q\n\nI<end><turn>a:So")
+    assert prompter(chat=False, **form).encode(TASK) == ids("<bos>S\nQuestion: Q\n\nI\nAnswer: So")
+
+
+def test_template_arguments_and_an_open_thinking_block():
+    thinking = prompter(template_arguments={"enable_thinking": True, "tone": "!"}, reply_start="Hm")
+    assert thinking.render(TASK).endswith("a:!<think>Hm")
+    assert thinking.response(thinking.encode(TASK), ids(" 4<end>")) == "<think>Hm 4"
+    assert prompter(template_arguments={"enable_thinking": False}).render(TASK).endswith("a:")
+
+
+def test_a_template_that_refuses_is_named():
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = "{{ raise_exception('no system role') }}"
+    with pytest.raises(InputError, match="no system role"):
+        Prompter(tokenizer, tiny.model(), PromptFormat(chat=True))
+
+
+def test_a_base_model_stops_before_inventing_a_question():
+    base = prompter(chat=False)
+    assert not base.stops(ids(" 4\nQuestion"))
+    assert base.stops(ids(" 4\nQuestion:"))
+    assert base.response(base.encode(TASK), ids(" 4\nQuestion:")) == " 4"
+
+
+@pytest.mark.parametrize("fast_paths", [True, False])
+def test_every_stop_token_ends_a_response_and_is_kept_for_training(fast_paths):
+    policy = tiny.policy()
+    policy.model.generation_config.eos_token_id = [50]
+    stops = {tiny.EOS, tiny.END, 50}  # From the tokenizer (also its pad token), the template, the generation config.
+    group = respond(policy, Sampling(max_new_tokens=60, temperature=3), fast_paths, count=48)
+    assert {r.token_ids[-1] for r in group.rollouts if r.finish == "stop"} == stops
+    assert not any(stops & set(r.token_ids[:-1]) for r in group.rollouts)
+    assert {len(r.token_ids) for r in group.rollouts if r.finish == "length"} == {60}
+
+
+def test_token_ids_are_carried_even_where_text_would_not_encode_back():
+    group = respond(tiny.policy(), Sampling(max_new_tokens=8))
+    assert any(ids(r.text) != r.token_ids for r in group.rollouts if r.finish == "length")
+    assert all(len(r.token_ids) == len(r.logprobs) <= 8 for r in group.rollouts)
+
+
+@pytest.mark.parametrize("fast_paths", [True, False])
+def test_the_models_generation_config_is_ignored(fast_paths):
+    policy, sampling = tiny.policy(), Sampling(max_new_tokens=12)
+    before = respond(policy, sampling, fast_paths)
+    policy.model.generation_config.update(do_sample=True, top_k=2, temperature=0.1, repetition_penalty=5.0)
+    assert respond(policy, sampling, fast_paths) == before
+    assert policy.model.generation_config.top_k == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0.1, 0, 0.6, 0.3]),
+        ({"temperature": 0.5}, [1 / 46, 0, 36 / 46, 9 / 46]),
+        ({"temperature": 0}, [0, 0, 1, 0]),
+        ({"top_k": 2}, [0, 0, 2 / 3, 1 / 3]),
+        ({"top_p": 0.7}, [0, 0, 2 / 3, 1 / 3]),
+        ({"top_p": 0.5}, [0, 0, 1, 0]),
+    ],
+)
+def test_draws_follow_the_distribution(options, expected):
+    grid = [index / 999 * (1 - 1e-12) for index in range(1000)]
+    [tokens], _ = draw(torch.tensor([[0.1, 0, 0.6, 0.3]]).log(), [grid], Sampling(max_new_tokens=1, **options))
+    assert [tokens.count(token) / 1000 for token in range(4)] == pytest.approx(expected, abs=0.002)
+    assert all(expected[token] for token in tokens)

@@ -1,0 +1,35 @@
+"""End to end on a pretrained model. Skip these with `make test ARGS="-m 'not real_model'"`."""
+
+import pytest
+import tiny
+
+import stepwell
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+pytestmark = pytest.mark.real_model
+
+
+def test_train_export_and_evaluate(tmp_path, caplog):
+    questions = [{"question": f"What is {n} + 2?", "answer": n + 2} for n in range(16)]
+    form = {"reply_start": "The answer is", "max_new_tokens": 6}
+    summary = stepwell.train(
+        MODEL, questions[4:], eval=questions[:4], out=tmp_path / "run", steps=2, prompts_per_step=4, **form
+    )
+    metrics = tiny.lines(tmp_path / "run/metrics.jsonl")
+    assert "plain ones" not in caplog.text
+    assert 0 < metrics[0]["reward"] < 1
+    assert metrics[0]["grad_norm"] > 0
+    assert metrics[0]["logprob_gap"] < (1e-3 if "float32" in (tmp_path / "run/config.toml").read_text() else 0.1)
+    assert metrics[0]["teacher_unseen"] == 4
+
+    exported = stepwell.export(tmp_path / "run", tmp_path / "merged")
+    assert stepwell.evaluate(exported, questions[:4], **form)["accuracy"] == summary["after"]["accuracy"]
+
+
+def test_a_local_judge_reaches_a_decision():
+    row = {
+        "question": "Why is the sky blue?",
+        "answer": "air scatters blue light",
+        "response": "Blue light is scattered.",
+    }
+    assert stepwell.grade([row], judge=MODEL)[0]["reason"].startswith("the judge said")
