@@ -129,7 +129,7 @@ def test_broken_tests_are_unscorable():
 
 def refused(action):
     """Whether the kernel refuses a statement. Everything that these aim at belongs to the test."""
-    code = f"import os, socket, subprocess\ndef f():\n    try:\n        {action}\n    except OSError:\n        return 'refused'"
+    code = f"import os, socket, subprocess\ndef f():\n    try: {action}\n    except OSError: return 'refused'"
     return grade(code, ["assert f() == 'refused'"])["correct"]
 
 
@@ -186,16 +186,13 @@ def test_expected_results_are_not_in_the_candidates_memory():
         ("open('a', 'w').write('x' * 2**25)", "OSError"),
         ("[open(str(n), 'w') and 0 for n in range(500)]; time.sleep(9)", "wrote too much"),
         (
-            "threading.stack_size(2**16); [_thread.start_new_thread(time.sleep, (9,)) for _ in range(99)]; time.sleep(9)",
+            "_thread.stack_size(2**16); [_thread.start_new(time.sleep, (9,)) for _ in range(99)]; time.sleep(9)",
             "too many threads",
         ),
     ],
 )
 def test_resources_are_capped(body, reason):
-    assert (
-        reason
-        in grade(f"import _thread, threading, time\ndef f(x):\n    {body}", DOUBLE[:1], code_memory_mb=200)["reason"]
-    )
+    assert reason in grade(f"import _thread, time\ndef f(x):\n    {body}", DOUBLE[:1], code_memory_mb=200)["reason"]
 
 
 def test_nothing_outlives_a_killed_trainer(tmp_path):

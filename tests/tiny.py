@@ -14,7 +14,8 @@ BOS, EOS, TURN, END = range(4)
 VOCABULARY = 260
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role[0] }}:{{ m.content }}<end>{% endfor %}"
-    "{% if add_generation_prompt %}<turn>a:{{ tone | default('') }}{% if enable_thinking %}<think>{% endif %}{% endif %}"
+    "{% if add_generation_prompt %}<turn>a:{{ tone | default('') }}"
+    "{% if enable_thinking %}<think>{% endif %}{% endif %}"
 )
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = {**SIZES, "num_key_value_heads": 2}

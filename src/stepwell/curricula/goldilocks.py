@@ -22,7 +22,7 @@ class Goldilocks(Curriculum):
         tasks: Sequence[Task],
         teacher: Teacher,
         *,
-        candidates: int = 12,
+        candidates: int = 16,
         epsilon: float = 0.1,
         replay_size: int = 512,
         seed: int = 0,

@@ -24,15 +24,14 @@ _NODES, _NODE_WEIGHTS = (torch.from_numpy(part) for part in np.polynomial.hermit
 
 @dataclass(frozen=True)
 class Prior:
-    """Variances of the parts of a question's log-odds, and how fast each part goes stale."""
+    """Variances of the parts of a question's log-odds, and the number of steps over which results go stale."""
 
-    level: float = 2.0
-    level_steps: float = 40.0
-    meaning: float = 4.0
-    surface: float = 4.0
-    own: float = 1.5
+    level: float = 8.0
+    meaning: float = 8.0
+    surface: float = 8.0
+    own: float = 2.0
     """What no feature explains. Only a result on the same question tells of it."""
-    steps: float = 60.0
+    steps: float = 30.0
 
 
 def surface_features(question: str) -> list[float]:
@@ -101,13 +100,16 @@ class GaussianProcessTeacher:
         prior, known = self.prior, [outcome.question for outcome in self._replay]
         distance = 1 - torch.stack([vectors[question] for question in questions]) @ self._matrix.T
         meaning = (-distance / self._typical_distance).exp()
-        sizes = [torch.tensor([surface_features(q) for q in side], dtype=torch.float64) for side in (questions, known)]
-        surface = (-torch.cdist(*sizes).square() / 4).exp()
+        ours, theirs = (torch.tensor(list(map(surface_features, side))).double() for side in (questions, known))
+        surface = (-torch.cdist(ours, theirs).square() / 4).exp()
         number = {question: index for index, question in enumerate(known)}
         same = torch.tensor([number.get(q, -1) for q in questions])[:, None] == torch.tensor([number[q] for q in known])
-        age = (torch.tensor(steps)[:, None] - torch.tensor([outcome.step for outcome in self._replay])).abs().double()
-        question_part = prior.meaning * meaning + prior.surface * surface * (1 + meaning) / 2 + prior.own * same
-        return prior.level * (-age / prior.level_steps).exp() + question_part * (-age / prior.steps).exp()
+        shared = prior.level + prior.meaning * meaning + prior.surface * surface * (1 + meaning) / 2 + prior.own * same
+
+        # Matérn 3/2 in time has momentum: what has been getting easier is expected to go on doing so.
+        then = torch.tensor([outcome.step for outcome in self._replay])
+        age = (torch.tensor(steps)[:, None] - then).abs().double() * math.sqrt(3) / prior.steps
+        return shared * (1 + age) * (-age).exp()
 
     def state_dict(self) -> dict[str, Any]:
         """Vectors are saved, since a text embedded in another batch may differ in its last bits."""

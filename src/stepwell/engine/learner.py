@@ -44,7 +44,8 @@ class Learner:
         """One optimizer step for each mini-batch of whole groups that has something to teach."""
         self.optimizer.param_groups[0]["lr"] = rate
         totals: Totals = defaultdict(float)
-        norms, losses, gap, refused = [], [], None, 0
+        norms: list[float] = []
+        losses, gap, refused = [], None, 0
         for index in range(self.mini_batches):
             batch = self.backward(groups[index :: self.mini_batches])
             if not batch["run_tokens"]:

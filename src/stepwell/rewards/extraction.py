@@ -12,7 +12,8 @@ MAX_JOINED_BOXES = 16
 MAX_MARKERS = 16
 
 _MARKER = re.compile(
-    r"####|\banswer\b[*_ ]{0,4}(?:to [^.:\n]{1,80}? )?(?:(?:is|was|would be|should be|will be)(?![a-z])[*_ ]{0,4}:?|[:=])"
+    r"####|\banswer\b[*_ ]{0,4}(?:to [^.:\n]{1,80}? )?"
+    r"(?:(?:is|was|would be|should be|will be)(?![a-z])[*_ ]{0,4}:?|[:=])"
     r"|\bfinal answer[*_ ]{0,4}\n|\bcorrect (?:option|choice) is\b",
     re.IGNORECASE,
 )
@@ -22,13 +23,18 @@ _EXPLANATION = re.compile(
     r"[,;]?\s(?:because|since|as|which|so|where|when|given|therefore|and not|not)\b|\s[-–—]\s(?=[a-z]{3})"
 )
 _DENIAL = r"(?:\b(?:not|never|neither|nor|cannot|anything but|other than)\b|n['’]t\b|\\neq?\b|≠|!=)"
-_FILLER = r"(?:\s|[$*:(\[]|\\[(\[]|\b(?:be|equal|equals|to|exactly|just|simply|really|the|answer|is|it|it's|think|believe|that|option)\b)"
+_FILLER_WORDS = "be|equal|equals|to|exactly|just|simply|really|the|answer|is|it|it's|think|believe|that|option"
+_FILLER = rf"(?:\s|[$*:(\[]|\\[(\[]|\b(?:{_FILLER_WORDS})\b)"
 _DENIED_NEXT = re.compile(rf"{_DENIAL}{_FILLER}{{0,24}}$", re.IGNORECASE)
 _DENYING = re.compile(rf"(?:\w+ly\s+)?\W{{0,4}}{_DENIAL}", re.IGNORECASE)
 _RETRACTED = re.compile(r"[\s$*.,]{0,8}(?:\\[)\]])?\s?(?:is|was|would be) (?:not|wrong|incorrect)\b", re.IGNORECASE)
 _BOUND = r"(?:at least|at most|(?:more|less|greater|fewer|larger|smaller) than|between|over|under|above|below)"
 _BOUNDED_NEXT = re.compile(rf"\b{_BOUND}[\s$*]{{0,4}}$", re.IGNORECASE)
-_OR = r"(?:\b(?:or|maybe|perhaps|possibly|alternatively)\b(?:[\s,]{1,3}(?:it|is|could|might|may|be|maybe|perhaps|possibly|also)\b){0,4}|\b(?:but )?it (?:could|might|may) (?:also )?be\b)"
+_OR = (
+    r"(?:\b(?:or|maybe|perhaps|possibly|alternatively)\b"
+    r"(?:[\s,]{1,3}(?:it|is|could|might|may|be|maybe|perhaps|possibly|also)\b){0,4}"
+    r"|\b(?:but )?it (?:could|might|may) (?:also )?be\b)"
+)
 _GAP = r"(?:[\s$*.,;?()]|\\[()\[\],;]|\\q?quad|\\text\{|\}){0,12}"
 _VALUE = rf"(?P<value>{NUMBER}|(?-i:[A-J])\b(?![' ][a-z]))"
 _OTHER_AFTER = re.compile(rf"{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}{_VALUE}", re.IGNORECASE)

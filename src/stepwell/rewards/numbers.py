@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
-NUMBER = r"[-−]?(?:\d{1,9} \d{1,9}/\d{1,9}|(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,200})(?:\.\d{1,200})?(?:[eE][-+]?\d{1,3}|/\d{1,50})?|\.\d{1,200})%?"
+_MIXED = r"\d{1,9} \d{1,9}/\d{1,9}"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,200})"
+NUMBER = rf"[-−]?(?:{_MIXED}|{_DIGITS}(?:\.\d{{1,200}})?(?:[eE][-+]?\d{{1,3}}|/\d{{1,50}})?|\.\d{{1,200}})%?"
 """A number in running text."""
 
 MAX_CHARACTERS = 400

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.sandbox import seccomp
+from stepwell.sandbox.syscalls import OTHERS
 
 WRITE_FILE, READ_FILE, READ_DIR, REMOVE_FILE, MAKE_FILE, TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 5, 1 << 8, 1 << 14
 RIGHTS_IN_VERSION = {1: 13, 2: 14}
@@ -36,7 +37,7 @@ class Confinement:
         if sys.platform != "linux" or os.uname().machine not in seccomp.ARCHITECTURES or sys.maxsize < 2**32:
             raise Unavailable("it needs 64-bit Linux on x86-64 or AArch64")
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self._numbers = {name: seccomp.number(name) for name in seccomp.OTHERS}
+        self._numbers = {name: seccomp.number(name) for name in OTHERS}
         version = self._syscall("landlock_create_ruleset", 0, 0, 1)
         handled = (1 << RIGHTS_IN_VERSION.get(version, 15)) - 1
         self._ruleset = self._syscall("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)

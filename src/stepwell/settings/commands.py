@@ -59,7 +59,7 @@ class UpdateSettings(Settings):
 class PickerSettings(Settings):
     teacher: Literal["embedding", "lm"] = setting("embedding", "Goldilocks teacher: frozen embeddings, or the paper's.")
     teacher_model: PathText | None = setting(None, "Default: all-MiniLM-L6-v2, or the student's base model for lm.")
-    candidates: int = setting(12, "Random candidates that the teacher scores for each pick.", ge=1)
+    candidates: int = setting(16, "Random candidates that the teacher scores for each pick.", ge=1)
     epsilon: float = setting(0.1, "Share of picks made at random.", ge=0, le=1)
     replay_size: int | None = setting(
         None, "Groups that the teacher remembers. Default: 512, or 64 for lm.", ge=1, le=4096

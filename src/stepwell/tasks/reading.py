@@ -117,8 +117,8 @@ def _check_found(reader: RowReader, seen: dict[Any, Any]) -> None:
     for field, name in reader.columns.named.items():
         if seen and field not in report.mapping and not has_column(seen, (name,)):
             raise InputError(
-                f"{report.source} has no column {name!r} for --{field}-column, only: {listed}.{suggestion(name, names)} "
-                f"To map one source alone, write '{report.source}?{field}_column=NAME'."
+                f"{report.source} has no column {name!r} for --{field}-column, only: {listed}."
+                f"{suggestion(name, names)} To map one source alone, write '{report.source}?{field}_column=NAME'."
             )
     if report.kinds:
         return

@@ -126,8 +126,7 @@ def _decode(text: str) -> Any:
 def _arguments(given: Any) -> Any:
     """A list holds the arguments, an object holds them by name, and text holds one JSON value a line."""
     if isinstance(given, str):
-        values = [_decode(line) for line in given.strip().split("\n")]
-        return values
+        return [_decode(line) for line in given.strip().split("\n")]
     return given if isinstance(given, list | dict) else [given]
 
 
