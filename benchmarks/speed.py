@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import stepwell
+from stepwell.curricula.uniform import InOrder
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.reading import read_tasks
 
@@ -36,14 +37,6 @@ def alternating(completions: list[Any], **_: Any) -> list[float]:
 
 
 REWARDS = {"reference": last_number, "every group has signal": alternating}
-
-
-class InOrder(stepwell.Curriculum):
-    def __init__(self, tasks: list[stepwell.Task]) -> None:
-        self.remaining = iter(tasks)
-
-    def propose(self, count: int) -> list[stepwell.Task]:
-        return [next(self.remaining) for _ in range(count)]
 
 
 def time_stepwell(rows: list[dict[str, Any]], args: argparse.Namespace, out: str) -> list[float]:

@@ -33,3 +33,16 @@ def test_a_local_judge_reaches_a_decision():
         "response": "Blue light is scattered.",
     }
     assert stepwell.grade([row], judge=MODEL)[0]["reason"].startswith("the judge said")
+
+
+def test_sentence_embeddings_retrieve_the_targets_own_subject():
+    code = [
+        {"text": f"Write a function to {job}.", "test_list": ["assert f()"]}
+        for job in ("sort a list", "split a string")
+    ]
+    stories = [{"question": f"Sam has {n} apples and eats 2. How many are left?", "answer": n - 2} for n in (5, 9)]
+    targets = [
+        "Write a Python function that reverses a list.",
+        "Lena buys 4 pears and 3 plums. How much fruit has she?",
+    ]
+    assert [stepwell.select(code + stories, [{"question": text}], 1)[0]["kind"] for text in targets] == ["code", "math"]

@@ -130,8 +130,8 @@ def test_dapo_refills_within_its_budget_and_reports_discards(quick, tmp_path):
 
 
 def test_a_new_method_needs_no_change_to_the_loop(quick, monkeypatch):
-    monkeypatch.setitem(METHODS, "first", Method(source=lambda data, targets, settings: data[:1]))
-    stepwell.train(**quick | {"method": "first+goldilocks"})
+    monkeypatch.setitem(METHODS, "first", Method(source=lambda run, picker: picker(run.data[:1], run.settings)))
+    stepwell.train(**quick | {"method": "first+goldilocks", "targets": [{"question": "?"}]})
     assert len({group["question"] for group in tiny.lines(quick["out"] / "rollouts.jsonl")}) == 1
 
 

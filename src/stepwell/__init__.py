@@ -8,11 +8,13 @@ from importlib.metadata import version
 from stepwell.curricula.base import Curriculum
 from stepwell.errors import InputError, RunInterrupted, StepwellError
 from stepwell.evaluation.evaluate import evaluate
+from stepwell.retrieval.selectors import sift
 from stepwell.rewards.base import Reward
 from stepwell.rewards.extraction import final_answer
 from stepwell.rewards.grading import equivalent, grade
 from stepwell.runs.export import export
 from stepwell.tasks.records import Group, Rollout, Task, Verdict
+from stepwell.training.select import select
 from stepwell.training.train import train
 
 __version__ = version("stepwell")
@@ -31,5 +33,7 @@ __all__ = [
     "export",
     "final_answer",
     "grade",
+    "select",
+    "sift",
     "train",
 ]

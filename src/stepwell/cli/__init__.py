@@ -15,6 +15,7 @@ app.command("train")(model_commands.train)
 app.command("eval")(model_commands.evaluate)
 app.command("inspect")(data_commands.inspect)
 app.command("grade")(data_commands.grade)
+app.command("select")(model_commands.select)
 app.command("export")(model_commands.export)
 
 

@@ -9,7 +9,7 @@ import typer
 import stepwell
 from stepwell.cli.options import with_settings
 from stepwell.cli.results import evaluation_text, training_text
-from stepwell.settings.commands import EvalSettings, TrainSettings
+from stepwell.settings.commands import EvalSettings, SelectSettings, TrainSettings
 from stepwell.terminal import console, printable
 
 
@@ -33,6 +33,14 @@ def evaluate(as_json: bool = typer.Option(False, "--json", help="Print the resul
     """Measure the accuracy of a model or a run."""
     result = stepwell.evaluate(**flags)
     print(json.dumps(result) if as_json else evaluation_text(result))
+
+
+@with_settings(SelectSettings)
+def select(**flags: Any) -> None:
+    """Pick a curriculum for target problems from a corpus, for any trainer."""
+    rows = stepwell.select(**flags)
+    if "out" not in flags:
+        print(*map(json.dumps, rows), sep="\n")
 
 
 def export(

@@ -12,6 +12,10 @@ from stepwell.settings.base import Settings, flag
 
 PANELS = {
     "ModelSettings": "Model",
+    "LoadingSettings": "Model",
+    "SelectionSettings": "Selection",
+    "RetrievalSettings": "Retrieval",
+    "TtcSettings": "Retrieval",
     "RunSettings": "Run",
     "AskingSettings": "Questions and sampling",
     "SamplingSettings": "Sampling",
@@ -37,6 +41,7 @@ def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parame
     option = typer.Option(
         None,  # Only flags that were given are passed on, so that they alone override a config file.
         f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
+        *([f"-{name}"] if len(name) == 1 else []),
         help=f"{field.description}" + ("" if field.default in (None, "", [], {}) else f" Default: {field.default}."),
         metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else None,
         show_default=False,

@@ -31,9 +31,10 @@ def training_text(summary: dict[str, Any]) -> str:
         lines.append(
             f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict}"
         )
-        if low > 0 and after["well_formed"] - before["well_formed"] > 0.1:
-            lines.append(
-                "More responses now reach an answer, so part of the gain is format. "
-                "Compare with the untrained model under --reply-start 'The answer is'."
-            )
+    latent = summary["latent_improvement"]
+    bound = latent["lower_bound"]
+    if bound == "undefined":
+        lines.append("Gain beyond format: undefined, since no response was well-formed before training.")
+    else:
+        lines.append(f"Gain beyond format: at least {100 * bound:+.1f} points, if, {latent['assumption']}.")
     return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)

@@ -26,9 +26,22 @@ class Curriculum(ABC):
         """Figures for the step's line in metrics.jsonl."""
         return {}
 
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        """Rows to keep in the run folder, each list as NAME.jsonl. They are written at the start and the end."""
+        return {}
+
     def state_dict(self) -> dict[str, Any]:
         """All that an exact resume needs, as tensors and plain Python values."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Restores what `state_dict` returned."""
+
+
+class Picker(Curriculum):
+    """A curriculum over a list of tasks, which a source may replace."""
+
+    tasks: Sequence[Task]
+
+    def restart(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks

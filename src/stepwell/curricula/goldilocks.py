@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
-from stepwell.curricula.base import Curriculum
+from stepwell.curricula.base import Picker
 from stepwell.curricula.teacher import Outcome, Teacher
 from stepwell.seeds import derive_seed
 from stepwell.tasks.records import Group, Task
 
 
-class Goldilocks(Curriculum):
+class Goldilocks(Picker):
     """Each pick is the best of a few random candidates, so a step costs the same for any size of data set."""
 
     def __init__(

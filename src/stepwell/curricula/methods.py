@@ -2,39 +2,50 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
-from stepwell.curricula.base import Curriculum
-from stepwell.curricula.uniform import Dapo, Uniform
+from stepwell.curricula.base import Curriculum, Picker
+from stepwell.curricula.uniform import Dapo, InOrder, Uniform
 from stepwell.errors import InputError
 from stepwell.settings.base import suggestion
 from stepwell.settings.commands import TrainSettings
 from stepwell.tasks.records import Task
 
-Source = Callable[[Sequence[Task], Sequence[Task], TrainSettings], Sequence[Task]]
-"""From the data and the unlabelled targets to the tasks to train on."""
 
-Picker = Callable[[Sequence[Task], TrainSettings], Curriculum]
+@dataclass(frozen=True)
+class Context:
+    """What a source of tasks may draw on."""
+
+    data: Sequence[Task]
+    targets: Sequence[Task]
+    """Without their answers."""
+    settings: TrainSettings
+    model: Any
+    tokenizer: Any
+
+
+MakePicker = Callable[[Sequence[Task], TrainSettings], Picker]
 
 
 @dataclass(frozen=True)
 class Method:
-    source: Source | None = None
-    picker: Picker | None = None
+    source: Callable[[Context, MakePicker], Curriculum] | None = None
+    picker: MakePicker | None = None
 
-    def curriculum(self, data: Sequence[Task], targets: Sequence[Task], settings: TrainSettings) -> Curriculum:
-        tasks = self.source(data, targets, settings) if self.source else data
-        return (self.picker or _uniform)(tasks, settings)
+    def curriculum(self, context: Context) -> Curriculum:
+        picker = self.picker or (lambda tasks, _: InOrder(tasks))
+        return self.source(context, picker) if self.source else picker(context.data, context.settings)
 
 
-def _uniform(tasks: Sequence[Task], settings: TrainSettings) -> Curriculum:
+def _uniform(tasks: Sequence[Task], settings: TrainSettings) -> Picker:
     return Uniform(tasks, settings.seed)
 
 
-def _dapo(tasks: Sequence[Task], settings: TrainSettings) -> Curriculum:
+def _dapo(tasks: Sequence[Task], settings: TrainSettings) -> Picker:
     return Dapo(tasks, settings.seed, settings.refill_budget)
 
 
-def _goldilocks(tasks: Sequence[Task], settings: TrainSettings) -> Curriculum:
+def _goldilocks(tasks: Sequence[Task], settings: TrainSettings) -> Picker:
     # Imported here so that a misspelt method is refused before torch loads.
     from stepwell.curricula.encoder import Encoder
     from stepwell.curricula.goldilocks import Goldilocks
@@ -63,10 +74,29 @@ def _goldilocks(tasks: Sequence[Task], settings: TrainSettings) -> Curriculum:
     )
 
 
+def _ttc(context: Context, picker: MakePicker) -> Curriculum:
+    from stepwell.curricula.ttc import Retrieved
+    from stepwell.retrieval.embedders import PolicyEmbedder, SentenceEmbedder
+    from stepwell.retrieval.retriever import Retriever
+
+    s = context.settings
+    assert s.device and s.embedder and s.curriculum_size
+    own = s.embedder == "policy"
+    embedder = PolicyEmbedder(context.model, context.tokenizer) if own else SentenceEmbedder(s.embedder, s.device)
+    return Retrieved(
+        Retriever(context.data, context.targets, embedder, s, s.device),
+        lambda tasks: picker(tasks, s),
+        size=s.curriculum_size,
+        reselect_every=s.reselect_every,
+        seed=s.seed,
+    )
+
+
 METHODS = {
     "goldilocks": Method(picker=_goldilocks),
     "uniform": Method(picker=_uniform),
     "dapo": Method(picker=_dapo),
+    "ttc": Method(source=_ttc),
 }
 
 

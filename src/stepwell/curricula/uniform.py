@@ -1,39 +1,54 @@
 """Pickers that ignore difficulty."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from stepwell.curricula.base import Curriculum
+from stepwell.curricula.base import Picker
 from stepwell.seeds import derive_seed
 from stepwell.tasks.records import Group, Task
 
 
-class Uniform(Curriculum):
-    """Every task once an epoch, in a fresh random order each time."""
+class InOrder(Picker):
+    """The tasks as they are listed, over and over."""
 
-    def __init__(self, tasks: Sequence[Task], seed: int = 0) -> None:
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.restart(tasks)
+
+    def restart(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
-        self.seed = seed
         self._drawn = 0
-        self._shuffled: tuple[int, np.ndarray] | None = None
 
     def propose(self, count: int) -> list[Task]:
         self._drawn += count
         return [self._task(*divmod(draw, len(self.tasks))) for draw in range(self._drawn - count, self._drawn)]
 
     def _task(self, epoch: int, position: int) -> Task:
-        if self._shuffled is None or self._shuffled[0] != epoch:
-            rng = np.random.default_rng(derive_seed(self.seed, "epoch", epoch))
-            self._shuffled = epoch, rng.permutation(len(self.tasks))
-        return self.tasks[int(self._shuffled[1][position])]
+        return self.tasks[position]
 
     def state_dict(self) -> dict[str, Any]:
         return {"drawn": self._drawn}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._drawn = state["drawn"]
+
+
+class Uniform(InOrder):
+    """Every task once an epoch, in a fresh random order each time."""
+
+    def __init__(self, tasks: Sequence[Task], seed: int = 0) -> None:
+        super().__init__(tasks)
+        self.seed = seed
+
+    def _task(self, epoch: int, position: int) -> Task:
+        return self.tasks[int(_shuffle(self.seed, epoch, len(self.tasks))[position])]
+
+
+@lru_cache(maxsize=1)
+def _shuffle(seed: int, epoch: int, size: int) -> np.ndarray:
+    return np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(size)
 
 
 class Dapo(Uniform):

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.errors import InputError
 from stepwell.rewards.choosing import build_reward, scorable
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import RunFolder, model_source
 from stepwell.settings.base import validated
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation
@@ -35,7 +35,7 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     run = RunFolder(model) if isinstance(model, str | os.PathLike) and RunFolder(model).holds_run else None
     trained = run.saved_settings() if run else {}
     chosen = validated(EvalSettings, _inherited(trained, values) | values)
-    source = str(run.result()) if run else objects.get("model", chosen.model)
+    source = model_source(objects.get("model", chosen.model))
     tasks = read_tasks(objects.get("data", chosen.data), chosen, split="test", keep_columns=bool(chosen.reward))
     with closing(build_reward(chosen, objects.get("reward"))) as reward:
         result = _measure(chosen, source, objects.get("tokenizer", chosen.tokenizer), reward, tasks)

@@ -1,8 +1,12 @@
-"""95% intervals in which the question, not the response, is the unit."""
+"""What a change in accuracy shows. Intervals are 95%, with the question, not the response, as the unit."""
 
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean, pvariance
+from typing import Any
+
+Shares = Sequence[float | None]
+"""Each question's share of correct responses, or None if none could be scored."""
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -20,3 +24,17 @@ def difference_interval(differences: Sequence[float]) -> list[float]:
     padded = [*differences, 1.0, -1.0]
     half = Z * math.sqrt(pvariance(padded) / len(padded))
     return [max(-1.0, fmean(padded) - half), min(1.0, fmean(padded) + half)]
+
+
+def paired_change(before: Shares, after: Shares) -> dict[str, Any] | None:
+    differences = [new - old for old, new in zip(before, after, strict=True) if old is not None and new is not None]
+    return {"accuracy": fmean(differences), "interval": difference_interval(differences)} if differences else None
+
+
+def latent_improvement(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """A lower bound on the gain that is not merely learning to give an answer."""
+    formed = before["well_formed"]
+    return {
+        "lower_bound": after["accuracy"] - min(1.0, before["accuracy"] / formed) if formed else "undefined",
+        "assumption": "before training, well-formed responses were at least as often right as the others",
+    }

@@ -10,7 +10,7 @@ from typing import Any
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.errors import StepwellError
-from stepwell.evaluation.intervals import accuracy_interval, difference_interval
+from stepwell.evaluation.intervals import Shares, accuracy_interval
 from stepwell.rewards.base import Reward, scored
 from stepwell.seeds import derive_seed
 from stepwell.tasks.records import Group, Task
@@ -19,9 +19,6 @@ from stepwell.terminal import progress_bar
 log = logging.getLogger(__name__)
 
 BATCH_RESPONSES = 4096
-
-Shares = list[float | None]
-"""Each question's share of correct responses, or None if none could be scored."""
 
 
 def measure(
@@ -76,8 +73,3 @@ def _summary(groups: list[Group], shares: Shares) -> dict[str, Any]:
         "well_formed": fmean(verdict.well_formed for verdict in verdicts if verdict.score is not None),
         "cut_off": fmean(rollout.finish == "length" for group in groups for rollout in group.rollouts),
     }
-
-
-def paired_change(before: Shares, after: Shares) -> dict[str, Any] | None:
-    differences = [new - old for old, new in zip(before, after, strict=True) if old is not None and new is not None]
-    return {"accuracy": fmean(differences), "interval": difference_interval(differences)} if differences else None

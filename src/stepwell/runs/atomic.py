@@ -33,13 +33,21 @@ def sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_text(path: Path, text: str) -> None:
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which then takes the place of `path`."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     with writing(path):
-        partial.write_text(text, encoding="utf-8")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
         sync(partial)
         partial.replace(path)
         sync(path.parent)
+
+
+def write_text(path: Path, text: str) -> None:
+    with new_file(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def remove_folder(path: Path) -> None:

@@ -31,11 +31,18 @@ class RunFolder:
     def saved_settings(self) -> dict[str, Any]:
         return read_config(self.config)
 
+    def finished(self, steps: int) -> dict[str, Any] | None:
+        """The summary, if the run has ended after this many steps."""
+        summary = json.loads(self.summary.read_text(encoding="utf-8")) if self.summary.exists() else None
+        return summary if summary and summary["cost"]["steps"] == steps else None
+
     def result(self) -> Path:
         """The folder with the trained adapter or model."""
         for name in ("adapter", "model"):
             if (self.path / name).is_dir():
                 return self.path / name
+        if (self.path / "targets").is_dir():
+            raise InputError(f"{self.path} has a run for each target. Name one, such as {self.path / 'targets/0001'}.")
         raise InputError(
             f"The run in {self.path} has no result yet. Finish it: stepwell train --resume --out {self.path}"
         )
@@ -86,6 +93,12 @@ class RunFolder:
         for log in LOGS:
             with writing(self.path / log), (self.path / log).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(log, 0)))
+
+
+def model_source(model: Any) -> Any:
+    """A run folder stands for its result."""
+    is_run = isinstance(model, str | os.PathLike) and RunFolder(model).holds_run
+    return str(RunFolder(model).result()) if is_run else model
 
 
 def _is_foreign(entry: Path) -> bool:

@@ -7,13 +7,14 @@ from pydantic import model_validator
 from stepwell.settings.base import PathText, Settings, TextList, setting
 from stepwell.settings.data import DataSettings
 from stepwell.settings.grading import RewardSettings
-from stepwell.settings.model import ModelSettings, PromptSettings
+from stepwell.settings.model import LoadingSettings, ModelSettings, PromptSettings
+from stepwell.settings.retrieval import RetrievalSettings, TtcSettings
 
 
 class RunSettings(Settings):
     data: TextList = setting([], "Training problems: a file, a Hub name or builtin:arithmetic. Repeat to mix.")
     out: PathText | None = setting(None, "Folder for the run. It must be new or empty.")
-    method: str = setting("goldilocks", "goldilocks, uniform or dapo.")
+    method: str = setting("goldilocks", "goldilocks, uniform, dapo or ttc. ttc+goldilocks combines two.")
     eval: TextList = setting([], "Problems to evaluate on before and after. They are removed from the training data.")
     holdout: int = setting(0, "Evaluate on this many questions set aside from --data.", ge=0)
     targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
@@ -73,6 +74,7 @@ class PickerSettings(Settings):
 class TrainSettings(
     DataSettings,
     RewardSettings,
+    TtcSettings,
     PickerSettings,
     UpdateSettings,
     PromptSettings,
@@ -88,6 +90,8 @@ class TrainSettings(
             raise ValueError("--clip-dual must be above 1, or 0 to turn it off.")
         if self.holdout and self.eval:
             raise ValueError("Give --eval or --holdout, not both.")
+        if (self.per_target or self.reselect_every) and "ttc" not in self.method.split("+"):
+            raise ValueError("--per-target and --reselect-every need --method ttc.")
         if self.top_k == 1:
             raise ValueError("--top-k 1 makes every response in a group the same, which leaves nothing to learn from.")
         return self
@@ -103,6 +107,17 @@ class AskingSettings(Settings):
 
 
 class EvalSettings(DataSettings, RewardSettings, PromptSettings, AskingSettings, ModelSettings):
+    pass
+
+
+class SelectionSettings(Settings):
+    data: TextList = setting([], "The corpus: a file, a Hub name or a generator. Repeat to mix.")
+    targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
+    n: int = setting(1000, "Tasks to pick.", ge=1)
+    out: PathText | None = setting(None, "A new .jsonl or .parquet file. Default: JSON lines on standard output.")
+
+
+class SelectSettings(DataSettings, RetrievalSettings, SelectionSettings, LoadingSettings):
     pass
 
 

@@ -74,6 +74,12 @@ def resolve_evaluation(settings: EvalSettings, facts: ModelFacts) -> EvalSetting
     return _filled(settings, _common(settings, facts, 0) | {"temperature": evaluation_temperature(settings.samples)})
 
 
+def _curriculum_size(settings: TrainSettings) -> int:
+    """A picker that chooses among the tasks, or discards some, needs more of them than the steps use."""
+    spare = 4 if {"goldilocks", "dapo"} & set(settings.method.split("+")) else 1
+    return min(1000, spare * settings.prompts_per_step * (settings.reselect_every or settings.steps))
+
+
 def resolve_training(settings: TrainSettings, facts: ModelFacts) -> TrainSettings:
     settings = _filled(settings, _common(settings, facts, settings.eval_max_new_tokens or 0))
     assert settings.max_new_tokens
@@ -91,6 +97,8 @@ def resolve_training(settings: TrainSettings, facts: ModelFacts) -> TrainSetting
             "eval_temperature": evaluation_temperature(settings.eval_samples),
             "eval_max_new_tokens": settings.max_new_tokens,
             "teacher_model": facts.name or None if paper_teacher else EMBEDDING_MODEL,
+            "embedder": "policy" if facts.large else EMBEDDING_MODEL,
+            "curriculum_size": _curriculum_size(settings),
             "replay_size": 64 if paper_teacher else 512,
         },
     )

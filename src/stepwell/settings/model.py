@@ -16,11 +16,14 @@ class PromptSettings(Settings):
     max_prompt_tokens: int | None = setting(None, "Longer prompts are left out and counted, never cut.", ge=1)
 
 
-class ModelSettings(Settings):
+class LoadingSettings(Settings):
     model: PathText | None = setting(None, "Hugging Face name, model or adapter folder, or finished run.")
     tokenizer: PathText | None = setting(None, "Tokenizer name or folder. Default: the model's.")
     device: str | None = setting(None, "cpu, cuda, cuda:N or mps. Default: the best one present.")
     dtype: Literal["float32", "bfloat16"] | None = setting(None, "Default: bfloat16 on GPUs that have it.")
+    seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**63)
+
+
+class ModelSettings(LoadingSettings):
     fast_paths: bool = setting(True, "Share work within groups. Off, the model's own code does everything.")
     decode_rows: int | None = setting(None, "Most completions to decode at once. Default: by device and memory.", ge=1)
-    seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**63)

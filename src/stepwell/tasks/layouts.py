@@ -40,7 +40,9 @@ class RowReader:
             question = _with_interface(question, suite, row)
         elif options and not messages:
             question = f"{question}\n{options.listed()}"
-        texts = [question, identifier, *answers, *(turn["content"] for turn in messages or ())]
+        description = find(row, ("description",))[1] if has_column(row, ("kind",)) else None
+        description = description if isinstance(description, str) else ""
+        texts = [question, description, identifier, *answers, *(turn["content"] for turn in messages or ())]
         if any(not text.isascii() and _SURROGATE.search(text) for text in texts):
             raise RowProblem("its text holds half of a Unicode character")
         task = Task(
@@ -48,6 +50,7 @@ class RowReader:
             question=question,
             answer=answers[0] if answers else None,
             other_answers=answers[1:],
+            description=description,
             kind="code" if suite else "choice" if options else self._kind(row, answers),
             choices=options.texts if options else (),
             suite=suite,

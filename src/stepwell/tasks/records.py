@@ -48,6 +48,8 @@ class Task:
     kind: Kind = "math"
     other_answers: tuple[str, ...] = ()
     """Answers that are accepted as well."""
+    description: str = ""
+    """The problem without instructions around it, when the data gives that apart. Retrieval prefers it."""
     choices: tuple[str, ...] = ()
     suite: CodeSuite | None = None
     gym_item: GymItem | None = None
@@ -62,7 +64,14 @@ class Task:
 
     def without_labels(self) -> "Task":
         """A copy built from the question alone, so that no new field can leak an answer."""
-        return Task(id=self.id, question=self.question, kind=self.kind, choices=self.choices, messages=self.messages)
+        return Task(
+            id=self.id,
+            question=self.question,
+            kind=self.kind,
+            description=self.description,
+            choices=self.choices,
+            messages=self.messages,
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -93,6 +93,7 @@ def _case_suite(info: Mapping[str, Any], function: Any) -> CodeSuite:
         tests=tuple(_case(case, info.get("testtype"), bool(function)) for case in cases),
         setup=str(info.get("context") or ""),
         function=str(function) if function else None,
+        stub=str(info.get("stub") or ""),
         seconds=float(seconds[0]) if seconds else None,
     )
 

@@ -59,7 +59,7 @@ def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:
     update: dict[str, Any] = {"reward": [_absolute(spec, spec.rpartition(":")[0]) for spec in settings.reward]}
     for name in ("data", "eval", "targets"):
         update[name] = [_absolute(spec, split_options(spec)[0]) for spec in getattr(settings, name)]
-    for name in ("model", "tokenizer", "teacher_model", "judge"):
-        if (value := getattr(settings, name)) and not (name == "judge" and settings.judge_url):
+    for name in ("model", "tokenizer", "teacher_model", "embedder", "judge"):
+        if (value := getattr(settings, name)) and not (name == "judge" and settings.judge_url) and value != "policy":
             update[name] = _absolute(value, value)
     return settings.model_copy(update=update)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.errors import InputError
+from stepwell.retrieval.retriever import cleaned
 from stepwell.rewards.base import Reward
 from stepwell.rewards.choosing import scorable
 from stepwell.settings.commands import TrainSettings
@@ -40,6 +41,11 @@ class Problems:
             "overlong_eval": len(self.evaluation) - len(evaluation),
         }
         return replace(self, train=train, evaluation=evaluation, counts=self.counts | overlong)
+
+    def cleaned(self, settings: TrainSettings) -> "Problems":
+        """For methods that search the data for what is most like the targets, and so would find any leak."""
+        train, counts = cleaned(self.train, self.targets, settings)
+        return replace(self, train=train, counts=self.counts | counts)
 
     def fingerprint(self) -> str:
         """Changes if the data does, which would make a resumed run another run."""

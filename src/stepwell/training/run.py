@@ -10,7 +10,9 @@ from typing import Any
 
 from stepwell.engine.sampling import Sampling
 from stepwell.errors import InputError, RunInterrupted
-from stepwell.evaluation.measure import measure, paired_change
+from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
+from stepwell.evaluation.measure import measure
+from stepwell.retrieval.rows import write_rows
 from stepwell.runs.atomic import new_folder, remove_folder, write_text
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
@@ -35,7 +37,7 @@ class Record:
     step: int = 0
     cost: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0))
     before: dict[str, Any] | None = None
-    before_shares: list[float | None] = field(default_factory=list)
+    before_shares: Shares = field(default_factory=list)
     health: dict[str, int] = field(default_factory=dict)
     log_sizes: dict[str, int] = field(default_factory=dict)
 
@@ -63,6 +65,7 @@ class Run:
                 self._step()
                 if self.record.step % self.settings.save_every == 0 or self.record.step == self.settings.steps:
                     self._save()
+            self._write_tables()
             self._save_result()
             summary = self._summary()
             write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
@@ -92,6 +95,11 @@ class Run:
             remove_folder(self.folder.path / self._result_name)
         write_text(self.folder.config, config_text(self.settings))
         self.folder.rewind_logs(self.record.log_sizes)
+        self._write_tables()
+
+    def _write_tables(self) -> None:
+        for name, rows in self.trainer.curriculum.tables().items():
+            write_rows(self.folder.path / f"{name}.jsonl", rows)
 
     def _step(self) -> None:
         s, number = self.settings, self.record.step + 1
@@ -123,7 +131,7 @@ class Run:
                 self._stop.signal_number,
             )
 
-    def _evaluate(self) -> tuple[dict[str, Any], list[float | None]]:
+    def _evaluate(self) -> tuple[dict[str, Any], Shares]:
         s, trainer, started = self.settings, self.trainer, time.perf_counter()
         names = ("max_new_tokens", "temperature", "top_p", "top_k")
         sampling = Sampling(**{name: getattr(s, f"eval_{name}") for name in names})
@@ -153,6 +161,7 @@ class Run:
             after, shares = self._evaluate()
             summary |= {"before": self.record.before, "after": after, "transductive": after["transductive"]}
             summary["change"] = paired_change(self.record.before_shares, shares)
+            summary["latent_improvement"] = latent_improvement(summary["before"], after)
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
         return summary | {
             "cost": {"steps": self.record.step, **self.record.cost},

@@ -1,23 +1,23 @@
 """`stepwell.train` and `stepwell train`."""
 
-import json
 import logging
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from stepwell.curricula.base import Curriculum
-from stepwell.curricula.methods import Method, find_method
+from stepwell.curricula.base import Curriculum, Picker
+from stepwell.curricula.methods import Context, Method, find_method
 from stepwell.errors import InputError
 from stepwell.rewards.base import Reward
 from stepwell.rewards.choosing import build_reward
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import RunFolder, model_source
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import resolve_training
 from stepwell.settings.objects import separate
 from stepwell.terminal import show_messages
 from stepwell.training.configuration import requested_values, run_settings
+from stepwell.training.per_target import train_per_target
 from stepwell.training.problems import Problems, load_problems
 
 if TYPE_CHECKING:
@@ -49,23 +49,37 @@ def train(
     folder = RunFolder(requested["out"])
     with folder.claimed(resume=resume):
         chosen = run_settings(requested, objects, folder)
-        if (
-            folder.summary.exists()
-            and (summary := json.loads(folder.summary.read_text()))["cost"]["steps"] == chosen.steps
-        ):
+        if summary := folder.finished(chosen.steps):
             log.info("This run is already finished. Give it more --steps to go on.")
             return summary
         method = _own_method(objects["method"]) if "method" in objects else find_method(chosen.method)
-        if chosen.targets and chosen.data and method.source is None:
-            log.warning("This method doesn't aim at --targets; it trains on --data alone.")
+        _check_inputs(chosen, objects, method)
         with closing(build_reward(chosen, objects.get("reward"))) as reward:
-            return _assemble(chosen, objects, folder, method, reward, load_problems(chosen, objects, reward)).execute()
+            problems = load_problems(chosen, objects, reward)
+            if method.source:
+                problems = problems.cleaned(chosen)
+
+            def execute(place: RunFolder, tasks: Problems) -> dict[str, Any]:
+                return _assemble(chosen, objects, place, method, reward, tasks).execute()
+
+            return (
+                train_per_target(chosen, folder, problems, execute) if chosen.per_target else execute(folder, problems)
+            )
+
+
+def _check_inputs(settings: TrainSettings, objects: Mapping[str, Any], method: Method) -> None:
+    if method.source and not (settings.data and settings.targets):
+        raise InputError(f"--method {settings.method} needs a corpus in --data and at least one question in --targets.")
+    if settings.targets and settings.data and not method.source:
+        log.warning("This method trains on --data alone. Use --method ttc to aim at --targets.")
+    if settings.per_target and "model" in objects:
+        raise InputError("--per-target starts afresh for each target, so it needs the model's name or folder.")
 
 
 def _own_method(given: Any) -> Method:
     if not (isinstance(given, Curriculum) or callable(given)):
         raise InputError("method must be a name, a stepwell.Curriculum, or a function that makes one from the tasks.")
-    return Method(picker=lambda tasks, _: given if isinstance(given, Curriculum) else given(tasks))
+    return Method(picker=lambda tasks, _: cast(Picker, given if isinstance(given, Curriculum) else given(tasks)))
 
 
 def _assemble(
@@ -84,9 +98,7 @@ def _assemble(
     from stepwell.training.run import Run
     from stepwell.training.step import Trainer
 
-    source = objects.get("model", settings.model)
-    if isinstance(source, str) and RunFolder(source).holds_run:
-        source = str(RunFolder(source).result())
+    source = model_source(objects.get("model", settings.model))
     hardware = choose_hardware(settings.device, settings.dtype)
     policy = load_policy(
         source, hardware, lora_rank=settings.lora_rank, lora_alpha=settings.lora_alpha or 0, seed=settings.seed
@@ -96,7 +108,7 @@ def _assemble(
     backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
     responder = build_responder(settings, policy, tokenizer, backend.sampler)
     problems = problems.within_limit(responder)
-    curriculum = method.curriculum(problems.train, problems.targets, settings)
+    curriculum = method.curriculum(Context(problems.train, problems.targets, settings, policy.model, tokenizer))
     trained = sum(weight.numel() for weight in policy.parameters.values())
     log.info(
         "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",

@@ -1,0 +1,96 @@
+"""Finds corpus tasks that are targets in other words, or copies of each other."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+from stepwell.tasks.overlap import question_key
+from stepwell.tasks.records import Task
+
+SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32
+BOILERPLATE_ROWS = 10
+COVERAGE = {"math": 0.8, "choice": 0.8, "code": 0.95}
+COMMON_SHARE, COMMON_ROWS = 0.02, 50
+
+_WORD = re.compile(r"[^\W_]+")
+
+Words = tuple[str, ...]
+
+
+def _words(task: Task) -> Words:
+    return tuple(_WORD.findall((task.description or task.question).casefold()))
+
+
+def _runs(words: Words, length: int) -> set[Words]:
+    return set(zip(*(words[start:] for start in range(length)), strict=False))
+
+
+def _similar(target: Words, row: Words) -> bool:
+    matcher = SequenceMatcher(None, target, row, autojunk=False)
+    longest = max(block.size for block in matcher.get_matching_blocks())
+    return longest == len(target) >= QUOTED_RUN or matcher.ratio() >= (0.75 if longest >= MEDIUM_RUN else 0.85)
+
+
+def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
+    """The positions of corpus tasks that are targets, or nearly. Only questions are compared."""
+    keys = {question_key(task) for task in targets}
+    texts = [_words(task) for task in targets]
+    owners: defaultdict[Words, list[int]] = defaultdict(list)
+    for number, words in enumerate(texts):
+        for run in _runs(words, SHORT_RUN):
+            owners[run].append(number)
+    long_runs = set().union(*(_runs(words, LONG_RUN) for words in texts))
+
+    copies: set[int] = set()
+    quoting: defaultdict[Words, list[int]] = defaultdict(list)
+    for index, task in enumerate(corpus):
+        words = _words(task)
+        shared = Counter(number for run in _runs(words, SHORT_RUN) & owners.keys() for number in owners[run])
+        # The slow comparison is kept for targets that share a fifth of their short runs with the row.
+        suspects = [number for number, count in shared.most_common(8) if 5 * count > len(texts[number]) - SHORT_RUN]
+        if question_key(task) in keys or any(_similar(texts[number], words) for number in suspects):
+            copies.add(index)
+        if max(shared.values(), default=0) > MEDIUM_RUN:
+            for run in _runs(words, LONG_RUN) & long_runs:
+                quoting[run].append(index)
+    # A passage that many rows share is an instruction, not a leak.
+    return copies.union(*(rows for rows in quoting.values() if len(rows) <= BOILERPLATE_ROWS))
+
+
+def duplicates(corpus: Sequence[Task]) -> set[int]:
+    """The positions of tasks that repeat an earlier one of the same kind and answer."""
+    frequency = Counter(word for task in corpus for word in set(_words(task)))
+    common = max(COMMON_ROWS, COMMON_SHARE * len(corpus))
+    buckets: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for index, task in enumerate(corpus):
+        buckets[task.kind, "".join((task.answer or "").split())].append(index)
+
+    repeated: set[int] = set()
+    for (kind, _), members in buckets.items():
+        first: dict[str, int] = {}
+        rare = {}
+        for index in members:
+            if first.setdefault(question_key(corpus[index]), index) != index:
+                repeated.add(index)
+                continue
+            words = {w for w in _words(corpus[index]) if w.isdigit() or (len(w) > 1 and frequency[w] <= common)}
+            rare[index] = sorted(words, key=lambda word: (frequency[word], word))
+        for later, earlier in sorted(_covered_pairs(rare, COVERAGE.get(kind, 1.0))):
+            if earlier not in repeated:
+                repeated.add(later)
+    return repeated
+
+
+def _covered_pairs(rows: dict[int, list[str]], coverage: float) -> Iterator[tuple[int, int]]:
+    """(later, earlier) for rows whose shared words cover enough of the shorter. Words come rarest first."""
+    index: defaultdict[str, list[int]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: len(rows[row])):
+        words = set(rows[row])
+        for shorter in {other for word in words for other in index.get(word, ())}:
+            if len(words.intersection(rows[shorter])) >= coverage * len(rows[shorter]):
+                yield max(row, shorter), min(row, shorter)
+        # A row that covers this one must hold one of its rarest few words. Too few words prove nothing.
+        if len(words) >= SHORT_RUN:
+            for word in rows[row][: round((1 - coverage) * len(words)) + 1]:
+                index[word].append(row)

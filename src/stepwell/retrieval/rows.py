@@ -1,0 +1,61 @@
+"""Picked tasks as rows that TRL, verl and Stepwell itself can train on."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.runs.atomic import new_file
+from stepwell.tasks.records import CodeSuite, CodeTest, Task
+
+FORMAT_VERSION = 1
+SUFFIXES = (".jsonl", ".parquet")
+
+
+def task_row(task: Task, position: int) -> dict[str, Any]:
+    """Every row has the same columns and types, which Parquet and `datasets` need."""
+    tests = json.dumps(_suite_fields(task.suite)) if task.suite else ""
+    accepted = json.dumps([task.answer, *task.other_answers]) if task.other_answers else task.answer or ""
+    return {
+        "id": task.id,
+        "kind": task.kind,
+        "prompt": list(task.messages or [{"role": "user", "content": task.question}]),
+        "answer": task.answer or "",
+        "choices": json.dumps(task.choices) if task.choices else "",
+        "tests": tests,
+        "data_source": f"stepwell/{task.kind}",
+        "ability": task.kind,
+        "reward_model": {"style": "rule", "ground_truth": tests or accepted},
+        "extra_info": {"index": position, "format_version": FORMAT_VERSION},
+    }
+
+
+def _suite_fields(suite: CodeSuite) -> dict[str, Any]:
+    fields = {"fn_name": suite.function, "context": suite.setup, "stub": suite.stub, "time_limit": suite.seconds}
+    return {"test_cases": [_case(test) for test in suite.tests], **{k: value for k, value in fields.items() if value}}
+
+
+def _case(test: CodeTest) -> dict[str, Any]:
+    given, wanted = test.input, test.expected[0] if test.expected else None
+    if test.style == "call":
+        given, wanted = json.loads(given), json.loads(test.expected[0])
+    style = {"assert": "assert", "call": "functional", "stdio": "stdin_stdout"}[test.style]
+    return {"type": style, "input": given, "output": wanted, "label": test.tier}
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"--out {path} must end in {' or '.join(SUFFIXES)}.")
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another --out.")
+
+
+def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    with new_file(path) as partial:
+        if path.suffix.lower() == ".parquet":
+            import pyarrow.parquet
+
+            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), partial)
+        else:
+            partial.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
