@@ -80,6 +80,12 @@ def test_the_request_and_the_cache(server):
     assert len(server.requests) == 3
 
 
+def test_names_go_to_the_judge_and_numbers_do_not(server):
+    rows = [ROW | {"answer": "Rayleigh"}, ROW | {"answer": "4", "response": "5"}]
+    assert [line["correct"] for line in stepwell.grade(rows, **server.settings)] == [True, False]
+    assert len(server.requests) == 1
+
+
 def test_without_a_judge_only_the_same_words_can_be_scored():
     lines = stepwell.grade([ROW, ROW | {"response": "Answer: Air scatters blue light most."}])
     assert [line["correct"] for line in lines] == [None, True]

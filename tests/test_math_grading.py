@@ -54,6 +54,8 @@ def test_recorded_cases(verdict, case):
         ("14", "\\boxed 14"),
         ("14", "It is not 12. So \\boxed{14}"),
         ("-3", "x = -3"),
+        ("５１", "51"),
+        ("5.1E+01", "51"),
         ("1200", "She pays $1,200.00 in all."),
         ("1200", "\\boxed{\\$1{,}200}"),
         ("6000000", "The answer is 6 million."),

@@ -1,7 +1,6 @@
 """Stopping a run, in every way, and going on."""
 
 import errno
-import json
 import os
 import random
 import signal
@@ -14,23 +13,11 @@ import pytest
 import tiny
 import tomli_w
 import torch
-from safetensors.torch import load_file
+from tiny import outcome
 
 import stepwell
 from stepwell.runs import atomic
 from stepwell.runs.folder import RunFolder
-
-
-def outcome(run):
-    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in tiny.lines(run / "metrics.jsonl")]
-    [weights] = RunFolder(run).result().glob("*.safetensors")
-    summary = json.loads((run / "summary.json").read_text())
-    return {
-        "metrics": metrics,
-        "rollouts": tiny.lines(run / "rollouts.jsonl"),
-        "weights": {name: weight.tolist() for name, weight in load_file(weights).items()},
-        "rewards": [summary[when]["reward"] for when in ("before", "after") if when in summary],
-    }
 
 
 @pytest.mark.parametrize(
@@ -86,6 +73,7 @@ def test_signals_and_kills_lose_nothing(quick, tmp_path):
         if number != signal.SIGKILL:
             assert process.returncode == 128 + number
             assert "--resume" in errors
+            assert RunFolder(quick["out"]).result().name == "adapter"
             [checkpoint] = (quick["out"] / "checkpoints").glob("step-*")
             assert int(checkpoint.name[5:]) == len(tiny.lines(quick["out"] / "metrics.jsonl"))
     stepwell.train(out=quick["out"], resume=True)

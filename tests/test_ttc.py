@@ -6,7 +6,7 @@ import pytest
 import tiny
 import torch
 from datasets import load_dataset
-from test_resume import outcome
+from tiny import outcome
 
 import stepwell
 from stepwell import Task

@@ -1,13 +1,15 @@
-"""Tiny models and a byte-level tokenizer, built without a download."""
+"""Tiny models and a byte-level tokenizer, built without a download, and helpers for runs with them."""
 
 import json
 
 import torch
 import transformers
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy
+from stepwell.runs.folder import RunFolder
 
 SPECIAL = ["<bos>", "<eos>", "<turn>", "<end>"]
 BOS, EOS, TURN, END = range(4)
@@ -63,7 +65,9 @@ def model(family="llama", vocabulary=VOCABULARY):
 
 def policy(family="llama", lora_rank=4, vocabulary=VOCABULARY, dtype="float32"):
     """A policy whose adapter already changes its output."""
-    built = load_policy(model(family, vocabulary), choose_hardware("cpu", dtype), lora_rank=lora_rank)
+    built = load_policy(
+        model(family, vocabulary).to(getattr(torch, dtype)), choose_hardware("cpu", dtype), lora_rank=lora_rank
+    )
     for name, weight in built.weights().items():
         if "lora_B" in name:
             weight.normal_(std=0.05)
@@ -82,3 +86,16 @@ def write_lines(path, rows):
 def lowercase_share(completions, **_):
     """A reward that a random model can learn in a few steps."""
     return [sum("a" <= character <= "z" for character in text) / max(len(text), 1) for text in completions]
+
+
+def outcome(run):
+    """All that two equal runs must agree on."""
+    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in lines(run / "metrics.jsonl")]
+    [weights] = RunFolder(run).result().glob("*.safetensors")
+    summary = json.loads((run / "summary.json").read_text())
+    return {
+        "metrics": metrics,
+        "rollouts": lines(run / "rollouts.jsonl"),
+        "weights": {name: weight.tolist() for name, weight in load_file(weights).items()},
+        "rewards": [summary[when]["reward"] for when in ("before", "after") if when in summary],
+    }

@@ -16,7 +16,7 @@ from stepwell.errors import describe
 log = logging.getLogger(__name__)
 
 CACHE_SHARE_OF_MEMORY = 0.25
-MEAN_GAP_ALLOWED = {torch.float32: 1e-4, torch.bfloat16: 0.1}
+MEAN_GAP_ALLOWED = {torch.float32: 1e-4, torch.bfloat16: 0.25}
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,11 @@ def load_tokenizer(model: Any, tokenizer: Any = None) -> Any:
         raise load_error("tokenizer of", name, error) from error
 
 
-def load_model(model: Any, dtype: torch.dtype | str) -> Any:
+def load_model(model: Any, dtype: torch.dtype) -> Any:
     """A causal language model, inside a PeftModel if `model` is an adapter."""
     if not isinstance(model, str):
-        return model if model.dtype == dtype else model.to(dtype)
+        # Rounding the user's float32 weights would lose what they have learnt. Autocast computes with them instead.
+        return model if model.dtype in (dtype, torch.float32) else model.to(dtype)
     try:
         base = _adapter_base(model)
         if base == "":

@@ -45,7 +45,7 @@ def quick_compare(reference: str, answer: str) -> bool | None:
         other = _LETTER.fullmatch(answer) or re.match(r"\(([A-Z])\)\s(?!.*\b(?:or|and|[A-Z])\b)", answer)
         return other is not None and other[1].upper() == letter[1]
     # As algebra, "east" and "seat" would be the same product of four variables.
-    if _is_words(reference) or _is_words(answer):
+    if is_words(reference) or is_words(answer):
         return reference.casefold() == answer.casefold()
     if wanted and _NUMERIC_EXPRESSION.fullmatch(answer):
         return False  # Restating the sum is not solving it.
@@ -54,7 +54,7 @@ def quick_compare(reference: str, answer: str) -> bool | None:
     return None
 
 
-def _is_words(text: str) -> bool:
+def is_words(text: str) -> bool:
     return (
         bool(_WORDS.fullmatch(text)) and text not in ("pi", "oo") and (len(text) > 3 or bool(re.search("[eou]", text)))
     )

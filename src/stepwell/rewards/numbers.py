@@ -33,6 +33,7 @@ _NOISE = re.compile(r"\\(?:left|right|displaystyle)(?![a-z])|\\!|\\?\$|\\[()\[\]
 _SYMBOLS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "％": "%", "½": " 1/2", "¼": " 1/4", "¾": " 3/4"}
 )
+_SYMBOLS |= {ord("０") + digit: str(digit) for digit in range(10)}
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+|\d{1,3}(?: \d{3})+(?![/\d])|\d+)(?:\.\d*)?|\.\d+"
 _ARGUMENT = r"\{\s*(-?\d+(?:\.\d+)?)\s*\}|(\d)"
 _FRACTION = re.compile(rf"\\[dtc]?frac\s*(?:{_ARGUMENT})\s*(?:{_ARGUMENT})")

@@ -8,7 +8,7 @@ from stepwell.errors import InputError
 from stepwell.rewards.answers import grade_answer
 from stepwell.rewards.base import Reward
 from stepwell.rewards.code import CodeGrader
-from stepwell.rewards.equivalence import Equivalence
+from stepwell.rewards.equivalence import Equivalence, is_words
 from stepwell.rewards.gym import GymGrader
 from stepwell.rewards.judge import NEEDS_JUDGE, Backend, Judge
 from stepwell.rewards.judge_endpoint import EndpointJudge
@@ -39,9 +39,13 @@ class ReferenceReward(Reward):
         # Each kind is graded as one batch, so that tests and requests can run side by side.
         batches: dict[str, list[tuple[Task, Rollout]]] = {}
         for group in groups:
-            batches.setdefault(group.task.kind, []).extend((group.task, rollout) for rollout in group.rollouts)
+            batches.setdefault(self._kind(group.task), []).extend((group.task, rollout) for rollout in group.rollouts)
         results = {kind: iter(self._grade(kind, pairs)) for kind, pairs in batches.items()}
-        return [[next(results[group.task.kind]) for _ in group.rollouts] for group in groups]
+        return [[next(results[self._kind(group.task)]) for _ in group.rollouts] for group in groups]
+
+    def _kind(self, task: Task) -> str:
+        """Rules compare a word or a name only letter by letter, so a judge takes those if there is one."""
+        return "judged" if self.settings.judge and task.kind == "math" and is_words(task.answer or "") else task.kind
 
     def _grade(self, kind: str, pairs: list[tuple[Task, Rollout]]) -> list[Verdict]:
         if kind == "code":

@@ -1,5 +1,6 @@
 """Reference answers from the forms in which data sets store them."""
 
+import math
 import re
 from decimal import Decimal
 from typing import Any
@@ -16,12 +17,15 @@ _WORD = re.compile(r"[^\W\d_]{3,}")
 _PLAIN_COMMA_NUMBER = r"[-+]?(?:\d+|\d{1,3}(?:[. \u00a0\u202f]\d{3})+)"
 _WITH_COMMA = re.compile(rf"{_PLAIN_COMMA_NUMBER},\d+(?:[eE][-+]?\d+)?(?:\s?%)?")
 _WITH_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
+_ACCOUNTING = re.compile(r"\(\$?\d+(?:\.\d+)?\)|[\d.,]+-")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#+)")
 
 
 def scalar_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
+    if isinstance(value, float) and math.isinf(value):
+        return "\\infty" if value > 0 else "-\\infty"
     if not isinstance(value, str | int | float | Decimal):
         raise RowProblem(f"a value of type {type(value).__name__} stands where text or a number is needed")
     text = str(value).strip()
@@ -53,6 +57,10 @@ def _final_answer(text: str, column: str) -> str | None:
 def is_prose(answer: str) -> bool:
     """Whether an answer is a phrase, which rules can't compare."""
     return " " in answer and "\\" not in answer and not answer[0].isdigit() and len(_WORD.findall(answer)) >= 3
+
+
+def may_be_accounting_negative(answer: str) -> bool:
+    return bool(_ACCOUNTING.fullmatch(answer))
 
 
 def may_have_decimal_comma(answer: str) -> bool:

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from stepwell.settings.data import DataSettings
-from stepwell.tasks.answers import is_prose, may_have_decimal_comma, reference_answers, scalar_text, with_decimal_point
+from stepwell.tasks.answers import (
+    is_prose,
+    may_be_accounting_negative,
+    may_have_decimal_comma,
+    reference_answers,
+    scalar_text,
+    with_decimal_point,
+)
 from stepwell.tasks.choices import Options, read_options
 from stepwell.tasks.columns import Columns, find, has_column, normal_name, structured
 from stepwell.tasks.delimited import DELIMITERS
@@ -88,6 +95,12 @@ class RowReader:
             self.report.notes[f"{label!r} holds no final answer in a box or after ####, so there is no label"].add(
                 place
             )
+        if (
+            self.report.format in DELIMITERS.values()
+            and not has_options
+            and any(map(may_be_accounting_negative, answers))
+        ):
+            raise RowProblem("an answer like (3) or 3- may be a spreadsheet's negative number; write -3 or 3")
         if self.settings.decimal == "comma":
             return tuple(map(with_decimal_point, answers))
         if self.settings.decimal is None and self.report.format == DELIMITERS[";"]:

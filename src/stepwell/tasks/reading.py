@@ -124,6 +124,6 @@ def _check_found(reader: RowReader, seen: dict[Any, Any]) -> None:
         return
     if not seen:
         raise InputError(f"{report.source} has no rows.")
-    if "question" not in report.mapping:
+    if not has_column(seen, reader.columns.paths["question"]):
         raise InputError(f"{report.source} has no question in its columns ({listed}). Name one with --question-column.")
     raise InputError(f"No row could be read. {' '.join(report.warnings())}")

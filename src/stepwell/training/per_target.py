@@ -25,13 +25,12 @@ def train_per_target(
 ) -> dict[str, Any]:
     """Each adapter is evaluated on its own target alone, if that is among the evaluation questions."""
     evaluation = {question_key(task): task for task in problems.evaluation}
+    write_text(folder.config, config_text(settings))
     runs = []
     for number, target in enumerate(problems.targets, 1):
         log.info("Target %d of %d.", number, len(problems.targets))
         inner = RunFolder(folder.path / "targets" / f"{number:04d}")
         own = [evaluation[key]] if (key := question_key(target)) in evaluation else []
-        if not folder.holds_run:
-            write_text(folder.config, config_text(settings))
         with inner.claimed(resume=True):
             summary = inner.finished(settings.steps) or execute(
                 inner, replace(problems, targets=[target], evaluation=own)
@@ -50,7 +49,6 @@ def train_per_target(
         summary["change"] = paired_change(*([result["accuracy"] for result in side] for side in (before, after)))
         summary["latent_improvement"] = latent_improvement(summary["before"], summary["after"])
     summary["targets"] = [{name: run[name] for name in ("id", "question", "run")} for run in runs]
-    write_text(folder.config, config_text(settings))
     write_text(folder.summary, json.dumps(summary, indent=2) + "\n")
     return summary
 

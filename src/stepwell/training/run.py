@@ -89,7 +89,7 @@ class Run:
         log.info("Resuming after step %d.", record.step)
 
     def _begin(self) -> None:
-        # A finished run that is given more steps is unfinished again. Its checkpoint holds the same weights.
+        # These would go stale as the run goes on. The checkpoint holds the same weights.
         if self.record.step < self.settings.steps:
             self.folder.summary.unlink(missing_ok=True)
             remove_folder(self.folder.path / self._result_name)
@@ -126,6 +126,7 @@ class Run:
         if self._stop.signal_number:
             if self.record.step:
                 self._save()
+                self._save_result()
             raise RunInterrupted(
                 f"Stopped after step {self.record.step}. Go on with: stepwell train --resume --out {self.folder.path}",
                 self._stop.signal_number,

@@ -60,7 +60,8 @@ def train(
                 problems = problems.cleaned(chosen)
 
             def execute(place: RunFolder, tasks: Problems) -> dict[str, Any]:
-                return _assemble(chosen, objects, place, method, reward, tasks).execute()
+                own = chosen.model_copy(update={"out": str(place.path), "per_target": False})
+                return _assemble(own, objects, place, method, reward, tasks).execute()
 
             return (
                 train_per_target(chosen, folder, problems, execute) if chosen.per_target else execute(folder, problems)
