@@ -18,7 +18,7 @@ from stepwell.tasks.reading import read_tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORPUS = ("singleop.jsonl.gz", "multiarith.jsonl.gz", "math500.json.gz", "mbpp.jsonl.gz", "mmlu_stem.jsonl.gz")
-TARGETS = 200
+TARGETS = 150
 
 
 def main(folder: Path, out: Path, steps: int, selectors: list[str]) -> None:
