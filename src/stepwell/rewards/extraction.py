@@ -48,6 +48,7 @@ _SOFTENER = re.compile(
 _MATH_SPAN = re.compile(r"\$\$(.+?)\$\$|\$(?!\d[\d.,]*\s+[a-z]{2})(.+?)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _NUMBER = re.compile(rf"(?<![\w.]){NUMBER}")
 _PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp|inf)[a-zA-Z]{3,}")
+_QUALIFIER = re.compile(r"(?: [a-z]+){1,3} (?:in|for|over|per|after|during|across)(?: the| all| those)? ")
 _LETTER = re.compile(r"(?:(?i:option|choice)\s)?\(?([A-Z])(?:\)|[.:,]|$|\s[-–(])")
 
 
@@ -219,6 +220,12 @@ def _picked(text: str, start: int, end: int) -> Extraction:
     return _in_context(text[start : end + (scale.end() if scale else 0)], before, after)
 
 
+def _is_qualified_result(text: str, result: re.Match[str], last: re.Match[str]) -> bool:
+    """In "6 x 3 = 18 marbles in 3 boxes", the last number only describes the result."""
+    introduced = text[: result.start()].rstrip(" $").endswith(("=", "total of"))
+    return introduced and _QUALIFIER.fullmatch(text, result.end(), last.start()) is not None
+
+
 def _unmarked(text: str) -> Extraction | None:
     if not text:
         return None
@@ -231,6 +238,8 @@ def _unmarked(text: str) -> Extraction | None:
     if not numbers:
         return None
     last = numbers[-1]
+    if len(numbers) > 1 and _is_qualified_result(text, numbers[-2], last):
+        last = numbers[-2]
     # A number inside a formula, such as a denominator, is no answer by itself.
     for span in _MATH_SPAN.finditer(text):
         if span.start() <= last.start() < span.end() and not _PROSE.search(span[0]):
