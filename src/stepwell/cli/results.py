@@ -37,4 +37,9 @@ def training_text(summary: dict[str, Any]) -> str:
         lines.append("Gain beyond format: undefined, since no response was well-formed before training.")
     else:
         lines.append(f"Gain beyond format: at least {100 * bound:+.1f} points, if, {latent['assumption']}.")
+    if before["well_formed"] < 0.5:
+        lines.append(
+            f"Only {before['well_formed']:.0%} were well-formed then, so much of the change may be format. "
+            "Compare with the untrained model given more --max-new-tokens, or --reply-start 'The answer is'."
+        )
     return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)

@@ -29,7 +29,7 @@ class Posterior:
         self.regularization = regularization
         self._count = len(targets)
         # Only TᵀT matters, so more targets than dimensions cost nothing more.
-        self._targets = np.linalg.qr(targets.astype(np.float64), mode="r")
+        self._targets = np.asarray(np.linalg.qr(targets.astype(np.float64), mode="r"))
         self.covariance = np.eye(targets.shape[1])
         self.target_covariance = self._targets.copy()
 
