@@ -1,6 +1,6 @@
 """What TTC-RL retrieves from a mixed corpus, and whether it beats a random curriculum of the same size.
 
-    python benchmarks/ttc.py DATA_FOLDER --out runs/ttc [--steps 16]
+    python benchmarks/ttc.py DATA_FOLDER --out runs/ttc [--steps 32]
 
 The folder holds the files named below. Running it again resumes.
 """
@@ -18,7 +18,7 @@ from stepwell.tasks.reading import read_tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORPUS = ("singleop.jsonl.gz", "multiarith.jsonl.gz", "math500.json.gz", "mbpp.jsonl.gz", "mmlu_stem.jsonl.gz")
-TARGETS = 150
+TARGETS, PICKS = 150, 128
 
 
 def main(folder: Path, out: Path, steps: int, selectors: list[str]) -> None:
@@ -26,7 +26,7 @@ def main(folder: Path, out: Path, steps: int, selectors: list[str]) -> None:
     word_problems = hold_out(read_tasks(folder / CORPUS[0], DataSettings()), TARGETS)[1]
     for name, targets in [("HumanEval", folder / "HumanEval.jsonl.gz"), ("SingleOp", word_problems)]:
         origins = Counter(
-            CORPUS[int(row["id"].partition(":")[0]) - 1] for row in stepwell.select(corpus, targets, 8 * steps)
+            CORPUS[int(row["id"].partition(":")[0]) - 1] for row in stepwell.select(corpus, targets, PICKS)
         )
         print(f"{name} targets retrieve {json.dumps(dict(origins.most_common()))}", flush=True)
     for selector in selectors:
@@ -34,6 +34,7 @@ def main(folder: Path, out: Path, steps: int, selectors: list[str]) -> None:
             "targets": word_problems,
             "eval": word_problems,
             "steps": steps,
+            "curriculum_size": PICKS,
             "max_new_tokens": 48,
             "resume": True,
         }
@@ -45,6 +46,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=32)
     parser.add_argument("--selectors", nargs="+", default=["sift", "random"])
     main(**vars(parser.parse_args()))
