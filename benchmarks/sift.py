@@ -1,6 +1,6 @@
 """Exact SIFT against matrix-vector passes over the same corpus, at ten times the rows, and against activeft.
 
-pip install --no-deps activeft    # only for the last comparison
+pip install activeft faiss-cpu    # only for the last comparison
 python benchmarks/sift.py
 """
 
