@@ -43,3 +43,22 @@ def quick(tiny_model, tmp_path):
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def tutored_model(tmp_path_factory):
+    import tiny
+
+    folder = tmp_path_factory.mktemp("tutored")
+    tiny.tutored().save_pretrained(folder)
+    tiny.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    import chat_server
+
+    monkeypatch.setattr("stepwell.endpoint.FIRST_PAUSE_SECONDS", 0)
+    with chat_server.serving() as server:
+        yield server

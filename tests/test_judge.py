@@ -1,51 +1,19 @@
 """The endpoint client against a real HTTP server on this machine."""
 
-import json
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 import tiny
+from chat_server import KEY
 
 import stepwell
-from stepwell.rewards import judge_endpoint
 
-KEY = "sk-test-0123456789"
 ROW = {"question": "Why is the sky blue?", "answer": "air scatters blue light most", "response": "Rayleigh scattering"}
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append((self.path, self.headers["Authorization"], body))
-        action = self.server.script.pop(0) if len(self.server.script) > 1 else self.server.script[0]
-        if isinstance(action, float):
-            return time.sleep(action)
-        self.send_response(action if isinstance(action, int) else 200)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-        reply = {"choices": [{"message": {"content": action}}]} if isinstance(action, str) else {"error": KEY}
-        return self.wfile.write(json.dumps(reply).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def server(monkeypatch):
+def server(endpoint, monkeypatch):
     monkeypatch.setenv("STEPWELL_JUDGE_KEY", KEY)
-    monkeypatch.setattr(judge_endpoint, "FIRST_PAUSE_SECONDS", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.script = [], ["Yes"]
-        server.settings = {
-            "judge": "grader",
-            "judge_url": f"http://127.0.0.1:{server.server_port}/v1",
-            "judge_retries": 2,
-        }
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+    endpoint.settings = {"judge": "grader", "judge_url": endpoint.url, "judge_retries": 2}
+    return endpoint
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Tiny models and a byte-level tokenizer, built without a download, and helpers for runs with them."""
 
 import json
+import random
 
 import torch
 import transformers
@@ -14,6 +15,7 @@ from stepwell.runs.folder import RunFolder
 SPECIAL = ["<bos>", "<eos>", "<turn>", "<end>"]
 BOS, EOS, TURN, END = range(4)
 VOCABULARY = 260
+CODE_START = "f=lambda:"
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role[0] }}:{{ m.content }}<end>{% endfor %}"
     "{% if add_generation_prompt %}<turn>a:{{ tone | default('') }}"
@@ -61,6 +63,34 @@ def model(family="llama", vocabulary=VOCABULARY):
     )
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def tutored():
+    """Answers with a random digit, also after CODE_START, and writes a question when the prompt ends in a tilde."""
+    built, encoder, rng = model(), tokenizer(), random.Random(0)
+    optimizer = torch.optim.AdamW(built.parameters(), lr=0.01)
+
+    def example():
+        question, digit = f"{rng.randrange(30)}+{rng.randrange(30)}?", rng.choice("1234")
+        prompt, reply = rng.choice(
+            [
+                (f"{question}<end><turn>a:", digit),
+                (f"{question}<end><turn>a:{CODE_START}", digit),
+                (f"{question * rng.randrange(2)}~<end><turn>a:", f"<question>{rng.randrange(100)}?</question>"),
+            ]
+        )
+        ids = [
+            encoder(text, add_special_tokens=False).input_ids for text in (f"<bos><turn>u:{prompt}", f"{reply}<end>")
+        ]
+        padding = 48 - len(ids[0]) - len(ids[1])
+        return ids[0] + ids[1] + [EOS] * padding, [-100] * len(ids[0]) + ids[1] + [-100] * padding
+
+    for _ in range(200):
+        inputs, labels = zip(*(example() for _ in range(12)), strict=True)
+        built(torch.tensor(inputs), labels=torch.tensor(labels)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return built
 
 
 def policy(family="llama", lora_rank=4, vocabulary=VOCABULARY, dtype="float32"):
