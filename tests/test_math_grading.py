@@ -40,6 +40,8 @@ def test_recorded_cases(verdict, case):
     [
         ("14", "There are 14 caps."),
         ("14", "7 + 7 = 14"),
+        ("14", "7 + 7 is 14."),
+        ("14", "It is 14"),
         ("14", "So there are 7 x 2 = 14 caps in the 2 boxes."),
         ("14", "He has 3 + 4 = 7 pairs, resulting in 14 socks."),
         ("14", "So 7 + 7 = 14 caps are in the box. Hope that helps!"),

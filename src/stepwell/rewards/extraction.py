@@ -229,7 +229,8 @@ def _is_qualified_result(text: str, result: re.Match[str], last: re.Match[str]) 
 def _unmarked(text: str) -> Extraction | None:
     if not text:
         return None
-    if "\n" not in text and (not _PROSE.search(text) or len(text.split()) == 1) and not re.search(r"\.\s", text):
+    is_sentence = re.search(r" is -?\d[\d.,/]*$", text) or (_PROSE.search(text) and len(text.split()) > 1)
+    if "\n" not in text and not is_sentence and not re.search(r"\.\s", text):
         return _clause_value(text.rstrip("."))[0]
     if letter := re.match(r"\(?([A-J])[.)](?:\s|$)", text):
         several = re.search(r"(?:^|\s)\(?[A-J][.)]\s", text[letter.end() :])
