@@ -12,8 +12,16 @@ from stepwell.engine.objective import Objective
 from stepwell.engine.passes import Sample, TreePass, token_logprobs
 
 
-@pytest.mark.parametrize(("kl", "advantage"), [(0.0, "standardised"), (0.0, "centred"), (0.2, "standardised")])
-def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advantage):
+@pytest.mark.parametrize(
+    ("kl", "advantage", "estimator"),
+    [
+        (0.0, "standardised", "weighted"),
+        (0.0, "centred", "weighted"),
+        (0.2, "centred", "plain"),
+        (0.2, "standardised", "weighted"),
+    ],
+)
+def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advantage, estimator):
     """TRL samples, scores and differentiates one real step. Stepwell then gets the same rollouts."""
     tokenizer, batch, theirs = tiny.tokenizer(), {}, {}
 
@@ -37,6 +45,7 @@ def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advant
         generation_kwargs={"sequence_bias": [[[tiny.EOS], 3.5]]},  # Completions of unequal length.
         temperature=0.7,
         beta=kl,
+        use_bias_correction_kl=estimator == "weighted",
         scale_rewards="group" if advantage == "standardised" else "none",
         max_steps=1,
         max_grad_norm=0,
@@ -47,7 +56,12 @@ def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advant
     data = Dataset.from_list([{"prompt": prompt} for prompt in ("1+1", "12*3", "what is 7-2")])
     trainer = GRPOTrainer(tiny_model, reward, args=config, train_dataset=data, processing_class=tokenizer)
     policy = load_policy(tiny_model, choose_hardware("cpu"), lora_rank=0)
-    learner = Learner(policy, TreePass(), Objective(temperature=0.7, kl=kl, advantage=advantage), micro_batch_tokens=40)
+    learner = Learner(
+        policy,
+        TreePass(),
+        Objective(temperature=0.7, kl=kl, advantage=advantage, kl_estimator=estimator),
+        micro_batch_tokens=40,
+    )
     for name, weight in trainer.model.named_parameters():  # Both move away from their reference in the same way.
         weight.data += 0.02 * torch.randn_like(weight)
         policy.parameters[name].data.copy_(weight.data)

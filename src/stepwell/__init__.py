@@ -10,10 +10,12 @@ from stepwell.errors import InputError, RunInterrupted, StepwellError
 from stepwell.evaluation.evaluate import evaluate
 from stepwell.retrieval.selectors import sift
 from stepwell.rewards.base import Reward
+from stepwell.rewards.equivalence import equivalent
 from stepwell.rewards.extraction import final_answer
-from stepwell.rewards.grading import equivalent, grade
+from stepwell.rewards.grading import grade
 from stepwell.runs.export import export
 from stepwell.tasks.records import Group, Rollout, Task, Verdict
+from stepwell.tiering.tiers import tiers
 from stepwell.training.select import select
 from stepwell.training.train import train
 
@@ -35,5 +37,6 @@ __all__ = [
     "grade",
     "select",
     "sift",
+    "tiers",
     "train",
 ]

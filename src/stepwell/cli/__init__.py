@@ -16,6 +16,7 @@ app.command("eval")(model_commands.evaluate)
 app.command("inspect")(data_commands.inspect)
 app.command("grade")(data_commands.grade)
 app.command("select")(model_commands.select)
+app.command("tiers")(model_commands.tiers)
 app.command("export")(model_commands.export)
 
 

@@ -8,8 +8,8 @@ import typer
 
 import stepwell
 from stepwell.cli.options import with_settings
-from stepwell.cli.results import evaluation_text, training_text
-from stepwell.settings.commands import EvalSettings, SelectSettings, TrainSettings
+from stepwell.cli.results import evaluation_text, tiers_text, training_text
+from stepwell.settings.commands import EvalSettings, SelectSettings, TiersSettings, TrainSettings
 from stepwell.terminal import console, printable
 
 
@@ -25,7 +25,7 @@ def train(
     except stepwell.RunInterrupted as stop:
         console.print(printable(str(stop)))
         raise typer.Exit(128 + stop.signal_number) from None
-    print(training_text(summary))
+    print(printable(training_text(summary)))
 
 
 @with_settings(EvalSettings)
@@ -41,6 +41,13 @@ def select(**flags: Any) -> None:
     rows = stepwell.select(**flags)
     if "out" not in flags:
         print(*map(json.dumps, rows), sep="\n")
+
+
+@with_settings(TiersSettings)
+def tiers(as_json: bool = typer.Option(False, "--json", help="Print the report as JSON."), **flags: Any) -> None:
+    """Give coding problems four tiers of tests, written by a model or varied from their own."""
+    report = stepwell.tiers(**flags)
+    print(json.dumps(report) if as_json else printable(tiers_text(report)))
 
 
 def export(

@@ -22,7 +22,12 @@ PANELS = {
     "PromptSettings": "Prompts",
     "UpdateSettings": "Updates",
     "PickerSettings": "Pickers",
+    "VoteSettings": "Voting and its guard",
+    "SynthesisSettings": "The synthesizer",
+    "TarotSettings": "Tiered tests",
     "RewardSettings": "Rewards",
+    "SandboxSettings": "Code tests",
+    "TierBuildingSettings": "Tiers",
     "DataSettings": "Reading data",
 }
 

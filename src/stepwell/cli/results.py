@@ -1,7 +1,9 @@
 """Results in words."""
 
+from collections import defaultdict
 from typing import Any
 
+IDS_LISTED = 20
 TRANSDUCTIVE = "Transductive: these questions were targets, so the result says nothing about new ones."
 
 
@@ -15,14 +17,22 @@ def accuracy_line(result: dict[str, Any]) -> str:
 
 
 def evaluation_text(result: dict[str, Any]) -> str:
-    return f"Accuracy: {accuracy_line(result)}" + (f"\n{TRANSDUCTIVE}" if result["transductive"] else "")
+    lines = [f"Accuracy: {accuracy_line(result)}"]
+    if voted := result.get("majority"):
+        low, high = voted["interval"]
+        lines.append(f"Majority of {result['samples']}: {voted['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})")
+    return "\n".join([*lines, TRANSDUCTIVE] if result["transductive"] else lines)
 
 
 def training_text(summary: dict[str, Any]) -> str:
     cost = summary["cost"]
     lines = [f"Trained for {cost['steps']} steps: {cost['rollouts']:,} rollouts in {cost['seconds'] / 60:.1f} minutes."]
+    if (guard := summary.get("guard")) and guard["symptoms"]:
+        lines.append(f"Signs of collapse at step {guard['last_step']}: {'; '.join(guard['symptoms'])}.")
+        if guard["kept_step"] < guard["last_step"]:
+            lines.append(f"The result is the model after step {guard['kept_step']}, the last that looked healthy.")
     if "after" not in summary:
-        return f"{lines[0]}\nAccuracy was not measured. Use --eval or --holdout for that."
+        return "\n".join([*lines, "Accuracy was not measured. Use --eval or --holdout for that."])
     before, after = summary["before"], summary["after"]
     lines += [f"Accuracy before: {accuracy_line(before)}", f"Accuracy after:  {accuracy_line(after)}"]
     if change := summary["change"]:
@@ -43,3 +53,22 @@ def training_text(summary: dict[str, Any]) -> str:
             "Compare with the untrained model given more --max-new-tokens, or --reply-start 'The answer is'."
         )
     return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)
+
+
+def tiers_text(report: dict[str, Any]) -> str:
+    lines = [
+        f"Wrote {report['written']:,} of {report['problems']:,} problems. {report['with_every_tier']:,} have all four "
+        f"tiers, and {report['with_every_tier_full']:,} have all four full."
+    ]
+    for name, tier in report["tiers"].items():
+        lines.append(f"{name}: {tier['tests']:,} of {tier['wanted']:,} tests, in {tier['problems']:,} problems")
+        lines += [f"  dropped {count:,}: {reason}" for reason, count in tier["dropped"].items()]
+    left_out = defaultdict(list)
+    for entry in report["left_out"]:
+        left_out[entry["reason"]].append(entry["id"])
+    for reason, ids in left_out.items():
+        more = ", and more that --json lists" if len(ids) > IDS_LISTED else ""
+        lines.append(f"Left out {len(ids):,}, {reason}: {', '.join(map(repr, ids[:IDS_LISTED]))}{more}")
+    if requests := report.get("requests"):
+        lines.append(f"Requests: {requests['made']:,} made, {requests['reused']:,} answered from earlier replies.")
+    return "\n".join(lines)

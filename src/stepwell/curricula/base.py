@@ -45,3 +45,18 @@ class Picker(Curriculum):
 
     def restart(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
+
+
+class Phased(Curriculum):
+    """A curriculum with work of its own between the solver's steps."""
+
+    def side_step(self) -> str | None:
+        """Does one piece of that work and says what it was. None means that the solver's step is next.
+
+        The run may be saved after each piece.
+        """
+        return None
+
+
+def side_step(curriculum: Curriculum) -> str | None:
+    return curriculum.side_step() if isinstance(curriculum, Phased) else None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
+from stepwell.averages import mean_or_none
 from stepwell.curricula.base import Picker
 from stepwell.curricula.teacher import Outcome, Teacher
 from stepwell.seeds import derive_seed
@@ -87,9 +88,11 @@ class Goldilocks(Picker):
         ]
         return {
             "teacher_unseen": len(unseen),
-            "teacher_mae": _mean([abs(spread - outcome.spread) for outcome, spread, _ in unseen]),
-            "teacher_success_mae": _mean([abs(p - outcome.success) for outcome, _, p in unseen if p is not None]),
-            "teacher_prediction": _mean([spread for spread, _ in self._forecasts.values()]),
+            "teacher_mae": mean_or_none([abs(spread - outcome.spread) for outcome, spread, _ in unseen]),
+            "teacher_success_mae": mean_or_none(
+                [abs(p - outcome.success) for outcome, _, p in unseen if p is not None]
+            ),
+            "teacher_prediction": mean_or_none([spread for spread, _ in self._forecasts.values()]),
         }
 
     def metrics(self) -> dict[str, Any]:
@@ -110,7 +113,3 @@ class Goldilocks(Picker):
         self._step, self._seen, self._reward_range = state["step"], set(state["seen"]), state["reward_range"]
         self.replay = deque((Outcome(*fields) for fields in state["replay"]), self.replay.maxlen)
         self.teacher.load_state_dict(state["teacher"])
-
-
-def _mean(values: list[float]) -> float | None:
-    return statistics.fmean(values) if values else None

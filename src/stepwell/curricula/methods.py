@@ -1,40 +1,42 @@
 """Methods by name. A method is a choice of levers, and `a+b` takes each lever from the method that sets it."""
 
+import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 from stepwell.curricula.base import Curriculum, Picker
+from stepwell.curricula.context import Context, MakePicker
+from stepwell.curricula.scoring import Scoring
+from stepwell.curricula.staged import Staged
+from stepwell.curricula.tarot import tiered_scoring
+from stepwell.curricula.ttrl import Frontier, MajorityScoring
 from stepwell.curricula.uniform import Dapo, InOrder, Uniform
 from stepwell.errors import InputError
+from stepwell.seeds import derive_seed
 from stepwell.settings.base import suggestion
 from stepwell.settings.commands import TrainSettings
 from stepwell.tasks.records import Task
 
-
-@dataclass(frozen=True)
-class Context:
-    """What a source of tasks may draw on."""
-
-    data: Sequence[Task]
-    targets: Sequence[Task]
-    """Without their answers."""
-    settings: TrainSettings
-    model: Any
-    tokenizer: Any
-
-
-MakePicker = Callable[[Sequence[Task], TrainSettings], Picker]
+Source = Callable[[Context, MakePicker], Curriculum]
 
 
 @dataclass(frozen=True)
 class Method:
-    source: Callable[[Context, MakePicker], Curriculum] | None = None
+    source: Source | None = None
     picker: MakePicker | None = None
+    reward: Callable[[Context], Scoring] | None = None
+    needs: frozenset[str] = frozenset()
+    """The data arguments that the source can't do without."""
 
     def curriculum(self, context: Context) -> Curriculum:
-        picker = self.picker or (lambda tasks, _: InOrder(tasks))
-        return self.source(context, picker) if self.source else picker(context.data, context.settings)
+        if self.source:
+            return self.source(context, self.picker or (lambda tasks, _: InOrder(tasks)))
+        return (self.picker or _uniform)(context.data, context.settings)
+
+    def scoring(self, context: Context) -> Scoring:
+        return self.reward(context) if self.reward else Scoring(context.grader)
 
 
 def _uniform(tasks: Sequence[Task], settings: TrainSettings) -> Picker:
@@ -92,22 +94,51 @@ def _ttc(context: Context, picker: MakePicker) -> Curriculum:
     )
 
 
+def _targets(context: Context, picker: MakePicker) -> Curriculum:
+    s, targets = context.settings, context.targets
+    assert s.frontier is not None
+    shuffled = random.Random(derive_seed(s.seed, "targets")).sample(targets, len(targets))
+    return Frontier(picker(shuffled, s), s.frontier, s.refill_budget)
+
+
+def _synthesized(method: Literal["ttcs", "rzero"], context: Context, picker: MakePicker) -> Curriculum:
+    from stepwell.curricula.ttcs import CoEvolving
+
+    return CoEvolving(context, picker, method)
+
+
+def _in_turn(first: Source, second: Source, context: Context, picker: MakePicker) -> Curriculum:
+    assert context.settings.switch_step
+    return Staged(first(context, picker), second(context, picker), context.settings.switch_step)
+
+
 METHODS = {
     "goldilocks": Method(picker=_goldilocks),
     "uniform": Method(picker=_uniform),
     "dapo": Method(picker=_dapo),
-    "ttc": Method(source=_ttc),
+    "ttc": Method(source=_ttc, needs=frozenset({"data", "targets"})),
+    "ttrl": Method(source=_targets, reward=MajorityScoring, needs=frozenset({"targets"})),
+    "ttcs": Method(source=partial(_synthesized, "ttcs"), reward=MajorityScoring, needs=frozenset({"targets"})),
+    "rzero": Method(source=partial(_synthesized, "rzero"), reward=MajorityScoring),
+    "tarot": Method(reward=tiered_scoring),
 }
 
 
 def find_method(name: str) -> Method:
-    levers = {}
+    parts = []
     for part in name.split("+"):
         if part not in METHODS:
             raise InputError(f"Unknown method {part!r}.{suggestion(part, METHODS)} Known: {', '.join(METHODS)}.")
-        for lever in fields(Method):
-            if (choice := getattr(METHODS[part], lever.name)) is not None:
-                if lever.name in levers:
-                    raise InputError(f"--method {name} chooses the {lever.name} twice. Keep one of them.")
-                levers[lever.name] = choice
-    return Method(**levers)
+        parts.append(METHODS[part])
+    levers = {
+        lever: [own for part in parts if (own := getattr(part, lever))] for lever in ("reward", "picker", "source")
+    }
+    # Labelled data comes first, whichever way the name is written: it is what makes later votes worth having.
+    sources = sorted((part for part in parts if part.source), key=lambda part: part.reward is not None)
+    if [part.reward is not None for part in sources] == [False, True]:
+        levers["source"] = [partial(_in_turn, *(part.source for part in sources))]  # type: ignore[arg-type]
+    for lever, choices in levers.items():
+        if len(choices) > 1:
+            raise InputError(f"--method {name} chooses the {lever} twice. Keep one of them.")
+    needs = frozenset().union(*(part.needs for part in parts))
+    return Method(**{lever: choices[0] for lever, choices in levers.items() if choices}, needs=needs)

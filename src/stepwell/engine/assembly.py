@@ -1,6 +1,7 @@
 """Builds the engine's parts from settings."""
 
 import logging
+from dataclasses import fields
 from typing import Any
 
 from stepwell.engine.learner import Learner
@@ -9,7 +10,8 @@ from stepwell.engine.passes import Pass
 from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter, PromptFormat
 from stepwell.engine.responder import Responder
-from stepwell.engine.sampling import Sampler
+from stepwell.engine.sampling import Sampler, Sampling
+from stepwell.settings.base import Settings
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions
 
@@ -25,6 +27,12 @@ def model_facts(policy: Policy, tokenizer: Any) -> ModelFacts:
         device=str(policy.device),
         dtype=policy.hardware.dtype_name,
     )
+
+
+def sampling_of(settings: Settings, prefix: str = "") -> Sampling:
+    """Each part comes from the setting with the prefix, or else from the one without."""
+    values = settings.model_dump()
+    return Sampling(**{part.name: values.get(prefix + part.name, values[part.name]) for part in fields(Sampling)})
 
 
 def build_responder(
@@ -61,6 +69,7 @@ def build_learner(settings: TrainSettings, policy: Policy, update_pass: Pass) ->
         clip_high=settings.clip_high,
         clip_dual=settings.clip_dual,
         kl=settings.kl,
+        kl_estimator=settings.kl_estimator,
     )
     return Learner(
         policy,

@@ -9,7 +9,7 @@ import torch
 from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Request, Sampler, Sampling
+from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
 from stepwell.engine.shared_sampler import SharedSampler
 from stepwell.errors import describe
 
@@ -50,7 +50,7 @@ def fast_path_obstacle(policy: Policy) -> str | None:
     prompts = [tuple(token % policy.config.vocab_size for token in row) for row in ((9, 20, 31, 42, 15), (9, 20, 53))]
     try:
         groups = SharedSampler(policy, 4, 1024).sample(
-            [Request(prompt, 2, seed=0) for prompt in prompts], Sampling(max_new_tokens=3), lambda _: False, _ignore
+            [Request(prompt, 2, seed=0) for prompt in prompts], Sampling(max_new_tokens=3), lambda _: False, unwatched
         )
         samples = [
             Sample(prompt, completion.token_ids, completion.logprobs)
@@ -64,10 +64,6 @@ def fast_path_obstacle(policy: Policy) -> str | None:
     sampled = plain.new_tensor([logprob for sample in samples for logprob in sample.old_logprobs])
     gap = float(torch.maximum((packed - plain).abs().mean(), (sampled - plain).abs().mean()))
     return None if gap <= MEAN_GAP_ALLOWED[policy.hardware.dtype] else f"log-probabilities differ by {gap:.2g}"
-
-
-def _ignore(_: int) -> None:
-    return None
 
 
 def _cache_bytes_per_token(policy: Policy) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -39,6 +39,7 @@ class Learner:
         self.max_grad_norm = max_grad_norm
         self.optimizer = torch.optim.AdamW(policy.parameters.values(), weight_decay=weight_decay, fused=True)
         self.reference = {name: weight.clone() for name, weight in policy.weights().items()} if objective.kl else {}
+        self._reference_moved = False
 
     def update(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
         """One optimizer step for each mini-batch of whole groups that has something to teach."""
@@ -96,7 +97,7 @@ class Learner:
             if objective.kl:
                 divergence = kl_estimate(logprobs, reference[places])
                 # Without the ratio, the estimator's gradient is that of the opposite divergence.
-                losses = losses + objective.kl * ratio * divergence
+                losses = losses + objective.kl * divergence * (ratio if objective.kl_estimator == "weighted" else 1)
                 totals["kl"] += divergence.sum().item()
             loss = losses.sum() / denominator
             loss.backward()
@@ -116,9 +117,24 @@ class Learner:
         self.optimizer.zero_grad()
         return norm if math.isfinite(norm) else None
 
+    def begin_phase(self) -> None:
+        """Forgets the optimizer's moments, and makes the current weights the reference."""
+        self.optimizer.state.clear()
+        self._move_reference(self.policy.weights())
+
+    def _move_reference(self, weights: Mapping[str, Tensor]) -> None:
+        for name, weight in self.reference.items():
+            weight.copy_(weights[name])
+        self._reference_moved = True
+
     def state_dict(self) -> dict[str, Any]:
-        """The reference is left out: it is the starting model, which a resumed run loads anyway."""
-        return {"optimizer": self.optimizer.state_dict()}
+        """Until it moves, the reference is the starting model, which a resumed run loads anyway."""
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            **({"reference": self.reference} if self._reference_moved else {}),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(state["optimizer"])
+        if "reference" in state:
+            self._move_reference(state["reference"])

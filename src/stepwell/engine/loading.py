@@ -69,7 +69,12 @@ def add_adapter(model: Any, name: str, rank: int, alpha: float, seed: int) -> An
         torch.default_generator.manual_seed(derive_seed(seed, "adapter", name))
         if not isinstance(model, PeftModel):
             return get_peft_model(model, config, adapter_name=name)
+        if name in model.peft_config:  # An earlier run trained this model in place.
+            model.delete_adapter(name)
         model.add_adapter(name, config)
+    for key, weight in model.named_parameters():
+        if f".{name}." in key:  # PEFT gives a later adapter the format of the base.
+            weight.data = weight.data.float()
     model.set_adapter(name)
     return model
 

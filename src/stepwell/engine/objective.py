@@ -22,6 +22,7 @@ class Objective:
     clip_high: float = 0.28
     clip_dual: float = 3.0
     kl: float = 0.0
+    kl_estimator: Literal["weighted", "plain"] = "weighted"
 
     def samples(self, group: Group) -> list[Sample]:
         """The group's scorable responses with their advantages. The rest take no part in the update."""

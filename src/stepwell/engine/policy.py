@@ -109,6 +109,7 @@ class Policy:
                 weight.data = own[name]
 
     def save(self, folder: Path) -> None:
+        self.activate()
         options = {"selected_adapters": [self.adapter], "save_embedding_layers": False} if self.adapter else {}
         self.owner.save_pretrained(folder, **options)
 

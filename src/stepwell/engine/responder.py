@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.engine.prompts import Prompter
-from stepwell.engine.sampling import Progress, Request, Sampler, Sampling
+from stepwell.engine.sampling import Progress, Request, Sampler, Sampling, unwatched
 from stepwell.errors import InputError
 from stepwell.seeds import derive_seed
 from stepwell.tasks.records import Group, Rollout, Task
@@ -20,8 +20,10 @@ class Responder:
     max_prompt_tokens: int
 
     def respond(
-        self, tasks: Sequence[Task], count: int, sampling: Sampling, seed: int, progress: Progress
+        self, tasks: Sequence[Task], count: int, sampling: Sampling, seed: int, progress: Progress = unwatched
     ) -> list[Group]:
+        if not tasks:
+            return []
         requests = [Request(self.prompter.encode(task), count, derive_seed(seed, i)) for i, task in enumerate(tasks)]
         sampled = self.sampler.sample(requests, sampling, self.prompter.stops, progress)
         return [
@@ -41,6 +43,9 @@ class Responder:
             for task, request, completions in zip(tasks, requests, sampled, strict=True)
         ]
 
+    def fits(self, task: Task) -> bool:
+        return len(self.prompter.encode(task)) <= self.max_prompt_tokens
+
     def within_limit(self, tasks: Sequence[Task], role: str) -> list[Task]:
         """Leaves out overlong prompts and says so. Cutting one would change the question."""
         overhead = {
@@ -51,7 +56,7 @@ class Responder:
             # A token covers at least a byte, so most of a large file needs no tokenizing.
             if not task.messages and overhead[task.kind] + len(task.question.encode()) + 8 <= self.max_prompt_tokens:
                 return True
-            return len(self.prompter.encode(task)) <= self.max_prompt_tokens
+            return self.fits(task)
 
         kept = list(filter(fits, tasks))
         limit = f"longer than {self.max_prompt_tokens} tokens"

@@ -17,6 +17,10 @@ Progress = Callable[[int], None]
 StopRule = Callable[[Sequence[int]], bool]
 
 
+def unwatched(ended: int) -> None:
+    """The progress of sampling that nobody follows."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
     """All that shapes a sample. The model's generation config plays no part."""

@@ -1,13 +1,12 @@
 """`stepwell.evaluate` and `stepwell eval`."""
 
 import logging
-import os
 from contextlib import closing
 from typing import Any
 
 from stepwell.errors import InputError
 from stepwell.rewards.choosing import build_reward, scorable
-from stepwell.runs.folder import RunFolder, model_source
+from stepwell.runs.folder import model_source, run_at
 from stepwell.settings.base import validated
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation
@@ -32,7 +31,7 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     values, objects = separate({"model": model, "data": data, **settings})
     if "model" not in values or not values.get("data"):
         raise InputError("Give both --model and --data.")
-    run = RunFolder(model) if isinstance(model, str | os.PathLike) and RunFolder(model).holds_run else None
+    run = run_at(model)
     trained = run.saved_settings() if run else {}
     chosen = validated(EvalSettings, _inherited(trained, values) | values)
     source = model_source(objects.get("model", chosen.model))
@@ -71,11 +70,10 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     usable = scorable(tasks, reward, "evaluation")
 
     # Imported late, so that bad input is refused before torch loads.
-    from stepwell.engine.assembly import build_responder, model_facts
+    from stepwell.engine.assembly import build_responder, model_facts, sampling_of
     from stepwell.engine.backend import choose_backend
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.loading import load_for_inference, load_tokenizer
-    from stepwell.engine.sampling import Sampling
     from stepwell.evaluation.measure import measure
 
     policy = load_for_inference(model, choose_hardware(settings.device, settings.dtype))
@@ -84,6 +82,7 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
     responder = build_responder(settings, policy, tokenizer, backend.sampler)
     usable = responder.within_limit(usable, "evaluation")
-    sampling = Sampling(**settings.model_dump(include={"max_new_tokens", "temperature", "top_p", "top_k"}))
-    result, _ = measure(responder, reward, usable, settings.samples, sampling, settings.seed)
+    result, _ = measure(
+        responder, reward, usable, settings.samples, sampling_of(settings), settings.seed, settings.answer_format
+    )
     return {**result, "left_out": len(tasks) - len(usable)}

@@ -4,15 +4,19 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
+from stepwell.averages import mean_or_none
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.errors import StepwellError
 from stepwell.evaluation.intervals import Shares, accuracy_interval
 from stepwell.rewards.base import Reward, scored
+from stepwell.rewards.voting import Voting
 from stepwell.seeds import derive_seed
+from stepwell.settings.grading import AnswerFormat
 from stepwell.tasks.records import Group, Task
 from stepwell.terminal import progress_bar
 
@@ -28,6 +32,7 @@ def measure(
     samples: int,
     sampling: Sampling,
     seed: int,
+    answer_format: AnswerFormat,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> tuple[dict[str, Any], Shares]:
     """`checkpoint` is called after every token, and may raise to abandon the evaluation."""
@@ -46,12 +51,23 @@ def measure(
                 reward, responder.respond(tasks[start : start + size], samples, sampling, batch_seed, progress)
             )
     shares = [_share_correct(group) for group in groups]
-    return {**_summary(groups, shares), "samples": samples, "sampling": asdict(sampling)}, shares
+    voted = {"majority": _majority(groups, Voting(answer_format))} if samples > 1 else {}
+    return {**_summary(groups, shares), **voted, "samples": samples, "sampling": asdict(sampling)}, shares
+
+
+def _majority(groups: list[Group], voting: Voting) -> dict[str, Any] | None:
+    """Self-consistency: each question is answered by its commonest answer. Programs can't vote."""
+    results = []
+    for group in groups:
+        if group.task.kind != "code" and group.rewards:
+            winners = compress(group.verdicts, voting(group).agrees)
+            results.append(next((verdict.solved for verdict in winners if verdict.score is not None), False))
+    return {"accuracy": fmean(results), "interval": accuracy_interval(results)} if results else None
 
 
 def _share_correct(group: Group) -> float | None:
-    results = [v.score >= 1 if v.correct is None else v.correct for v in group.verdicts if v.score is not None]
-    return fmean(results) if results else None
+    results = [verdict.solved for verdict in group.verdicts if verdict.score is not None]
+    return mean_or_none(results)
 
 
 def _summary(groups: list[Group], shares: Shares) -> dict[str, Any]:

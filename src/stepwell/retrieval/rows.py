@@ -15,7 +15,7 @@ SUFFIXES = (".jsonl", ".parquet")
 
 def task_row(task: Task, position: int) -> dict[str, Any]:
     """Every row has the same columns and types, which Parquet and `datasets` need."""
-    tests = json.dumps(_suite_fields(task.suite)) if task.suite else ""
+    tests = json.dumps(suite_fields(task.suite)) if task.suite else ""
     accepted = json.dumps([task.answer, *task.other_answers]) if task.other_answers else task.answer or ""
     return {
         "id": task.id,
@@ -31,7 +31,7 @@ def task_row(task: Task, position: int) -> dict[str, Any]:
     }
 
 
-def _suite_fields(suite: CodeSuite) -> dict[str, Any]:
+def suite_fields(suite: CodeSuite) -> dict[str, Any]:
     fields = {"fn_name": suite.function, "context": suite.setup, "stub": suite.stub, "time_limit": suite.seconds}
     return {"test_cases": [_case(test) for test in suite.tests], **{k: value for k, value in fields.items() if value}}
 

@@ -19,7 +19,7 @@ def grade_answer(task: Task, rollout: Rollout, equivalence: Equivalence, answer_
     if found.answer is None:
         return Verdict.binary(False, found.reason, well_formed=False)
     if task.choices:
-        letter = _chosen_letter(found.answer, rollout.text, task.choices)
+        letter = chosen_letter(found.answer, rollout.text, task.choices)
         reason = f"chose {letter}" if letter else f"{found.answer!r:.80} names no single option"
         return Verdict.binary(letter == task.answer, reason, well_formed=letter is not None)
 
@@ -30,7 +30,7 @@ def grade_answer(task: Task, rollout: Rollout, equivalence: Equivalence, answer_
     return Verdict.binary("same" in outcomes, f"answered {found.answer!r:.80}{remark}", well_formed=True)
 
 
-def _chosen_letter(answer: str, response: str, choices: tuple[str, ...]) -> str | None:
+def chosen_letter(answer: str, response: str, choices: tuple[str, ...]) -> str | None:
     """The option that an answer names, by its letter or by its whole text."""
     letters = LETTERS[: len(choices)]
     if (labelled := _LABELLED.fullmatch(plain_text(answer))) and (letter := labelled[1].upper()) in letters:

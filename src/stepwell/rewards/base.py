@@ -27,5 +27,9 @@ class Reward(ABC):
         """Ends any helper processes."""
 
 
+def with_verdicts(groups: Sequence[Group], verdicts: Sequence[Sequence[Verdict]]) -> list[Group]:
+    return [replace(group, verdicts=tuple(own)) for group, own in zip(groups, verdicts, strict=True)]
+
+
 def scored(reward: Reward, groups: Sequence[Group]) -> list[Group]:
-    return [replace(group, verdicts=tuple(v)) for group, v in zip(groups, reward.verdicts(groups), strict=True)]
+    return with_verdicts(groups, reward.verdicts(groups))

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import psutil
-
 from stepwell.errors import StepwellError, describe
 from stepwell.rewards.code_blocks import extract_code
-from stepwell.sandbox.client import ForkServer, SandboxFailure
+from stepwell.sandbox.client import FAILURES, ForkServer, server_count
 from stepwell.sandbox.names import suite_names
 from stepwell.sandbox.suites import Result, run_suite
 from stepwell.settings.grading import RewardSettings
@@ -19,20 +17,12 @@ from stepwell.tasks.suites import parse_python
 
 log = logging.getLogger(__name__)
 
-MAX_SERVERS = 16
-FAILURES = (SandboxFailure, OSError, EOFError)
-
-
-def _usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-
 
 class CodeGrader:
     def __init__(self, settings: RewardSettings, workers: int | None = None) -> None:
         """Starts a server at once, so that a system that can't confine code is refused before any training."""
         self.settings = settings
-        self.workers = workers or min(MAX_SERVERS, _usable_cores())
+        self.workers = workers or server_count()
         self._idle: queue.SimpleQueue[ForkServer] = queue.SimpleQueue()
         try:
             first = self._new_server()

@@ -1,7 +1,7 @@
 """Whether two final answers mean the same."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from stepwell.rewards.numbers import parse_number, plain_text
@@ -88,3 +88,15 @@ class Equivalence:
 
     def close(self) -> None:
         self._worker.close()
+
+
+def equivalent(first: str, second: str) -> bool:
+    """Whether two final answers mean the same, in either order. For voting; safe on any thread."""
+    return first == second or all(
+        _equivalence().compare(*pair) == "same" for pair in ((first, second), (second, first))
+    )
+
+
+@cache
+def _equivalence() -> Equivalence:
+    return Equivalence()

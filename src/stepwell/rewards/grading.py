@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
 from typing import Any
 
 from stepwell.errors import InputError
 from stepwell.rewards.base import Reward
 from stepwell.rewards.choosing import build_reward
-from stepwell.rewards.equivalence import Equivalence
 from stepwell.settings.base import suggestion, validated
 from stepwell.settings.commands import GradeSettings
 from stepwell.tasks.answers import scalar_text
@@ -28,18 +26,6 @@ def grade(data: Any, **settings: Any) -> list[dict[str, Any]]:
     """Grades each row's response. The keywords are the flags of `stepwell grade`, and so are the results' keys."""
     show_messages()
     return list(grade_rows(data, settings))
-
-
-def equivalent(first: str, second: str) -> bool:
-    """Whether two final answers mean the same, in either order. For voting; safe on any thread."""
-    return first == second or all(
-        _equivalence().compare(*pair) == "same" for pair in ((first, second), (second, first))
-    )
-
-
-@cache
-def _equivalence() -> Equivalence:
-    return Equivalence()
 
 
 def grade_rows(data: Any, given: dict[str, Any]) -> Iterator[dict[str, Any]]:

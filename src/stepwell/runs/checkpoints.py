@@ -26,8 +26,9 @@ class Checkpoint:
     """The optimizer's and the curriculum's state."""
 
 
-def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
-    path = folder / f"step-{step:08d}"
+def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, side_steps: int = 0) -> None:
+    """`side_steps` counts those since the step. Each gets its own name, so the last is whole until the next is."""
+    path = folder / (f"step-{step:08d}" + (f"-{side_steps:06d}" if side_steps else ""))
     with new_folder(path) as partial:
         save_file({name: w.contiguous() for name, w in checkpoint.weights.items()}, partial / "weights.safetensors")
         with (partial / "state.pt").open("wb") as file:

@@ -31,9 +31,15 @@ class RunFolder:
     def saved_settings(self) -> dict[str, Any]:
         return read_config(self.config)
 
-    def finished(self, steps: int) -> dict[str, Any] | None:
-        """The summary, if the run has ended after this many steps."""
+    def finished(self, steps: int, *, guarded: bool = False) -> dict[str, Any] | None:
+        """The summary, if the run has ended after this many steps, or was stopped by a guard that still holds."""
         summary = json.loads(self.summary.read_text(encoding="utf-8")) if self.summary.exists() else None
+        if (
+            summary
+            and (guard := summary.get("guard"))
+            and (guard["stopped"] or guard["kept_step"] < guard["last_step"])
+        ):
+            return summary if guarded and (guard["stopped"] or summary["cost"]["steps"] == steps) else None
         return summary if summary and summary["cost"]["steps"] == steps else None
 
     def result(self) -> Path:
@@ -95,10 +101,13 @@ class RunFolder:
                 file.truncate(min(file.tell(), sizes.get(log, 0)))
 
 
+def run_at(model: Any) -> RunFolder | None:
+    return RunFolder(model) if isinstance(model, str | os.PathLike) and RunFolder(model).holds_run else None
+
+
 def model_source(model: Any) -> Any:
     """A run folder stands for its result."""
-    is_run = isinstance(model, str | os.PathLike) and RunFolder(model).holds_run
-    return str(RunFolder(model).result()) if is_run else model
+    return str(run.result()) if (run := run_at(model)) else model
 
 
 def _is_foreign(entry: Path) -> bool:

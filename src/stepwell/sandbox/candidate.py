@@ -28,6 +28,13 @@ def _execute(sources: list[str], name: str) -> dict[str, Any]:
     return vars(module)
 
 
+def load_names(sources: list[str], function: str | None) -> dict[str, Any]:
+    names = _execute(sources, "solution")
+    if function and function not in names and "Solution" in names:
+        names[function] = getattr(names["Solution"](), function)
+    return names
+
+
 def run_script(job: dict[str, Any]) -> int:
     """Runs a program as `python solution.py` would, and returns its exit status."""
     sys.stdin = sys.__stdin__ = os.fdopen(0, encoding="utf-8", closefd=False)  # type: ignore[misc]
@@ -63,10 +70,7 @@ class Host:
             self._handle(receive(self._checker, None))
 
     def _load(self, job: dict[str, Any]) -> dict[str, Any]:
-        names = _execute(job["sources"], "solution")
-        function = job["function"]
-        if function and function not in names and "Solution" in names:
-            names[function] = getattr(names["Solution"](), function)
+        names = load_names(job["sources"], job["function"])
         return {name: names[name] for name in job["names"] if name in names}
 
     def _handle(self, message: list[Any]) -> None:

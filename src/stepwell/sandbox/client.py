@@ -22,6 +22,7 @@ from stepwell.sandbox.wire import receive, send
 
 START_SECONDS = 60
 WATCH_SECONDS = 0.02
+MAX_SERVERS = 16
 MAX_THREADS = 64
 MAX_SCRATCH_FILES = 256
 MAX_SCRATCH_BYTES = 64 * 2**20
@@ -42,6 +43,16 @@ class SandboxFailure(Exception):
     """The sandbox itself broke. That says nothing about the code."""
 
 
+FAILURES = (SandboxFailure, OSError, EOFError)
+
+
+def server_count() -> int:
+    process = psutil.Process()
+    return min(
+        MAX_SERVERS, len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    )
+
+
 def cannot_confine(problem: str) -> InputError:
     return InputError(
         f"Model-written code can't be confined here ({problem}). That takes Linux 5.13 or newer with Landlock and "
@@ -50,7 +61,7 @@ def cannot_confine(problem: str) -> InputError:
 
 
 class ForkServer:
-    def __init__(self, *, memory_bytes: int, unconfined: bool) -> None:
+    def __init__(self, *, memory_bytes: int, unconfined: bool, hash_seed: int = 0) -> None:
         if os.name != "posix":
             raise InputError("Code tests need Linux, WSL or macOS.")
         self.memory_bytes = memory_bytes
@@ -58,7 +69,8 @@ class ForkServer:
         self._children: list[int] = []
         self._control, theirs = socket.socketpair()
         self._control.settimeout(START_SECONDS)
-        environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch}
+        environment = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch}
+        environment["PYTHONHASHSEED"] = str(hash_seed)
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         setup = [str(Path(__file__).parents[1]), package_folders(), theirs.fileno(), self._scratch, unconfined]
         with theirs:

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from stepwell.sandbox import candidate, checker
+from stepwell.sandbox import candidate, checker, tracer
 from stepwell.sandbox.confinement import Confinement, Unavailable
 from stepwell.sandbox.wire import receive, send
 
@@ -111,6 +111,8 @@ def _child(descriptors: list[int], confinement: Confinement | None) -> NoReturn:
         send(trainer, "ready")
         if job["role"] == "script":
             status = candidate.run_script(job)
+        elif job["role"] == "trace":
+            status = tracer.trace(job, trainer)
         elif job["role"] == "host":
             status = candidate.Host(Connection(PEER)).serve(job)
         else:

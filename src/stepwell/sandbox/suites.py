@@ -72,13 +72,13 @@ def _run_checked(
         return results
 
 
-def _anonymous_file() -> IO[bytes]:
+def anonymous_file() -> IO[bytes]:
     return os.fdopen(os.memfd_create("stream"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float) -> Result:
     # Files, unlike pipes, need no pumping, and the limit on file size caps the output.
-    with _anonymous_file() as stdin, _anonymous_file() as stdout, _anonymous_file() as stderr:
+    with anonymous_file() as stdin, anonymous_file() as stdout, anonymous_file() as stderr:
         stdin.write(test.input.replace("\r\n", "\n").encode(errors="replace"))
         stdin.seek(0)
         room = OUTPUT_UNIT * (1 + 8 * len(test.expected[0]) // OUTPUT_UNIT)
@@ -95,10 +95,10 @@ def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float) -
                 "failed", limit or (last if last.isidentifier() and "Error" in last else f"exit status {status}")
             )
         stdout.seek(0)
-        printed = _words(stdout.read().decode(errors="replace"))
-    return Result("passed") if printed in map(_words, test.expected) else Result("failed", "wrong output")
+        printed = output_lines(stdout.read().decode(errors="replace"))
+    return Result("passed") if printed in map(output_lines, test.expected) else Result("failed", "wrong output")
 
 
-def _words(output: str) -> list[str]:
+def output_lines(output: str) -> list[str]:
     """Each line with its spacing evened out."""
     return [" ".join(line.split()) for line in output.strip().split("\n")]

@@ -63,7 +63,7 @@ def validated(kind: type[S], values: Mapping[str, Any], origin: str | None = Non
         cause = first["msg"].removeprefix("Value error, ")
         if first["loc"]:
             name = str(first["loc"][0])
-            # These two may have been given a secret by mistake.
-            value = "that" if name in ("judge_url", "judge_key_env") else f"{first['input']!r:.200}"
+            # These may have been given a secret by mistake.
+            value = "that" if name.endswith(("_url", "_key_env")) else f"{first['input']!r:.200}"
             cause = f"{flag(name)} can't be {value}: {cause[0].lower()}{cause[1:]}."
         raise InputError(where + cause) from None

@@ -6,15 +6,21 @@ from pydantic import model_validator
 
 from stepwell.settings.base import PathText, Settings, TextList, setting
 from stepwell.settings.data import DataSettings
-from stepwell.settings.grading import RewardSettings
+from stepwell.settings.endpoint import EndpointUrl, KeyVariable
+from stepwell.settings.grading import RewardSettings, SandboxSettings
+from stepwell.settings.label_free import LABEL_FREE, SynthesisSettings, VoteSettings
 from stepwell.settings.model import LoadingSettings, ModelSettings, PromptSettings
 from stepwell.settings.retrieval import RetrievalSettings, TtcSettings
+from stepwell.settings.tiers import TarotSettings
 
 
 class RunSettings(Settings):
     data: TextList = setting([], "Training problems: a file, a Hub name or builtin:arithmetic. Repeat to mix.")
     out: PathText | None = setting(None, "Folder for the run. It must be new or empty.")
-    method: str = setting("goldilocks", "goldilocks, uniform, dapo or ttc. ttc+goldilocks combines two.")
+    method: str = setting(
+        "goldilocks",
+        "goldilocks, uniform, dapo, ttc, ttrl, ttcs, rzero or tarot. + combines them, as in ttc+goldilocks.",
+    )
     eval: TextList = setting([], "Problems to evaluate on before and after. They are removed from the training data.")
     holdout: int = setting(0, "Evaluate on this many questions set aside from --data.", ge=0)
     targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
@@ -26,7 +32,7 @@ class SamplingSettings(Settings):
     prompts_per_step: int = setting(8, "Groups to train on in each step.", ge=1)
     group_size: int | None = setting(None, "Responses to each prompt. Default: 8, or 16 from 1B parameters.", ge=2)
     max_new_tokens: int | None = setting(None, "Longest response. Default: by model size.", ge=1)
-    temperature: float = setting(1.0, "Sampling temperature in training.", ge=0.01)
+    temperature: float = setting(1.0, "Sampling temperature in training, 0.7 for votes under 1B parameters.", ge=0.01)
     top_p: float = setting(1.0, "Nucleus sampling in training. 1 is off.", gt=0, le=1)
     top_k: int = setting(0, "Top-k sampling in training. 0 is off.", ge=0)
     truncated: Literal["grade", "zero", "mask"] = setting(
@@ -50,6 +56,9 @@ class UpdateSettings(Settings):
     clip_high: float = setting(0.28, "Probability ratios are clipped at 1 plus this.", ge=0)
     clip_dual: float = setting(3.0, "Cap on the ratio where the advantage is negative. 0 is off.", ge=0)
     kl: float = setting(0.0, "Weight of the KL divergence from the starting model.", ge=0)
+    kl_estimator: Literal["weighted", "plain"] = setting(
+        "weighted", "Weight the KL term by the probability ratio, as TRL does, or leave it as in the papers."
+    )
     mini_batches: int = setting(1, "Optimizer updates for each step's groups.", ge=1)
     micro_batch_tokens: int | None = setting(None, "Tokens in one forward pass. Default: by device.", ge=1)
     gradient_checkpointing: bool | None = setting(None, "Trade time for memory. Default: on from 1B parameters.")
@@ -68,12 +77,17 @@ class PickerSettings(Settings):
     teacher_lr: float = setting(1e-4, "Learning rate of the lm teacher.", gt=0)
     teacher_epochs: int = setting(4, "Passes over the replay buffer in each update of the lm teacher.", ge=1)
     teacher_every: int = setting(4, "New groups between updates of the lm teacher.", ge=1)
-    refill_budget: int = setting(3, "dapo samples at most this many times --prompts-per-step groups a step.", ge=1)
+    refill_budget: int = setting(
+        3, "A step that discards groups samples at most this many times --prompts-per-step.", ge=1
+    )
 
 
 class TrainSettings(
     DataSettings,
     RewardSettings,
+    TarotSettings,
+    SynthesisSettings,
+    VoteSettings,
     TtcSettings,
     PickerSettings,
     UpdateSettings,
@@ -82,6 +96,14 @@ class TrainSettings(
     RunSettings,
     ModelSettings,
 ):
+    @property
+    def method_names(self) -> list[str]:
+        return self.method.split("+")
+
+    @property
+    def label_free(self) -> bool:
+        return not LABEL_FREE.isdisjoint(self.method_names)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.mini_batches > self.prompts_per_step:
@@ -90,8 +112,14 @@ class TrainSettings(
             raise ValueError("--clip-dual must be above 1, or 0 to turn it off.")
         if self.holdout and self.eval:
             raise ValueError("Give --eval or --holdout, not both.")
-        if (self.per_target or self.reselect_every) and "ttc" not in self.method.split("+"):
+        if (self.per_target or self.reselect_every) and "ttc" not in self.method_names:
             raise ValueError("--per-target and --reselect-every need --method ttc.")
+        if self.per_target and self.label_free:
+            raise ValueError("--per-target can't be combined with a method that votes.")
+        if (self.tier_policy or self.tier_order or self.customises_tiers) and "tarot" not in self.method_names:
+            raise ValueError("The --tier- settings need --method tarot.")
+        if self.min_votes and self.min_votes > max(self.votes or 0, self.group_size or 8):
+            raise ValueError("--min-votes is more than the responses that vote. Raise --votes or --group-size.")
         if self.top_k == 1:
             raise ValueError("--top-k 1 makes every response in a group the same, which leaves nothing to learn from.")
         return self
@@ -119,6 +147,33 @@ class SelectionSettings(Settings):
 
 class SelectSettings(DataSettings, RetrievalSettings, SelectionSettings, LoadingSettings):
     pass
+
+
+class TierBuildingSettings(Settings):
+    data: TextList = setting([], "Coding problems with tests and reference solutions. Repeat to mix.")
+    out: PathText | None = setting(None, "A new .jsonl or .parquet file.")
+    tests_per_tier: int = setting(5, "Tests wanted in each tier.", ge=1, le=100)
+    solution_column: str | None = setting(None, "Column with the reference solution.")
+    model: PathText | None = setting(None, "Model that writes the tests. Default: none; the examples are varied.")
+    url: EndpointUrl | None = setting(None, "Base URL of an OpenAI-compatible endpoint that serves --model.")
+    key_env: KeyVariable = setting("STEPWELL_WRITER_KEY", "Environment variable with the endpoint's key.")
+    expected: Literal["reference", "model"] = setting(
+        "reference", "Take outputs from the reference, or keep only the tests whose output the model got right."
+    )
+    attempts: int = setting(2, "Most requests for a tier that isn't full.", ge=1)
+    temperature: float | None = setting(None, "Default: 0.8, or the endpoint's own.", ge=0)
+    max_new_tokens: int | None = setting(None, "Longest reply. Default: by model size, or the endpoint's own.", ge=1)
+    concurrency: int = setting(8, "Requests to the endpoint at once.", ge=1, le=256)
+    request_seconds: float = setting(300.0, "Timeout of one request.", gt=0)
+    retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10)
+
+
+class TiersSettings(DataSettings, SandboxSettings, TierBuildingSettings, LoadingSettings):
+    @model_validator(mode="after")
+    def _named_model(self) -> Self:
+        if self.url and not self.model:
+            raise ValueError("--url needs --model, with the endpoint's name for the model.")
+        return self
 
 
 class GradeSettings(DataSettings, RewardSettings):

@@ -1,16 +1,20 @@
 """How responses are scored."""
 
 from typing import Literal
-from urllib.parse import urlsplit
-
-from pydantic import field_validator
 
 from stepwell.settings.base import Settings, TextList, setting
+from stepwell.settings.endpoint import EndpointUrl, KeyVariable
 
 AnswerFormat = Literal["any", "marked", "boxed"]
 
 
-class RewardSettings(Settings):
+class SandboxSettings(Settings):
+    code_seconds: float = setting(10.0, "Time limit for one code test, unless the problem allows more.", gt=0)
+    code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64)
+    unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
+
+
+class RewardSettings(SandboxSettings):
     reward: TextList = setting(
         [], "FILE.py:FUNCTION with TRL's signature, in place of the graders. Several are summed."
     )
@@ -19,33 +23,13 @@ class RewardSettings(Settings):
         "Where an answer counts: in a box, also after a marker such as 'the answer is', or also as the last number.",
     )
     math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0)
-    code_seconds: float = setting(10.0, "Time limit for one code test, unless the problem allows more.", gt=0)
-    code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64)
     code_reward: Literal["fraction", "all"] = setting(
         "fraction", "Score the share of tests passed, or only all of them."
     )
-    unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
     judge: str | None = setting(
         None, "Model that compares free-form answers: a local one, or the endpoint's name for it."
     )
-    judge_url: str | None = setting(None, "Base URL of an OpenAI-compatible endpoint, ending in /v1.")
-    judge_key_env: str = setting("STEPWELL_JUDGE_KEY", "Name of the environment variable with the endpoint's key.")
+    judge_url: EndpointUrl | None = setting(None, "Base URL of an OpenAI-compatible endpoint, ending in /v1.")
+    judge_key_env: KeyVariable = setting("STEPWELL_JUDGE_KEY", "Environment variable with the endpoint's key.")
     judge_seconds: float = setting(60.0, "Timeout of one request to the judge.", gt=0)
     judge_retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10)
-
-    @field_validator("judge_url")
-    @classmethod
-    def _plain_url(cls, url: str | None) -> str | None:
-        parts = urlsplit(url or "")
-        if url is not None and (parts.scheme not in ("http", "https") or not parts.hostname):
-            raise ValueError("it must begin with http:// or https://")
-        if parts.username or parts.password or parts.query:
-            raise ValueError("a URL is saved with the run, so put credentials in the variable named by --judge-key-env")
-        return url
-
-    @field_validator("judge_key_env")
-    @classmethod
-    def _variable_name(cls, name: str) -> str:
-        if not (name.isidentifier() and name.isupper()):
-            raise ValueError("give the upper-case name of an environment variable, never the key itself")
-        return name

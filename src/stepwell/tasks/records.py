@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 Message = dict[str, str]
 Kind = Literal["math", "choice", "judged", "code", "gym"]
+TIERS = ("basic", "intermediate", "complex", "edge")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,6 +99,11 @@ class Verdict:
     """Whether an answer or a program could be found in the response."""
     tests: tuple[bool, ...] = ()
     """For code, whether each test passed."""
+
+    @property
+    def solved(self) -> bool:
+        """A reward that doesn't say counts as solved from a score of 1."""
+        return (self.score or 0) >= 1 if self.correct is None else self.correct
 
     @classmethod
     def unscorable(cls, reason: str) -> "Verdict":

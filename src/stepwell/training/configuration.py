@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 MAY_CHANGE_ON_RESUME = {
     *("out", "steps", "save_every", "device", "dtype", "decode_rows", "micro_batch_tokens", "gradient_checkpointing"),
     *("fast_paths", "data", "eval", "targets", "judge_url", "judge_key_env", "judge_seconds", "judge_retries"),
+    *("guard", "final_votes", "synthesizer_url", "synthesizer_key_env"),
 }
 
 
@@ -44,7 +45,7 @@ def run_settings(requested: dict[str, Any], objects: Mapping[str, Any], folder: 
                 raise InputError(
                     f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out."
                 )
-    if settings.model is None or not (settings.data or settings.targets or "method" in objects):
+    if settings.model is None or not (settings.data or settings.targets or settings.label_free or "method" in objects):
         raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
     return settings
 
@@ -59,7 +60,8 @@ def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:
     update: dict[str, Any] = {"reward": [_absolute(spec, spec.rpartition(":")[0]) for spec in settings.reward]}
     for name in ("data", "eval", "targets"):
         update[name] = [_absolute(spec, split_options(spec)[0]) for spec in getattr(settings, name)]
-    for name in ("model", "tokenizer", "teacher_model", "embedder", "judge"):
-        if (value := getattr(settings, name)) and not (name == "judge" and settings.judge_url) and value != "policy":
+    for name in ("model", "tokenizer", "teacher_model", "embedder", "judge", "synthesizer_model"):
+        remote = getattr(settings, f"{name.removesuffix('_model')}_url", None)
+        if (value := getattr(settings, name)) and not remote and value != "policy":
             update[name] = _absolute(value, value)
     return settings.model_copy(update=update)

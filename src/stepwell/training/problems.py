@@ -28,19 +28,23 @@ class Problems:
     targets: list[Task]
     counts: dict[str, int]
     """How many tasks were left out, by cause."""
+    answered_targets: list[Task]
+    """For methods that vote, the targets as they were read. Only the audit of the votes may see them."""
 
     @property
     def transductive(self) -> bool:
         return shares_questions(self.evaluation, self.targets)
 
-    def within_limit(self, responder: "Responder") -> "Problems":
+    def within_limit(self, responder: "Responder", *, asks_targets: bool) -> "Problems":
         train = responder.within_limit(self.train, "training")
         evaluation = responder.within_limit(self.evaluation, "evaluation")
         overlong = {
             "overlong_train": len(self.train) - len(train),
             "overlong_eval": len(self.evaluation) - len(evaluation),
         }
-        return replace(self, train=train, evaluation=evaluation, counts=self.counts | overlong)
+        targets = responder.within_limit(self.targets, "target") if asks_targets else self.targets
+        overlong |= {"overlong_targets": len(self.targets) - len(targets)} if asks_targets else {}
+        return replace(self, train=train, evaluation=evaluation, targets=targets, counts=self.counts | overlong)
 
     def cleaned(self, settings: TrainSettings) -> "Problems":
         """For methods that search the data for what is most like the targets, and so would find any leak."""
@@ -66,7 +70,8 @@ def load_problems(settings: TrainSettings, objects: Mapping[str, Any], reward: R
         return read_tasks(source, settings, split=split, keep_columns=bool(settings.reward))
 
     data, evaluation = read("data", "train"), read("eval", "test")
-    targets = [task.without_labels() for task in read("targets", "test")]
+    answered = read("targets", "test")
+    targets = [task.without_labels() for task in answered]
     train = scorable(data, reward, "training")
     counts = {"unscorable_train": len(data) - len(train)}
     if settings.holdout:
@@ -79,5 +84,11 @@ def load_problems(settings: TrainSettings, objects: Mapping[str, Any], reward: R
         log.warning("Removed %d evaluation questions from the training data.", len(train) - len(clean))
     usable = scorable(evaluation, reward, "evaluation")
     counts["unscorable_eval"] = len(evaluation) - len(usable)
+    if settings.label_free:
+        if any(task.kind == "code" for task in targets):
+            raise InputError(
+                "Programs can't vote, since no two are spelt alike. Take the code problems out of --targets."
+            )
+        return Problems(clean, usable, targets, counts, answered)
     # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
-    return Problems(clean if data else scorable(targets, reward, "target"), usable, targets, counts)
+    return Problems(clean if data else scorable(targets, reward, "target"), usable, targets, counts, [])

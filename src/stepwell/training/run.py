@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-from stepwell.engine.sampling import Sampling
+from stepwell.engine.assembly import sampling_of
 from stepwell.errors import InputError, RunInterrupted
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
 from stepwell.evaluation.measure import measure
@@ -35,6 +35,8 @@ class Record:
 
     data_fingerprint: str
     step: int = 0
+    side_steps: int = 0
+    """Since that step."""
     cost: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0))
     before: dict[str, Any] | None = None
     before_shares: Shares = field(default_factory=list)
@@ -46,11 +48,11 @@ class Run:
     def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
         self.folder, self.trainer, self.problems = folder, trainer, problems
         self.settings = trainer.settings
-        self.policy = trainer.learner.policy
+        self.policy = trainer.solver.learner.policy
         self.record = Record(problems.fingerprint())
         self.health = Health()
         self._stop = StopRequest()
-        self._saved_step: int | None = None
+        self._saved_at: tuple[int, int] | None = None
 
     def execute(self) -> dict[str, Any]:
         self._restore()
@@ -60,14 +62,17 @@ class Run:
                 self.record.before, self.record.before_shares = self._evaluate()
                 log.info("Accuracy before training: %.1f%%.", 100 * self.record.before["accuracy"])
                 self._save()
-            while self.record.step < self.settings.steps:
+            while self.record.step < self.settings.steps and not self.trainer.guard.stops:
                 self._honour_stop()
-                self._step()
-                if self.record.step % self.settings.save_every == 0 or self.record.step == self.settings.steps:
+                if not self._side_step():
+                    self._step()
+                if (self.record.side_steps or self.record.step) % self.settings.save_every == 0:
                     self._save()
-            self._write_tables()
+            self._save()
+            guard = self.trainer.guard.conclude()
             self._save_result()
-            summary = self._summary()
+            self._write_tables(self.trainer.scoring.final_tables())
+            summary = self._summary() | self.trainer.scoring.summary() | ({"guard": guard} if guard else {})
             write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
         return summary
 
@@ -83,9 +88,8 @@ class Run:
         if record.step > self.settings.steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
         self.policy.load_weights(checkpoint.weights)
-        self.trainer.learner.load_state_dict(checkpoint.state["learner"])
-        self.trainer.curriculum.load_state_dict(checkpoint.state["curriculum"])
-        self.record, self.health, self._saved_step = record, Health(**record.health), record.step
+        self.trainer.load_state_dict(checkpoint.state)
+        self.record, self.health, self._saved_at = record, Health(**record.health), (record.step, record.side_steps)
         log.info("Resuming after step %d.", record.step)
 
     def _begin(self) -> None:
@@ -97,9 +101,17 @@ class Run:
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
 
-    def _write_tables(self) -> None:
-        for name, rows in self.trainer.curriculum.tables().items():
+    def _write_tables(self, more: dict[str, list[dict[str, Any]]] | None = None) -> None:
+        checks = {"guard": self.trainer.guard.checks} if self.trainer.guard.checks else {}
+        for name, rows in (self.trainer.curriculum.tables() | checks | (more or {})).items():
             write_rows(self.folder.path / f"{name}.jsonl", rows)
+
+    def _side_step(self) -> bool:
+        if done := self.trainer.side_step():
+            log.info("%s", done)
+            self.record.side_steps += 1
+            self._write_tables()
+        return bool(done)
 
     def _step(self) -> None:
         s, number = self.settings, self.record.step + 1
@@ -107,25 +119,26 @@ class Run:
             metrics, groups = self.trainer.step(number, advance)
         self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in groups))
         self.folder.append("metrics.jsonl", [metrics])
-        self.record.step = number
+        self.record.step, self.record.side_steps = number, 0
         for name in COSTS:
             self.record.cost[name] += metrics.get(name, 0)
         log.info("%s", _progress_line(metrics, s.steps, self.record.cost["seconds"] / number))
         self.health.check(metrics)
 
     def _save(self) -> None:
-        if self._saved_step == self.record.step:
+        position = self.record.step, self.record.side_steps
+        if self._saved_at == position:
             return
         self.record.health, self.record.log_sizes = asdict(self.health), self.folder.log_sizes()
-        state = {"learner": self.trainer.learner.state_dict(), "curriculum": self.trainer.curriculum.state_dict()}
-        checkpoint = Checkpoint(asdict(self.record), self.policy.weights(), state)
-        save_checkpoint(self.folder.checkpoints, self.record.step, checkpoint)
-        self._saved_step = self.record.step
+        checkpoint = Checkpoint(asdict(self.record), self.policy.weights(), self.trainer.state_dict())
+        save_checkpoint(self.folder.checkpoints, self.record.step, checkpoint, self.record.side_steps)
+        self._saved_at = position
 
     def _honour_stop(self) -> None:
         if self._stop.signal_number:
-            if self.record.step:
+            if self.record.step or self.record.side_steps:
                 self._save()
+                self._write_tables()
                 self._save_result()
             raise RunInterrupted(
                 f"Stopped after step {self.record.step}. Go on with: stepwell train --resume --out {self.folder.path}",
@@ -134,15 +147,14 @@ class Run:
 
     def _evaluate(self) -> tuple[dict[str, Any], Shares]:
         s, trainer, started = self.settings, self.trainer, time.perf_counter()
-        names = ("max_new_tokens", "temperature", "top_p", "top_k")
-        sampling = Sampling(**{name: getattr(s, f"eval_{name}") for name in names})
         result, shares = measure(
-            trainer.responder,
-            trainer.reward,
+            trainer.solver.responder,
+            trainer.scoring.grader,
             self.problems.evaluation,
             s.eval_samples,
-            sampling,
+            sampling_of(s, "eval_"),
             s.seed,
+            s.answer_format,
             self._honour_stop,
         )
         return result | {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}, shares
@@ -154,7 +166,7 @@ class Run:
     def _save_result(self) -> None:
         with new_folder(self.folder.path / self._result_name) as partial:
             self.policy.save(partial)
-            self.trainer.responder.prompter.tokenizer.save_pretrained(partial)
+            self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
 
     def _summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": self.settings.method}

@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from stepwell.curricula.base import Curriculum, Picker
-from stepwell.curricula.methods import Context, Method, find_method
+from stepwell.curricula.context import Context
+from stepwell.curricula.methods import Method, find_method
 from stepwell.errors import InputError
 from stepwell.rewards.base import Reward
 from stepwell.rewards.choosing import build_reward
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from stepwell.training.run import Run
 
 log = logging.getLogger(__name__)
+
+NEEDS = {"data": "a corpus in --data", "targets": "at least one question in --targets"}
 
 
 def train(
@@ -49,14 +53,17 @@ def train(
     folder = RunFolder(requested["out"])
     with folder.claimed(resume=resume):
         chosen = run_settings(requested, objects, folder)
-        if summary := folder.finished(chosen.steps):
-            log.info("This run is already finished. Give it more --steps to go on.")
+        if summary := folder.finished(chosen.steps, guarded=chosen.guard == "stop"):
+            stopped = summary.get("guard", {}).get("stopped")
+            log.info(
+                "This run is already finished. Give it %s to go on.", "--guard warn" if stopped else "more --steps"
+            )
             return summary
         method = _own_method(objects["method"]) if "method" in objects else find_method(chosen.method)
         _check_inputs(chosen, objects, method)
         with closing(build_reward(chosen, objects.get("reward"))) as reward:
             problems = load_problems(chosen, objects, reward)
-            if method.source:
+            if "data" in method.needs:
                 problems = problems.cleaned(chosen)
 
             def execute(place: RunFolder, tasks: Problems) -> dict[str, Any]:
@@ -69,8 +76,13 @@ def train(
 
 
 def _check_inputs(settings: TrainSettings, objects: Mapping[str, Any], method: Method) -> None:
-    if method.source and not (settings.data and settings.targets):
-        raise InputError(f"--method {settings.method} needs a corpus in --data and at least one question in --targets.")
+    if not all(getattr(settings, name) for name in method.needs):
+        wanted = " and ".join(NEEDS[name] for name in sorted(method.needs))
+        raise InputError(f"--method {settings.method} needs {wanted}.")
+    if settings.label_free and settings.data and "data" not in method.needs:
+        raise InputError(
+            f"--method {settings.method} takes no --data. Use ttc+{settings.method} to train on that first."
+        )
     if settings.targets and settings.data and not method.source:
         log.warning("This method trains on --data alone. Use --method ttc to aim at --targets.")
     if settings.per_target and "model" in objects:
@@ -92,11 +104,15 @@ def _assemble(
     problems: Problems,
 ) -> "Run":
     # Imported late, so that bad input is refused before torch loads.
-    from stepwell.engine.assembly import build_learner, build_responder, model_facts
+    from stepwell.engine.assembly import build_learner, build_responder, model_facts, sampling_of
     from stepwell.engine.backend import choose_backend
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.loading import load_policy, load_tokenizer
+    from stepwell.training.audit import VoteAudit
+    from stepwell.training.authors import build_author
+    from stepwell.training.guard import Guard
     from stepwell.training.run import Run
+    from stepwell.training.solver import TrainedSolver
     from stepwell.training.step import Trainer
 
     source = model_source(objects.get("model", settings.model))
@@ -108,12 +124,15 @@ def _assemble(
     settings = resolve_training(settings, model_facts(policy, tokenizer))
     backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
     responder = build_responder(settings, policy, tokenizer, backend.sampler)
-    problems = problems.within_limit(responder)
-    curriculum = method.curriculum(Context(problems.train, problems.targets, settings, policy.model, tokenizer))
+    problems = problems.within_limit(responder, asks_targets=settings.label_free)
+    solver = TrainedSolver(responder, build_learner(settings, policy, backend.update_pass), sampling_of(settings))
+    make_author = partial(build_author, settings, solver)
+    context = Context(problems.train, problems.targets, settings, policy.model, tokenizer, reward, solver, make_author)
+    scoring, curriculum = method.scoring(context), method.curriculum(context)
     trained = sum(weight.numel() for weight in policy.parameters.values())
     log.info(
         "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",
-        *(trained / 1e6, policy.size / 1e6, settings.device, settings.dtype, len(problems.train)),
+        *(trained / 1e6, policy.size / 1e6, settings.device, settings.dtype, len(problems.train or problems.targets)),
     )
-    learner = build_learner(settings, policy, backend.update_pass)
-    return Run(folder, Trainer(settings, curriculum, responder, reward, learner), problems)
+    guard, audit = Guard(settings, problems.targets, solver), VoteAudit(problems.answered_targets, reward)
+    return Run(folder, Trainer(settings, curriculum, scoring, solver, guard, audit), problems)

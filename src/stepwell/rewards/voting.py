@@ -1,0 +1,73 @@
+"""Majority votes over equivalent answers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell.rewards.answers import chosen_letter
+from stepwell.rewards.equivalence import equivalent
+from stepwell.rewards.extraction import extract_answer
+from stepwell.rewards.numbers import parse_number, plain_text
+from stepwell.settings.grading import AnswerFormat
+from stepwell.tasks.records import Group, Rollout, Task
+
+_WORKED_SUM = re.compile(r"(?:[-+*/×÷x\d\s.,()]|\\times|\\div|\\cdot)+=")
+_NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
+
+
+@dataclass(frozen=True)
+class Vote:
+    answer: str | None
+    """The first spelling of the commonest answer. None if nobody answered."""
+    agrees: tuple[bool, ...]
+
+    @property
+    def count(self) -> int:
+        return sum(self.agrees)
+
+    @property
+    def share(self) -> float:
+        """Responses without an answer stay in the denominator."""
+        return self.count / len(self.agrees)
+
+
+def majority(answers: Sequence[str | None]) -> Vote:
+    """A tie goes to the answer that came first."""
+    blocs: dict[str, set[int]] = {}
+    for voter, answer in enumerate(answers):
+        if answer is not None:
+            blocs.setdefault(next((known for known in blocs if equivalent(known, answer)), answer), set()).add(voter)
+    winner = max(blocs, key=lambda answer: len(blocs[answer]), default=None)
+    return Vote(winner, tuple(winner is not None and voter in blocs[winner] for voter in range(len(answers))))
+
+
+def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
+    """A response's final answer, in a form that can be compared with another's."""
+    answer = extract_answer(rollout.text, answer_format, cut_off=rollout.finish == "length").answer
+    if not answer:
+        return None
+    if task.choices:
+        return chosen_letter(answer, rollout.text, task.choices)
+    working, equals, result = plain_text(answer).rpartition("=")
+    worked_out = equals and _WORKED_SUM.fullmatch(working.replace("=", "") + "=") and parse_number(result)
+    return result.strip() if worked_out else answer
+
+
+def is_copied(answer: str, task: Task) -> bool:
+    """Whether the answer is a number that the question itself gives."""
+    number = parse_number(answer)
+    given = (parse_number(text) for text in _NUMBER.findall(task.question))
+    return number is not None and any(other is not None and other.value == number.value for other in given)
+
+
+@dataclass(frozen=True)
+class Voting:
+    answer_format: AnswerFormat = "any"
+    copied_votes: bool = True
+
+    def ballots(self, group: Group) -> list[str | None]:
+        answers = (stated_answer(group.task, rollout, self.answer_format) for rollout in group.rollouts)
+        return [None if not self.copied_votes and a and is_copied(a, group.task) else a for a in answers]
+
+    def __call__(self, group: Group) -> Vote:
+        return majority(self.ballots(group))

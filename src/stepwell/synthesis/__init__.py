@@ -1,0 +1,1 @@
+"""Questions written by a second policy: TTCS and R-Zero."""

@@ -1,0 +1,1 @@
+"""Four-tier test suites for coding problems."""

@@ -1,0 +1,250 @@
+"""ttrl, ttcs and rzero, on a tiny model that answers at random and writes well-formed questions."""
+
+import json
+import os
+import signal
+
+import pytest
+import tiny
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+import stepwell
+from stepwell import InputError, RunInterrupted, StepwellError
+from stepwell.runs.checkpoints import load_checkpoint
+from stepwell.training.step import Trainer
+
+TARGETS = [{"id": f"t{n}", "question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(8)]
+TABLES = ("variants", "synthesizer", "answers", "guard")
+
+
+@pytest.fixture
+def ttrl(quick, tutored_model):
+    own = {"model": tutored_model, "data": None, "reward": None, "targets": TARGETS, "max_new_tokens": 3, "lr": 0.002}
+    return quick | own | {"method": "ttrl", "guard": "warn", "guard_every": 2, "steps": 4}
+
+
+@pytest.fixture
+def ttcs(ttrl):
+    phases = {"solver_steps": 2, "synthesizer_steps": 2, "synthesizer_questions": 2, "consistency_votes": 4}
+    return ttrl | phases | {"method": "ttcs", "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
+
+
+def table(run, name):
+    return tiny.lines(run / f"{name}.jsonl")
+
+
+def outcome(run, without=("seconds",)):
+    def kept(lines):
+        return [{name: v for name, v in line.items() if not name.startswith(without)} for line in lines]
+
+    result = tiny.outcome(run)
+    tables = {name: kept(table(run, name)) for name in TABLES if (run / f"{name}.jsonl").exists()}
+    return result | tables | {"metrics": kept(result["metrics"])}
+
+
+def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
+    stepwell.train(**ttrl | {"steps": 1, "prompts_per_step": 8})
+    right = []
+    for line in table(ttrl["out"], "rollouts"):
+        winner = max(line["responses"], key=line["responses"].count)
+        decided = line["responses"].count(winner) > 1
+        assert line["rewards"] == [decided and text == winner for text in line["responses"]]
+        right += [int(winner) == TARGETS[int(line["id"][1])]["answer"]] * decided
+    assert table(ttrl["out"], "metrics")[0]["pseudo_label_accuracy"] == sum(right) / len(right)
+    answers = table(ttrl["out"], "answers")
+    assert [row["id"] for row in answers] == [row["id"] for row in TARGETS]
+    assert all(row["answer"] in "1234" and 0.25 <= row["vote_share"] <= 1 for row in answers)
+
+
+def test_more_responses_can_vote_than_are_trained_on(ttrl):
+    stepwell.train(**ttrl | {"steps": 1, "guard": "off"}, votes=10)
+    [line] = table(ttrl["out"], "metrics")
+    assert (line["rollouts"], line["extra_rollouts"], "guard" in line) == (40, 24, False)
+    assert all(len(g["rewards"]) == 4 and " of 10 say" in g["reasons"][0] for g in table(ttrl["out"], "rollouts"))
+
+
+def test_the_refill_is_bounded(ttrl):
+    stepwell.train(**ttrl | {"steps": 1, "group_size": 3, "guard": "off"}, frontier=0, refill_budget=2)
+    [line] = table(ttrl["out"], "metrics")
+    assert (line["discarded_groups"], line["rollouts"], line["updates"]) == (8, 24, 0)
+
+
+def test_ttcs_trains_two_policies_and_keeps_every_variant(ttcs):
+    summary, run = stepwell.train(**ttcs), ttcs["out"]
+    metrics, variants = table(run, "metrics"), table(run, "variants")
+    assert [line["iteration"] for line in metrics] == [line["iteration"] for line in table(run, "synthesizer")]
+    assert len(variants) == 2 * (2 * 2 * 4 + 8)
+    questions = {row["id"]: row["question"] for row in TARGETS}
+    for variant in variants:
+        assert variant["parent"] == questions[variant["parent_id"]]
+        if variant["synthesizer_step"] and variant["question"]:
+            capability = (4 * variant["consistency"] * (1 - variant["consistency"])) ** 1.2
+            kept = capability * (1 - variant["reference_penalty"]) - variant["cluster_penalty"]
+            assert variant["reward"] == pytest.approx(max(0, kept))
+    trained_on = {line["id"] for line in table(run, "rollouts")}
+    assert trained_on & set(questions)
+    assert trained_on - set(questions) == {
+        v["id"] for v in variants if not v["synthesizer_step"] and v["reward"] is not None
+    }
+
+    asked = sum(len({v["question"] for v in variants if v["synthesizer_step"] == n} - {None}) for n in range(1, 5))
+    guard = 8 * 8 + 3 * 8
+    assert summary["cost"]["rollouts"] == 4 * len(table(run, "rollouts")) + len(variants) + 4 * asked + guard
+    assert summary["cost"]["rollouts"] == sum(line["rollouts"] for line in metrics)
+
+    checkpoint = load_checkpoint(run / "checkpoints")
+    author = checkpoint.state["curriculum"]["synthesizer"]["author"]
+    assert not set(author["weights"]) & set(checkpoint.weights)
+    for weights in (author["weights"], checkpoint.weights):
+        assert all(weight.any() for weight in weights.values())
+    assert max(line["logprob_gap"] for line in metrics + table(run, "synthesizer")) < 1e-4
+    loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(ttcs["model"]), run / "adapter")
+    assert all(torch.equal(loaded.state_dict()[name], weight) for name, weight in checkpoint.weights.items())
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_training_one_policy_leaves_the_other_alone(ttcs, tmp_path, lora_rank):
+    ttcs |= {"lora_rank": lora_rank, "lr": 0, "synthesizer_lr": 1e-4, "real_share": 0.9}
+    stepwell.train(**ttcs)
+    stepwell.train(**ttcs | {"synthesizer_steps": 0, "out": tmp_path / "frozen"})
+    assert (
+        sum(line["updates"] for line in table(ttcs["out"], "synthesizer"))
+        > 0
+        == len(table(tmp_path / "frozen", "synthesizer"))
+    )
+    for part in ("weights", "answers", "guard"):
+        assert outcome(ttcs["out"])[part] == outcome(tmp_path / "frozen")[part]
+
+
+@pytest.mark.parametrize("method", ["ttcs", "ttrl"])
+def test_scrambling_the_answers_changes_nothing(ttcs, tmp_path, method):
+    versions = {
+        "true": TARGETS,
+        "scrambled": [
+            row | {"answer": "it is all up to the weather on the day" if n % 2 else 3} for n, row in enumerate(TARGETS)
+        ],
+        "absent": [row | {"answer": None} for row in TARGETS],
+    }
+    for name, targets in versions.items():
+        stepwell.train(**ttcs | {"method": method, "targets": targets, "out": tmp_path / name})
+    true, scrambled, absent = (outcome(tmp_path / name, ("seconds", "pseudo_label")) for name in versions)
+    assert true == scrambled == absent
+    assert any(line["grad_norm"] for line in true["metrics"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {
+            "lora_rank": 0,
+            "lr": 1e-4,
+            "synthesizer_lr": 1e-4,
+            "kl": 0.1,
+            "phase_reset": True,
+            "method": "ttcs+goldilocks",
+        },
+        {"method": "rzero", "synthesizer_prompt": "~", "steps": 3},
+    ],
+    ids=["adapters", "full weights", "rzero"],
+)
+def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settings):
+    ttcs |= settings
+    stepwell.train(**ttcs | {"out": tmp_path / "whole"})
+
+    def then_stop(work):
+        def wrapped(*arguments):
+            if result := work(*arguments):
+                os.kill(os.getpid(), signal.SIGTERM)
+            return result
+
+        return wrapped
+
+    for name in ("step", "side_step"):
+        monkeypatch.setattr(Trainer, name, then_stop(getattr(Trainer, name)))
+    stops = 0
+    while not (ttcs["out"] / "summary.json").exists():
+        try:
+            stepwell.train(**ttcs, resume=True)
+        except RunInterrupted:
+            stops += 1
+    assert stops == 6 + ttcs["steps"] - 1
+    assert outcome(ttcs["out"]) == outcome(tmp_path / "whole")
+
+
+def test_r_zero_sees_no_target_and_keeps_its_labels(ttcs):
+    stepwell.train(**ttcs | {"method": "rzero", "synthesizer_prompt": "~", "targets": None, "steps": 2})
+    variants = {variant["id"]: variant for variant in table(ttcs["out"], "variants")}
+    labels = {}
+    for line in table(ttcs["out"], "rollouts"):
+        assert variants[line["id"]]["parent"] is None
+        assert 0.3 <= variants[line["id"]]["consistency"] <= 0.7
+        label = labels.setdefault(line["id"], next(reason[-2] for reason in line["reasons"] if "label" in reason))
+        assert line["rewards"] == [text == label for text in line["responses"]]
+    assert 0 < len(labels) < 8
+
+
+def test_external_synthesizers(ttcs, endpoint, tutored_model, tmp_path):
+    ttcs |= {"steps": 1, "synthesizer_steps": None, "pool_size": 3, "real_share": 0}
+    remote = {"synthesizer_model": "writer", "synthesizer_url": endpoint.url}
+    endpoint.script = [401]
+    with pytest.raises(StepwellError, match=r"HTTP 401.*--resume"):
+        stepwell.train(**ttcs, **remote)
+    endpoint.script = ["<question>99?</question>"]
+    stepwell.train(**ttcs, **remote, resume=True)
+    assert {(line["id"], line["question"]) for line in table(ttcs["out"], "rollouts")} == {("variant-1", "99?")}
+    stepwell.train(**ttcs | {"out": tmp_path / "local", "synthesizer_steps": 0}, synthesizer_model=tutored_model)
+    assert all(line["id"].startswith("variant") for line in table(tmp_path / "local", "rollouts"))
+
+
+def test_ttc_and_then_ttrl(ttrl, tmp_path):
+    corpus = [{"id": f"c{n}", "question": f"{n}+7?", "answer": 2} for n in range(20)]
+    ttrl |= {"method": "ttc+ttrl", "data": corpus, "embedder": "policy", "switch_step": 2, "curriculum_size": 8}
+    stepwell.train(**ttrl | {"out": tmp_path / "whole"})
+    for line in table(tmp_path / "whole", "rollouts"):
+        assert line["id"][0] == ("c" if line["step"] <= 2 else "t")
+        if line["step"] <= 2:
+            assert line["rewards"] == [text == "2" for text in line["responses"]]
+    assert [check["step"] for check in table(tmp_path / "whole", "guard")] == [2, 4]
+    for steps in (1, 2, 4):
+        stepwell.train(**ttrl | {"steps": steps}, resume=True)
+    assert outcome(ttrl["out"]) == outcome(tmp_path / "whole")
+
+
+def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp_path, caplog):
+    targets = [{"question": f"{a}+{b}?"} for a in range(1, 5) for b in range(5, 15)]
+
+    ttrl |= {"targets": targets, "guard": "stop", "guard_every": 1, "steps": 30, "lr": 0.02, "copied_votes": True}
+    summary = stepwell.train(**ttrl)
+    guard = summary["guard"]
+    assert guard["stopped"]
+    assert guard["kept_step"] == summary["cost"]["steps"] - 2 < 28
+    assert "may be collapsing" in caplog.text
+    kept = table(ttrl["out"], "guard")[guard["kept_step"]]
+    assert not kept["symptoms"]
+
+    stepwell.train(**ttrl | {"model": ttrl["out"], "out": tmp_path / "again", "steps": 1})
+    assert table(tmp_path / "again", "guard")[0]["answers"] == kept["answers"]
+    assert stepwell.train(**ttrl, resume=True) == json.loads(json.dumps(summary))
+    further = stepwell.train(**ttrl | {"guard": "warn", "steps": guard["last_step"] + 1}, resume=True)
+    assert (further["guard"]["stopped"], further["guard"]["kept_step"]) == (False, guard["last_step"] + 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"targets": None, "data": TARGETS}, "needs at least one question in --targets"),
+        ({"data": TARGETS}, r"ttc\+ttcs"),
+        ({"method": "ttc+ttrl"}, "needs a corpus in --data"),
+        ({"method": "ttcs+ttrl"}, "twice"),
+        ({"targets": [{"text": "Write f.", "test_list": ["assert f()"]}]}, "Programs can't vote"),
+        ({"synthesizer_url": "http://127.0.0.1:1/v1"}, "--synthesizer-model"),
+        ({"synthesizer_examples": ["a"]}, "pairs"),
+        ({"min_votes": 5}, "--min-votes"),
+    ],
+)
+def test_bad_input(ttcs, settings, message):
+    with pytest.raises(InputError, match=message):
+        stepwell.train(**ttcs | settings)
