@@ -1,0 +1,37 @@
+"""Whether `tarot` improves held-out pass@1 on the MBPP problems that a very small model has a chance at.
+
+    python benchmarks/tarot.py runs/tiers/offline.jsonl --out runs/tarot
+
+The input is what benchmarks/tiers.py writes. Running it again resumes.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import stepwell
+from stepwell.cli.results import training_text
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LONGEST_SOLUTION, HELD_OUT = 120, 150
+
+
+def main(tiered: Path, out: Path, steps: int, method: str, policy: str) -> None:
+    rows = [json.loads(line) for line in tiered.read_text().splitlines()]
+    short = [row for row in rows if len(" ".join(row["reference_solution"].split())) <= LONGEST_SOLUTION]
+    # The fence is opened and closed for the model, so that the gain can't be learning to skip the prose.
+    form = {"reply_start": "```python\n", "stop": "```", "max_new_tokens": 64, "code_seconds": 0.5}
+    summary = stepwell.train(
+        MODEL, short, out=out, method=method, tier_policy=policy, holdout=HELD_OUT, steps=steps, resume=True, **form
+    )
+    print(f"{summary['data']}\n{training_text(summary)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tiered", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--method", default="tarot")
+    parser.add_argument("--policy", default="adaptive")
+    main(**vars(parser.parse_args()))
