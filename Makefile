@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 		--eval builtin:arithmetic --steps 20 --max-new-tokens 24 --out $(OUT)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -7,8 +7,8 @@ import pytest
 import tiny
 import torch
 
-from stepwell import Group, Rollout, Task, Verdict
-from stepwell.engine import passes, tree
+from stepwell import Group, Rollout, StepwellError, Task, Verdict
+from stepwell.engine import passes, tree, tree_attention
 from stepwell.engine.backend import choose_backend, fast_path_obstacle
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter
@@ -121,6 +121,58 @@ def test_gradient_does_not_depend_on_micro_batches_or_checkpointing(update_pass,
         groups
     )
     assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "mistral"])
+def test_long_branches_give_the_same_samples_and_gradient(family, monkeypatch):
+    policy = tiny.policy(family, vocabulary=VOCABULARY)
+    groups = scored_groups(policy)
+    monkeypatch.setattr(tree, "BLOCK_TOKENS", 2)
+    monkeypatch.setattr(tree_attention, "MASKED_TOKENS", 2)
+    again = scored_groups(policy)
+    assert [r.token_ids for g in again for r in g.rollouts] == [r.token_ids for g in groups for r in g.rollouts]
+    Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99).backward(groups)
+    assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_what_the_backward_pass_keeps_grows_linearly(family):
+    policy = tiny.policy(family, vocabulary=VOCABULARY)
+    policy.config.max_position_embeddings = 4096
+
+    def kept_bytes(length):
+        storages = {}
+
+        def keep(tensor):
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor
+
+        samples = [passes.Sample((2, 3), (first,) * length) for first in (4, 5)]
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            TreePass().run(policy, samples, 1.0, lambda *_: None)
+        return sum(storage.nbytes() for storage in storages.values())
+
+    assert kept_bytes(1200) < 4.1 * kept_bytes(300)
+
+
+def test_running_out_of_memory_shrinks_the_micro_batch_and_keeps_the_gradient(caplog):
+    policy = tiny.policy(lora_rank=0, vocabulary=VOCABULARY)
+    groups, room = scored_groups(policy), [25]
+    expected = textbook_gradient(policy, groups, 0, policy.weights())
+
+    def refuse(_, gradients):
+        if gradients[0].shape[1] > room[0]:  # By now the head has its share of the gradient.
+            raise torch.OutOfMemoryError
+
+    policy.model.model.norm.register_full_backward_pre_hook(refuse)
+    learner = Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=10_000)
+    learner.backward(groups)
+    assert "Out of memory" in caplog.text
+    assert_same_gradient(take_gradient(policy), expected)
+    room[0] = 1
+    with pytest.raises(StepwellError, match="single sequence"):
+        learner.backward(groups)
+    assert learner.gradient_checkpointing
 
 
 @pytest.mark.parametrize("family", tiny.PLAIN_ONLY)

@@ -16,6 +16,9 @@ class RunInterrupted(KeyboardInterrupt):
         super().__init__(message)
         self.signal_number = signal_number
 
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return RunInterrupted, (str(self), self.signal_number)
+
 
 def describe(error: BaseException) -> str:
     """One line about another library's exception."""

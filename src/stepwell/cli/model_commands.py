@@ -1,6 +1,7 @@
 """The commands that load a model."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ def train(
     except stepwell.RunInterrupted as stop:
         console.print(printable(str(stop)))
         raise typer.Exit(128 + stop.signal_number) from None
-    print(printable(training_text(summary)))
+    if os.environ.get("RANK", "0") == "0":
+        print(printable(training_text(summary)))
 
 
 @with_settings(EvalSettings)

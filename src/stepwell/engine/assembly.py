@@ -60,7 +60,7 @@ def build_responder(
     return Responder(Prompter(tokenizer, policy.model, form), sampler, settings.max_prompt_tokens)
 
 
-def build_learner(settings: TrainSettings, policy: Policy, update_pass: Pass) -> Learner:
+def build_learner(settings: TrainSettings, policy: Policy, update_pass: Pass, kind: type[Learner] = Learner) -> Learner:
     assert settings.micro_batch_tokens
     objective = Objective(
         temperature=settings.temperature,
@@ -71,7 +71,7 @@ def build_learner(settings: TrainSettings, policy: Policy, update_pass: Pass) ->
         kl=settings.kl,
         kl_estimator=settings.kl_estimator,
     )
-    return Learner(
+    return kind(
         policy,
         update_pass,
         objective,

@@ -1,5 +1,6 @@
 """Device and number format, chosen from the hardware."""
 
+import gc
 from dataclasses import dataclass
 
 import psutil
@@ -37,3 +38,15 @@ def choose_hardware(device: str | None = None, dtype: str | None = None) -> Hard
         native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = "bfloat16" if native else "float32"
     return Hardware(chosen, getattr(torch, dtype))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA has an exception of its own for it."""
+    signs = ("can't allocate memory", "out of memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()

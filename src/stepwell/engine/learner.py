@@ -1,18 +1,24 @@
 """Turns scored groups into optimizer steps."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
 from stepwell.engine.passes import Pass, Sample, token_logprobs
 from stepwell.engine.policy import Policy
+from stepwell.errors import StepwellError
 from stepwell.tasks.records import Group
+
+log = logging.getLogger(__name__)
 
 Totals = defaultdict[str, float]
 
@@ -37,9 +43,16 @@ class Learner:
         self.mini_batches = mini_batches
         self.gradient_checkpointing = gradient_checkpointing
         self.max_grad_norm = max_grad_norm
-        self.optimizer = torch.optim.AdamW(policy.parameters.values(), weight_decay=weight_decay, fused=True)
-        self.reference = {name: weight.clone() for name, weight in policy.weights().items()} if objective.kl else {}
+        self.weight_decay = weight_decay
+        self._begin(fused=True)
+
+    def _begin(self, **kernel: Any) -> None:
+        self.optimizer = torch.optim.AdamW(self.policy.parameters.values(), weight_decay=self.weight_decay, **kernel)
+        self.reference = {name: w.clone() for name, w in self.policy.weights().items()} if self.objective.kl else {}
         self._reference_moved = False
+
+    def begin_training(self) -> None:
+        """Called once the rest of the run has been built."""
 
     def update(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
         """One optimizer step for each mini-batch of whole groups that has something to teach."""
@@ -76,19 +89,43 @@ class Learner:
         """Accumulates the gradient of the token-mean loss, whichever way micro-batches fall."""
         samples = [sample for group in groups for sample in self.objective.samples(group)]
         denominator = sum(len(sample.completion) for sample in samples)
-        useful = [sample for sample in samples if sample.advantage or self.objective.kl]
-        totals: Totals = defaultdict(float)
         self.policy.activate()
-        for batch in self.update_pass.micro_batches(useful, self.micro_batch_tokens):
-            self._backward_micro_batch(batch, denominator, totals)
-        return totals
+        return self._accumulate([sample for sample in samples if sample.advantage or self.objective.kl], denominator)
 
-    def _backward_micro_batch(self, batch: list[Sample], denominator: int, totals: Totals) -> None:
+    def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
+        while True:
+            totals: Totals = defaultdict(float)
+            try:
+                for batch in self.update_pass.micro_batches(samples, self.micro_batch_tokens):
+                    self._backward_micro_batch(batch, denominator, totals)
+                return totals
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Part of the failed pass's gradient may have been added, so all of it is made again.
+            self.optimizer.zero_grad()
+            self._use_less_memory(batch)
+
+    def _use_less_memory(self, failed: list[Sample]) -> None:
+        release_memory()
+        if len(failed) > 1:
+            self.micro_batch_tokens = min(self.micro_batch_tokens, sum(len(sample.inputs) for sample in failed)) // 2
+            log.warning("Out of memory. Going on with micro-batches of %d tokens.", self.micro_batch_tokens)
+        elif not self.gradient_checkpointing:
+            self.gradient_checkpointing = True
+            log.warning("Out of memory with a single response. Going on with gradient checkpointing.")
+        else:
+            raise StepwellError(
+                f"Out of memory with a single sequence of {len(failed[0].inputs)} tokens. "
+                "Lower --max-new-tokens or --max-prompt-tokens, or train an adapter."
+            )
+
+    def _backward_micro_batch(self, batch: list[Sample], denominator: float, totals: Totals) -> None:
         objective, policy = self.objective, self.policy
         old = torch.tensor([logprob for sample in batch for logprob in sample.old_logprobs], device=policy.device)
         advantages = old.new_tensor([sample.advantage for sample in batch for _ in sample.completion])
         if objective.kl:
-            with policy.using(self.reference):
+            with self._as_reference():
                 reference = token_logprobs(self.update_pass, policy, batch, objective.temperature)
 
         def learn(places: Tensor, logprobs: Tensor) -> None:
@@ -109,9 +146,16 @@ class Learner:
         with torch.enable_grad(), policy.checkpointed() if self.gradient_checkpointing else nullcontext():
             self.update_pass.run(policy, batch, objective.temperature, learn)
 
+    def _as_reference(self) -> AbstractContextManager[None]:
+        return self.policy.using(self.reference)
+
+    def _clipped_norm(self) -> float:
+        """Clips the gradient, and returns its norm before that."""
+        return float(torch.nn.utils.clip_grad_norm_(self.policy.parameters.values(), self.max_grad_norm or math.inf))
+
     def _step(self) -> float | None:
         """Returns the gradient's norm, or None after refusing a gradient that is not finite."""
-        norm = float(torch.nn.utils.clip_grad_norm_(self.policy.parameters.values(), self.max_grad_norm or math.inf))
+        norm = self._clipped_norm()
         if math.isfinite(norm):
             self.optimizer.step()
         self.optimizer.zero_grad()
@@ -127,6 +171,15 @@ class Learner:
             weight.copy_(weights[name])
         self._reference_moved = True
 
+    def weights(self) -> dict[str, Tensor]:
+        return self.policy.weights()
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.policy.load_weights(weights)
+
+    def save(self, folder: Path) -> None:
+        self.policy.save(folder)
+
     def state_dict(self) -> dict[str, Any]:
         """Until it moves, the reference is the starting model, which a resumed run loads anyway."""
         return {
@@ -135,6 +188,10 @@ class Learner:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        self._load_moments(state["optimizer"]["state"])
         if "reference" in state:
             self._move_reference(state["reference"])
+
+    def _load_moments(self, entries: dict[int, dict[str, Tensor]]) -> None:
+        """The optimizer's options stay this run's own, since its kernel depends on the hardware."""
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": entries})

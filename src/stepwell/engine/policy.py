@@ -90,9 +90,12 @@ class Policy:
     def weights(self) -> dict[str, Tensor]:
         return {name: weight.detach() for name, weight in self.parameters.items()}
 
-    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+    def check_fit(self, weights: Mapping[str, Tensor]) -> None:
         if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in self.parameters.items()}:
             raise InputError("The saved weights don't fit this model. Use the model that the run began with.")
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.check_fit(weights)
         for name, weight in self.weights().items():
             weight.copy_(weights[name])
 

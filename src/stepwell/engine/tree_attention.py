@@ -2,10 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 from stepwell.engine.attention import KeysValues, Layer, mask_bias
 from stepwell.engine.tree import TokenTree
+
+MASKED_TOKENS = 256
+"""The most queries under one mask. It must be no less than the tree's BLOCK_TOKENS."""
 
 
 class TreeAttention:
@@ -29,7 +33,7 @@ class TreeAttention:
         self._key_nodes = torch.tensor([node for nodes in visible for node in nodes], device=device)
         self._key_counts = [len(nodes) for nodes in visible]
         self._query_counts = [block.stop - block.start for block in tree.blocks]
-        self._biases: dict[int | None, list[Tensor]] = {}
+        self._biases: dict[int | None, list[Tensor | None]] = {}
 
         self.input_ids = torch.tensor([tree.tokens], device=device)
         self.position_ids = self._depths[None, offset:]
@@ -52,16 +56,46 @@ class TreeAttention:
         blocks = zip(query.split(self._query_counts, 2), keys, values, self._biases[layer.window], strict=True)
         return torch.cat([_attend_block(layer, *block).transpose(1, 2) for block in blocks], 1)
 
-    def _block_biases(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
-        biases = []
+    def _block_biases(self, window: int | None, dtype: torch.dtype) -> list[Tensor | None]:
+        """None for a long branch, whose mask would grow with the square of its length."""
+        biases: list[Tensor | None] = []
         for keys, count in zip(self._key_nodes.split(self._key_counts), self._query_counts, strict=True):
+            if count > MASKED_TOKENS:
+                biases.append(None)
+                continue
             queries = keys[-count:, None]
             visible = (keys <= queries) & (queries < self._ends[keys])
             biases.append(mask_bias(visible, self._depths[queries] - self._depths[keys], window, dtype))
         return biases
 
 
-def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return _attend_branch(layer, query, key, value)
     if layer.softcap is None:
         return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=layer.scale)
     return layer.weights(query @ key.mT, bias) @ value
+
+
+def _attend_branch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """A block this long is one branch, so its attention is plainly causal, with the queries at the end."""
+    length = query.shape[2]
+    before = key.shape[2] - length
+    if layer.softcap is None and (layer.window or key.shape[2]) >= key.shape[2] and before <= length:
+        # The kernels' causal mode wants a query for every key. Idle ones cost less than a mask would.
+        padded = pad(query, (0, 0, before, 0))
+        return scaled_dot_product_attention(padded, key, value, is_causal=True, scale=layer.scale)[:, :, before:]
+    outputs = []
+    for start in range(0, length, MASKED_TOKENS):
+        first = max(0, before + start - layer.window + 1) if layer.window else 0
+        seen = slice(first, before + min(length, start + MASKED_TOKENS))
+        parts = query[:, :, start : start + MASKED_TOKENS], key[:, :, seen], value[:, :, seen]
+        # Each piece's mask is made again in the backward pass, instead of being kept.
+        outputs.append(checkpoint(_attend_piece, layer, *parts, use_reentrant=False, preserve_rng_state=False))
+    return torch.cat(outputs, 2)
+
+
+def _attend_piece(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    positions = torch.arange(key.shape[2], device=key.device)
+    distance = positions[-query.shape[2] :, None] - positions
+    return _attend_block(layer, query, key, value, mask_bias(distance >= 0, distance, layer.window, query.dtype))

@@ -62,6 +62,7 @@ class UpdateSettings(Settings):
     mini_batches: int = setting(1, "Optimizer updates for each step's groups.", ge=1)
     micro_batch_tokens: int | None = setting(None, "Tokens in one forward pass. Default: by device.", ge=1)
     gradient_checkpointing: bool | None = setting(None, "Trade time for memory. Default: on from 1B parameters.")
+    shard: bool = setting(False, "With several ranks and --lora-rank 0, divide the weights among them with FSDP2.")
     max_grad_norm: float = setting(1.0, "Gradient clipping. 0 is off.", ge=0)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", ge=0)
 
@@ -120,6 +121,10 @@ class TrainSettings(
             raise ValueError("The --tier- settings need --method tarot.")
         if self.min_votes and self.min_votes > max(self.votes or 0, self.group_size or 8):
             raise ValueError("--min-votes is more than the responses that vote. Raise --votes or --group-size.")
+        if self.shard and self.lora_rank:
+            raise ValueError("--shard is for full weights. Add --lora-rank 0, or leave it out.")
+        if self.switch_step and not (self.label_free and "ttc" in self.method_names):
+            raise ValueError("--switch-step needs two sources, as in --method ttc+ttrl.")
         if self.top_k == 1:
             raise ValueError("--top-k 1 makes every response in a group the same, which leaves nothing to learn from.")
         return self

@@ -8,8 +8,13 @@ from stepwell.rewards.equivalence import equivalent
 from stepwell.rewards.voting import is_copied, majority
 from stepwell.tasks.records import Group
 
-DRIFT, COPYING, CONVERGENCE, SILENCE = 0.10, 0.10, 0.15, 0.20
-"""How far each share may move the wrong way."""
+LIMITS = {
+    "anchored": ("agreement with the starting model's votes", -0.10),
+    "copied": ("the share of answers copied from the question", 0.10),
+    "converged": ("the share of questions with one and the same answer", 0.15),
+    "answered": ("the share of questions answered", -0.20),
+}
+"""How far a signal may move, and which way is bad. Healthy runs change length and entropy too, so those have none."""
 FEWEST_QUESTIONS = 3
 """On a handful of targets, one or two changed answers prove nothing."""
 
@@ -42,37 +47,14 @@ def read_signals(groups: Sequence[Group], answers: Sequence[str | None], anchors
 
 
 def symptoms(healthy: Sequence[Signals], now: Signals, questions: int) -> list[str]:
-    """Compares with the healthy check that agreed most with the starting votes. Length and entropy decide nothing:
-    they fall in healthy runs too."""
+    """What has got worse since the healthy check that agreed most with the starting votes."""
     best = max(healthy, key=lambda signals: signals.anchored)
-    # A model that has only now learnt to answer also copies more, and agrees with itself more, than one that didn't.
-    newly = max(0.0, now.answered - best.answered)
-    checks = [
-        (
-            "agreement with the starting model's votes fell",
-            best.anchored,
-            now.anchored,
-            best.anchored - now.anchored,
-            DRIFT,
-        ),
-        (
-            "answers copied from the question rose",
-            best.copied,
-            now.copied,
-            now.copied - best.copied - newly / 2,
-            COPYING,
-        ),
-        (
-            "the share of questions with one and the same answer rose",
-            best.converged,
-            now.converged,
-            now.converged - best.converged - newly / 2,
-            CONVERGENCE,
-        ),
-        ("the share of questions answered fell", best.answered, now.answered, best.answered - now.answered, SILENCE),
-    ]
-    return [
-        f"{what} from {then:.0%} to {value:.0%}"
-        for what, then, value, harm, allowed in checks
-        if harm > max(allowed, (FEWEST_QUESTIONS - 0.5) / questions)
-    ]
+    # Some of the questions that are newly answered will get copied or equal answers, and that is no harm.
+    allowance = max(0.0, now.answered - best.answered) / 2
+    found = []
+    for name, (what, limit) in LIMITS.items():
+        then, value = getattr(best, name), getattr(now, name)
+        harm = value - then - allowance if limit > 0 else then - value
+        if harm > max(abs(limit), (FEWEST_QUESTIONS - 0.5) / questions):
+            found.append(f"{what} {'rose' if limit > 0 else 'fell'} from {then:.0%} to {value:.0%}")
+    return found

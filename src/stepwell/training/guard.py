@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from stepwell.rewards.voting import Voting, majority, stated_answer
+from stepwell.rewards.voting import Voting, stated_answer
 from stepwell.seeds import derive_seed
 from stepwell.settings.commands import TrainSettings
 from stepwell.tasks.overlap import question_key
@@ -23,7 +23,7 @@ PATIENCE = 2
 class Guard:
     def __init__(self, settings: TrainSettings, targets: Sequence[Task], solver: TrainedSolver) -> None:
         self.settings, self.solver = settings, solver
-        self.first_step = 1 + (("ttc" in settings.method_names and settings.switch_step) or 0)
+        self.first_step = 1 + (settings.switch_step or 0)
         watched = targets if settings.label_free and settings.guard != "off" else []
         self.panel = sorted(watched, key=lambda task: derive_seed(question_key(task)))[: settings.guard_questions]
         self.checks: list[dict[str, Any]] = []
@@ -35,11 +35,8 @@ class Guard:
             return
         s = self.settings
         groups = self.solver.ask(self.panel, ANCHOR_VOTES, derive_seed(s.seed, "anchors"), ANCHOR_TEMPERATURE)
-        self._raw = [Voting(s.answer_format).ballots(g) for g in groups]
-        votes = [majority(Voting(s.answer_format, copied_votes=False).ballots(group)) for group in groups]
-        self._anchors = [vote.answer for vote in votes]
+        self._anchors = [Voting(s.answer_format, copied_votes=False)(group).answer for group in groups]
         self._check(step - 1)
-        self.checks[-1]["raw"] = self._raw
 
     def after_step(self, step: int) -> dict[str, Any]:
         taken = step - self.first_step + 1
@@ -57,14 +54,14 @@ class Guard:
         healthy = [Signals(**{f.name: c[f.name] for f in fields(Signals)}) for c in self.checks if not c["symptoms"]]
         found = symptoms(healthy, signals, len(self.panel)) if healthy else []
         if not found:
-            weights = self.solver.learner.policy.weights()
+            weights = self.solver.learner.weights()
             self._healthy_weights = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
         self.checks.append({"step": step, **asdict(signals), "symptoms": found, "answers": answers})
         return self.checks[-1]
 
     @property
     def stops(self) -> bool:
-        return self.settings.guard == "stop" and all(check["symptoms"] for check in self.checks[-PATIENCE:] or [_WELL])
+        return self.settings.guard == "stop" and sum(bool(c["symptoms"]) for c in self.checks[-PATIENCE:]) == PATIENCE
 
     def conclude(self) -> dict[str, Any] | None:
         """Goes back to the last healthy weights if the latest are not. Returns the summary's account of that."""
@@ -73,7 +70,7 @@ class Guard:
         last = kept = self.checks[-1]
         if last["symptoms"] and self.settings.guard == "stop":
             kept = [check for check in self.checks if not check["symptoms"]][-1]
-            self.solver.learner.policy.load_weights(self._healthy_weights)
+            self.solver.learner.load_weights(self._healthy_weights)
         return {
             "stopped": self.stops,
             "last_step": last["step"],
@@ -86,6 +83,3 @@ class Guard:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.checks, self._anchors, self._healthy_weights = state["checks"], state["anchors"], state["healthy_weights"]
-
-
-_WELL: dict[str, Any] = {"symptoms": []}

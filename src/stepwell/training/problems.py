@@ -62,12 +62,14 @@ class Problems:
         return digest.hexdigest()
 
 
-def load_problems(settings: TrainSettings, objects: Mapping[str, Any], reward: Reward) -> Problems:
+def load_problems(
+    settings: TrainSettings, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False
+) -> Problems:
     def read(name: str, split: str) -> list[Task]:
         if not getattr(settings, name):
             return []
         source = objects.get(name, getattr(settings, name))
-        return read_tasks(source, settings, split=split, keep_columns=bool(settings.reward))
+        return read_tasks(source, settings, split=split, keep_columns=keep_columns or bool(settings.reward))
 
     data, evaluation = read("data", "train"), read("eval", "test")
     answered = read("targets", "test")

@@ -48,7 +48,7 @@ class Run:
     def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
         self.folder, self.trainer, self.problems = folder, trainer, problems
         self.settings = trainer.settings
-        self.policy = trainer.solver.learner.policy
+        self.learner = trainer.solver.learner
         self.record = Record(problems.fingerprint())
         self.health = Health()
         self._stop = StopRequest()
@@ -87,7 +87,7 @@ class Run:
             raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
         if record.step > self.settings.steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
-        self.policy.load_weights(checkpoint.weights)
+        self.learner.load_weights(checkpoint.weights)
         self.trainer.load_state_dict(checkpoint.state)
         self.record, self.health, self._saved_at = record, Health(**record.health), (record.step, record.side_steps)
         log.info("Resuming after step %d.", record.step)
@@ -130,7 +130,7 @@ class Run:
         if self._saved_at == position:
             return
         self.record.health, self.record.log_sizes = asdict(self.health), self.folder.log_sizes()
-        checkpoint = Checkpoint(asdict(self.record), self.policy.weights(), self.trainer.state_dict())
+        checkpoint = Checkpoint(asdict(self.record), self.learner.weights(), self.trainer.state_dict())
         save_checkpoint(self.folder.checkpoints, self.record.step, checkpoint, self.record.side_steps)
         self._saved_at = position
 
@@ -161,11 +161,11 @@ class Run:
 
     @property
     def _result_name(self) -> str:
-        return "adapter" if self.policy.adapter else "model"
+        return "adapter" if self.learner.policy.adapter else "model"
 
     def _save_result(self) -> None:
         with new_folder(self.folder.path / self._result_name) as partial:
-            self.policy.save(partial)
+            self.learner.save(partial)
             self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
 
     def _summary(self) -> dict[str, Any]:

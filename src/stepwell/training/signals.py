@@ -17,7 +17,7 @@ class StopRequest:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[StopRequest]:
+def deferred_signals(*, quiet: bool = False) -> Iterator[StopRequest]:
     request = StopRequest()
 
     def handle(number: int, _: Any) -> None:
@@ -25,6 +25,8 @@ def deferred_signals() -> Iterator[StopRequest]:
         if request.signal_number and number == signal.SIGINT:
             raise KeyboardInterrupt
         request.signal_number = number
+        if quiet:
+            return
         with suppress(OSError):  # Unlike print, this is safe while the main code is itself printing.
             os.write(2, b"\nStopping once this step is saved. Ctrl-C again gives up the step.\n")
 

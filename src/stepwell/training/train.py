@@ -3,27 +3,25 @@
 import logging
 import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from stepwell.curricula.base import Curriculum, Picker
-from stepwell.curricula.context import Context
 from stepwell.curricula.methods import Method, find_method
 from stepwell.errors import InputError
-from stepwell.rewards.base import Reward
 from stepwell.rewards.choosing import build_reward
-from stepwell.runs.folder import RunFolder, model_source
+from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
-from stepwell.settings.defaults import resolve_training
 from stepwell.settings.objects import separate
 from stepwell.terminal import show_messages
 from stepwell.training.configuration import requested_values, run_settings
 from stepwell.training.per_target import train_per_target
 from stepwell.training.problems import Problems, load_problems
+from stepwell.training.signals import deferred_signals
 
 if TYPE_CHECKING:
-    from stepwell.training.run import Run
+    from stepwell.training.engines import Engines
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +48,21 @@ def train(
     show_messages()
     values, objects = separate({"model": model, "data": data, **settings})
     requested = requested_values(values, config)
+    if int(os.environ.get("WORLD_SIZE") or 1) < 2 or "RANK" not in os.environ:
+        return _train(requested, objects, resume, None)
+
+    from stepwell.ranks.team import Team
+    from stepwell.training.engines import Engines
+
+    team = Team()
+    # A launcher signals every rank. Only the first decides when to stop, so that the step is saved.
+    with nullcontext() if team.leads else deferred_signals(quiet=True):
+        return team.lead(partial(_train, requested, objects, resume, Engines(objects, team)))
+
+
+def _train(
+    requested: dict[str, Any], objects: Mapping[str, Any], resume: bool, engines: "Engines | None"
+) -> dict[str, Any]:
     folder = RunFolder(requested["out"])
     with folder.claimed(resume=resume):
         chosen = run_settings(requested, objects, folder)
@@ -67,8 +80,12 @@ def train(
                 problems = problems.cleaned(chosen)
 
             def execute(place: RunFolder, tasks: Problems) -> dict[str, Any]:
+                # Imported late, so that bad input is refused before torch loads.
+                from stepwell.training.assembly import assemble
+                from stepwell.training.engines import Engines
+
                 own = chosen.model_copy(update={"out": str(place.path), "per_target": False})
-                return _assemble(own, objects, place, method, reward, tasks).execute()
+                return assemble(own, engines or Engines(objects, None), place, method, reward, tasks).execute()
 
             return (
                 train_per_target(chosen, folder, problems, execute) if chosen.per_target else execute(folder, problems)
@@ -93,46 +110,3 @@ def _own_method(given: Any) -> Method:
     if not (isinstance(given, Curriculum) or callable(given)):
         raise InputError("method must be a name, a stepwell.Curriculum, or a function that makes one from the tasks.")
     return Method(picker=lambda tasks, _: cast(Picker, given if isinstance(given, Curriculum) else given(tasks)))
-
-
-def _assemble(
-    settings: TrainSettings,
-    objects: Mapping[str, Any],
-    folder: RunFolder,
-    method: Method,
-    reward: Reward,
-    problems: Problems,
-) -> "Run":
-    # Imported late, so that bad input is refused before torch loads.
-    from stepwell.engine.assembly import build_learner, build_responder, model_facts, sampling_of
-    from stepwell.engine.backend import choose_backend
-    from stepwell.engine.hardware import choose_hardware
-    from stepwell.engine.loading import load_policy, load_tokenizer
-    from stepwell.training.audit import VoteAudit
-    from stepwell.training.authors import build_author
-    from stepwell.training.guard import Guard
-    from stepwell.training.run import Run
-    from stepwell.training.solver import TrainedSolver
-    from stepwell.training.step import Trainer
-
-    source = model_source(objects.get("model", settings.model))
-    hardware = choose_hardware(settings.device, settings.dtype)
-    policy = load_policy(
-        source, hardware, lora_rank=settings.lora_rank, lora_alpha=settings.lora_alpha or 0, seed=settings.seed
-    )
-    tokenizer = load_tokenizer(source, objects.get("tokenizer", settings.tokenizer))
-    settings = resolve_training(settings, model_facts(policy, tokenizer))
-    backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
-    responder = build_responder(settings, policy, tokenizer, backend.sampler)
-    problems = problems.within_limit(responder, asks_targets=settings.label_free)
-    solver = TrainedSolver(responder, build_learner(settings, policy, backend.update_pass), sampling_of(settings))
-    make_author = partial(build_author, settings, solver)
-    context = Context(problems.train, problems.targets, settings, policy.model, tokenizer, reward, solver, make_author)
-    scoring, curriculum = method.scoring(context), method.curriculum(context)
-    trained = sum(weight.numel() for weight in policy.parameters.values())
-    log.info(
-        "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",
-        *(trained / 1e6, policy.size / 1e6, settings.device, settings.dtype, len(problems.train or problems.targets)),
-    )
-    guard, audit = Guard(settings, problems.targets, solver), VoteAudit(problems.answered_targets, reward)
-    return Run(folder, Trainer(settings, curriculum, scoring, solver, guard, audit), problems)

@@ -1,0 +1,122 @@
+"""Data-parallel updates: each rank differentiates some groups, and the gradients are added up."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepwell.engine.learner import Learner, Totals
+from stepwell.engine.passes import Sample
+from stepwell.ranks.team import Team, everywhere
+from stepwell.tasks.records import Group, Task
+
+BUCKET_NUMBERS = 2**24
+MOMENTS = ("exp_avg", "exp_avg_sq")
+NO_TASK = Task(id="", question="")
+
+
+class TeamLearner(Learner):
+    """There is one exchange a mini-batch, so a rank with nothing to differentiate holds nobody up."""
+
+    team: Team
+    name: str
+
+    def join(self, team: Team, name: str) -> None:
+        self.team, self.name = team, name
+        team.members[name] = self
+        self.load_own(self.policy.weights() if team.leads else None)
+
+    @contextmanager
+    def whole_weights(self) -> Iterator[None]:
+        """While this lasts, a rank can run the model by itself."""
+        yield
+
+    def update(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
+        # Tasks hold tests and the user's columns, which the other ranks don't need.
+        return self.update_together([replace(group, task=NO_TASK) for group in groups], rate)
+
+    @everywhere
+    def update_together(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
+        return super().update(groups, rate)
+
+    def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
+        totals: Totals = defaultdict(float)
+        if samples:
+            for share in self.team.collect(self._accumulate_share(self._share(samples), denominator)):
+                for name, value in share.items():
+                    totals[name] += value
+            self._add_up_gradients()
+        return totals
+
+    def _accumulate_share(self, samples: list[Sample], denominator: int) -> Totals:
+        return super()._accumulate(samples, denominator)
+
+    def _share(self, samples: list[Sample]) -> list[Sample]:
+        """Whole groups, the largest first, each to the rank with the fewest tokens so far."""
+        groups = defaultdict(list)
+        for sample in samples:
+            groups[sample.prompt].append(sample)
+        shares: list[list[Sample]] = [[] for _ in range(self.team.size)]
+        for group in sorted(groups.values(), key=_tokens, reverse=True):
+            min(shares, key=_tokens).extend(group)
+        return shares[self.team.rank]
+
+    def _replicated(self) -> list[Tensor]:
+        return list(self.policy.parameters.values())
+
+    def _add_up_gradients(self) -> None:
+        buckets: list[list[Tensor]] = [[]]
+        room = BUCKET_NUMBERS
+        for weight in self._replicated():
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            if buckets[-1] and weight.numel() > room:
+                buckets.append([])
+                room = BUCKET_NUMBERS
+            buckets[-1].append(weight.grad)
+            room -= weight.numel()
+        for bucket in filter(None, buckets):
+            total = self.team.add_up(torch.cat([gradient.flatten() for gradient in bucket]))
+            for gradient, part in zip(bucket, total.split([gradient.numel() for gradient in bucket]), strict=True):
+                gradient.copy_(part.view_as(gradient))
+
+    @everywhere
+    def begin_phase(self) -> None:
+        super().begin_phase()
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.policy.check_fit(weights)
+        self.team.together(self.name, "load_own", (None,), lambda: self.load_own(weights))
+
+    def load_own(self, weights: Mapping[str, Tensor] | None) -> None:
+        """Only the first rank is given the weights. They go round one by one, so no rank holds a second model."""
+        for name, weight in self.policy.weights().items():
+            weight.copy_(self._received(weights[name] if weights else None, weight))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        steps = {index: entry["step"] for index, entry in state["optimizer"]["state"].items()}
+        outline = (steps, "reference" in state)
+        self.team.together(self.name, "load_own_state", (*outline, None), lambda: self.load_own_state(*outline, state))
+
+    def load_own_state(self, steps: dict[int, Tensor], has_reference: bool, state: dict[str, Any] | None) -> None:
+        weights, entries = list(self.policy.weights().values()), {}
+        for index, step in steps.items():
+            given = state["optimizer"]["state"][index] if state else {}
+            entries[index] = {"step": step} | {
+                name: self._received(given.get(name), weights[index]) for name in MOMENTS
+            }
+        self._load_moments(entries)
+        if has_reference:
+            given = state["reference"] if state else {}
+            self._move_reference({name: self._received(given.get(name), own) for name, own in self.reference.items()})
+
+    def _received(self, given: Tensor | None, like: Tensor) -> Tensor:
+        return self.team.hand_out(given, like)
+
+
+def _tokens(samples: list[Sample]) -> int:
+    return sum(len(sample.completion) for sample in samples)

@@ -1,0 +1,32 @@
+"""Sampling shared out among the ranks."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, unwatched
+from stepwell.ranks.learner import TeamLearner
+from stepwell.ranks.team import Team, everywhere
+
+
+class TeamSampler:
+    """A group stays on one rank, where it shares its prompt. Its seed, not its rank, decides what is drawn."""
+
+    def __init__(self, team: Team, name: str, own: Sampler, stops: StopRule, learner: TeamLearner | None) -> None:
+        self.team, self.name, self._own, self._stops, self._learner = team, name, own, stops, learner
+        team.members[name] = self
+
+    def sample(
+        self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
+    ) -> list[list[Completion]]:
+        groups = self.sample_shares(requests, sampling)
+        # Progress may raise, which must not happen while the others are still at work.
+        progress(sum(map(len, groups)))
+        return groups
+
+    @everywhere
+    def sample_shares(self, requests: Sequence[Request], sampling: Sampling) -> list[list[Completion]]:
+        size = self.team.size
+        with self._learner.whole_weights() if self._learner else nullcontext():
+            own = self._own.sample(requests[self.team.rank :: size], sampling, self._stops, unwatched)
+        shares = self.team.collect(own)
+        return [shares[index % size][index // size] for index in range(len(requests))]

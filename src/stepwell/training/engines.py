@@ -1,0 +1,99 @@
+"""Builds a run's policies, each with its sampler and learner, on every rank."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from stepwell.engine.assembly import build_learner, build_responder, model_facts, sampling_of
+from stepwell.engine.backend import choose_backend
+from stepwell.engine.hardware import choose_hardware
+from stepwell.engine.learner import Learner
+from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
+from stepwell.engine.policy import Policy
+from stepwell.engine.responder import Responder
+from stepwell.ranks.learner import TeamLearner
+from stepwell.ranks.sampler import TeamSampler
+from stepwell.ranks.team import Team, everywhere
+from stepwell.runs.folder import model_source
+from stepwell.settings.commands import TrainSettings
+from stepwell.settings.defaults import resolve_training
+from stepwell.training.solver import TrainedSolver
+
+SECOND_ADAPTER = "synthesizer"
+
+
+class Engines:
+    name = "engines"
+
+    def __init__(self, objects: Mapping[str, Any], team: Team | None) -> None:
+        self.objects, self.team = objects, team
+        self.learners: list[Learner] = []
+        if team:
+            team.members[self.name] = self
+
+    @everywhere
+    def solver(self, settings: TrainSettings) -> tuple[TrainSettings, TrainedSolver]:
+        """Also returns the settings, with the defaults that fit this model."""
+        s, self.learners = settings, []
+        source = model_source(self.objects.get("model", s.model))
+        hardware = choose_hardware(self.team.device(s.device) if self.team else s.device, s.dtype)
+        policy = load_policy(source, hardware, lora_rank=s.lora_rank, lora_alpha=s.lora_alpha or 0, seed=s.seed)
+        self._tokenizer = load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer))
+        s = resolve_training(s, model_facts(policy, self._tokenizer))
+        responder, learner = self._equip("solver", s, policy, self._tokenizer, trains=True)
+        assert learner
+        return s, TrainedSolver(responder, learner, sampling_of(s))
+
+    @everywhere
+    def synthesizer(self, settings: TrainSettings) -> tuple[Responder, Learner | None]:
+        """A second adapter on the solver's base, a copy of its weights, or another model. Frozen, it has no learner."""
+        s, first, tokenizer = settings, self.learners[0].policy, self._tokenizer
+        own: dict[str, Any] = {"system_prompt": "", "reply_start": "", "stop": []}
+        own |= {
+            "temperature": s.synthesizer_temperature,
+            "mini_batches": min(s.mini_batches, s.synthesizer_questions or 1),
+        }
+        if s.synthesizer_model:
+            tokenizer = load_tokenizer(model_source(s.synthesizer_model))
+            own |= {"chat": bool(tokenizer.chat_template), "thinking": None, "chat_template_args": {}}
+        policy = _second_policy(s, first)
+        parts = self._equip(
+            "synthesizer", s.model_copy(update=own), policy, tokenizer, trains=bool(s.synthesizer_steps)
+        )
+        first.activate()
+        return parts
+
+    def _equip(
+        self, role: str, s: TrainSettings, policy: Policy, tokenizer: Any, *, trains: bool
+    ) -> tuple[Responder, Learner | None]:
+        backend = choose_backend(policy, fast_paths=s.fast_paths, decode_rows=s.decode_rows)
+        responder = build_responder(s, policy, tokenizer, backend.sampler)
+        learner = build_learner(s, policy, backend.update_pass, self._learner_class(s)) if trains else None
+        self.learners += [learner] if learner else []
+        if self.team is None:
+            return responder, learner
+        assert learner is None or isinstance(learner, TeamLearner)
+        if learner:
+            learner.join(self.team, f"{role} learner")
+        sampler = TeamSampler(self.team, f"{role} sampler", responder.sampler, responder.prompter.stops, learner)
+        return replace(responder, sampler=sampler), learner
+
+    def _learner_class(self, settings: TrainSettings) -> type[Learner]:
+        if self.team and settings.shard:
+            from stepwell.ranks.sharded import ShardedLearner
+
+            return ShardedLearner
+        return TeamLearner if self.team else Learner
+
+
+def _second_policy(s: TrainSettings, first: Policy) -> Policy:
+    alpha = s.lora_alpha or 2 * s.lora_rank
+    if s.synthesizer_model:
+        source = model_source(s.synthesizer_model)
+        if not s.synthesizer_steps:
+            return load_for_inference(source, first.hardware)
+        return load_policy(source, first.hardware, lora_rank=s.lora_rank, lora_alpha=alpha, seed=s.seed)
+    if first.adapter is None:
+        return Policy(copy.deepcopy(first.owner), first.hardware)
+    return Policy(add_adapter(first.owner, SECOND_ADAPTER, s.lora_rank, alpha, s.seed), first.hardware)

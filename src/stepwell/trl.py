@@ -1,0 +1,154 @@
+"""Stepwell's pickers, retrieval and graders inside TRL's GRPOTrainer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from accelerate.utils import broadcast_object_list
+from datasets import Dataset
+from transformers import TrainerCallback
+
+from stepwell.curricula.base import Curriculum
+from stepwell.curricula.context import Context
+from stepwell.curricula.methods import find_method
+from stepwell.errors import InputError
+from stepwell.rewards.choosing import build_reward
+from stepwell.runs.atomic import new_file
+from stepwell.settings.base import validated
+from stepwell.settings.commands import TrainSettings
+from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
+from stepwell.settings.objects import separate
+from stepwell.settings.toml import FORMAT_VERSION, check_version
+from stepwell.tasks.records import Group, Rollout, Task, Verdict
+from stepwell.terminal import show_messages
+from stepwell.training.problems import load_problems
+
+__all__ = ["Bridge"]
+
+INDEX_COLUMN = "stepwell_task"
+STATE_FILE = "stepwell_curriculum.pt"
+METHODS = ("goldilocks", "uniform", "ttc")
+
+
+class Bridge:
+    """Give the trainer `dataset` and `reward`, then `attach` it. The keywords are those of `stepwell.train`."""
+
+    def __init__(self, data: Any, **settings: Any) -> None:
+        show_messages()
+        values, objects = separate({"data": data, **settings})
+        self._settings = s = validated(TrainSettings, values)
+        if not set(s.method_names) <= set(METHODS):
+            raise InputError(f"TRL can be driven by {', '.join(METHODS)} and their combinations, not by {s.method}.")
+        self._method = find_method(s.method)
+        if not s.data or ("targets" in self._method.needs and not s.targets):
+            raise InputError("Give the data, and for ttc also targets.")
+        self._grader = build_reward(s, objects.get("reward"))
+        problems = load_problems(s, objects, self._grader, keep_columns=True)
+        self._problems = problems.cleaned(s) if self._method.source else problems
+        self._tasks = [*self._problems.train, *self._problems.evaluation]
+        self._instructions = instructions(s, large=False, own_reward=False, boxed_only=s.answer_format == "boxed")
+        self._is_cut_off: Callable[[Sequence[int]], bool] = lambda _: False
+        self._curriculum: Curriculum | None = None
+        self._picked: list[Task] = []
+        rows = [self._row(index) for index in range(len(self._tasks))]
+        self.dataset = Dataset.from_list(rows[: len(self._problems.train)])
+        self.eval_dataset = Dataset.from_list(rows[len(self.dataset) :]) if self._problems.evaluation else None
+
+    def _row(self, index: int) -> dict[str, Any]:
+        task = self._tasks[index]
+        text = "\n\n".join(filter(None, [task.question, self._instructions.get(task.kind)]))
+        turns = list(task.messages or [{"role": "user", "content": text}])
+        return {"prompt": text if self._settings.chat is False else turns, INDEX_COLUMN: index}
+
+    def reward(
+        self, completions: list[Any], completion_ids: list[list[int]], stepwell_task: list[int], **_: Any
+    ) -> list[float | None]:
+        """A reward function for TRL. None means unscorable."""
+        groups = []
+        for completion, ids, index in zip(completions, completion_ids, stepwell_task, strict=True):
+            text = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+            rollout = Rollout(text=text, finish="length" if self._is_cut_off(ids) else "stop", token_ids=tuple(ids))
+            groups.append(Group(task=self._tasks[index], rollouts=(rollout,)))
+        return [verdict.score for [verdict] in self._grader.verdicts(groups)]
+
+    def attach(self, trainer: Any) -> None:
+        """From now on the curriculum chooses each batch's prompts, and sees their total rewards."""
+        limit, end = trainer.args.max_completion_length, trainer.processing_class.eos_token_id
+        self._is_cut_off = lambda ids: limit is not None and len(ids) >= limit and ids[-1] != end
+        if trainer.accelerator.is_main_process:
+            self._curriculum = self._method.curriculum(self._context(trainer))
+            trainer.add_callback(_Checkpoints(self._curriculum))
+        self._places = {id(task): index for index, task in enumerate(self._tasks)}
+        # A data set is read a batch ahead, so picks made there would always miss the latest results.
+        trainer._generate_and_score_completions = partial(self._pick, trainer, trainer._generate_and_score_completions)
+        trainer._calculate_rewards = partial(self._observe, trainer, trainer._calculate_rewards)
+
+    def _context(self, trainer: Any) -> Context:
+        args, model = trainer.args, trainer.model
+        model = model.get_base_model() if hasattr(model, "get_base_model") else model
+        size = sum(weight.numel() for weight in model.parameters())
+        facts = ModelFacts(model.name_or_path, size, None, True, str(trainer.accelerator.device), "float32")
+        prompts = args.generation_batch_size // args.num_generations
+        steps = args.max_steps if args.max_steps > 0 else max(1, len(self.dataset) // prompts)
+        s = resolve_training(self._settings.model_copy(update={"steps": steps, "prompts_per_step": prompts}), facts)
+        unused = cast(Any, None)  # None of METHODS samples by itself.
+        problems = self._problems
+        return Context(
+            problems.train, problems.targets, s, model, trainer.processing_class, self._grader, unused, unused
+        )
+
+    def _pick(self, trainer: Any, generate: Callable[..., Any], inputs: list[dict[str, Any]]) -> Any:
+        if not trainer.model.training:
+            return generate(inputs)
+        size, ranks = trainer.num_generations, trainer.accelerator
+        if self._curriculum:
+            self._picked = self._curriculum.propose(len(inputs) * ranks.num_processes // size)
+        [picks] = broadcast_object_list([[self._places[id(task)] for task in self._picked]])
+        own = [index for index in picks for _ in range(size)][ranks.process_index * len(inputs) :][: len(inputs)]
+        names = dict.fromkeys(name for index in own for name in self._tasks[index].columns or {})
+        return generate(
+            [{name: (self._tasks[i].columns or {}).get(name) for name in names} | self._row(i) for i in own]
+        )
+
+    def _observe(self, trainer: Any, calculate: Callable[..., Any], *arguments: Any) -> Any:
+        by_function = calculate(*arguments)  # TRL has gathered these from all ranks, so the groups are whole.
+        if self._curriculum and trainer.model.training:
+            totals = (by_function.cpu() * trainer.reward_weights.cpu()).nansum(1).tolist()
+            unscored = by_function.isnan().all(1).tolist()
+            verdicts = [Verdict(score=None if none else total) for total, none in zip(totals, unscored, strict=True)]
+            size = trainer.num_generations
+            self._curriculum.observe(
+                [
+                    Group(task=task, rollouts=(Rollout(text=""),) * size, verdicts=tuple(verdicts[n * size :][:size]))
+                    for n, task in enumerate(self._picked)
+                ]
+            )
+        return by_function
+
+    def close(self) -> None:
+        """Ends the graders' helper processes."""
+        self._grader.close()
+
+
+class _Checkpoints(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, curriculum: Curriculum) -> None:
+        self.curriculum = curriculum
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        with new_file(_state_path(args, state)) as partial_file:
+            torch.save({"format_version": FORMAT_VERSION, "curriculum": self.curriculum.state_dict()}, partial_file)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if not state.global_step:
+            return
+        if not (path := _state_path(args, state)).exists():
+            raise InputError(f"{path} is missing. To resume the curriculum, keep the checkpoint in output_dir.")
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        check_version(saved["format_version"], path)
+        self.curriculum.load_state_dict(saved["curriculum"])
+
+
+def _state_path(args: Any, state: Any) -> Path:
+    return Path(args.output_dir) / f"checkpoint-{state.global_step}" / STATE_FILE

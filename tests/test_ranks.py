@@ -1,0 +1,137 @@
+"""Real processes over gloo."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+import tiny
+import tomli_w
+import torch
+
+import stepwell
+
+# One launch serves many runs, since starting the processes takes longer than the runs do.
+SCRIPT = """
+import json, os, sys
+import stepwell, torch
+
+torch.distributed.init_process_group("gloo")
+results = []
+for settings in json.loads(open(sys.argv[1]).read()):
+    try:
+        results.append(stepwell.train(**settings)["cost"]["steps"])
+    except stepwell.InputError as error:
+        results.append(str(error))
+open(sys.argv[1] + os.environ["RANK"], "w").write(json.dumps(results))
+torch.distributed.destroy_process_group()
+"""
+SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(12)]
+CODE = [
+    {
+        "prompt": [{"role": "user", "content": f"{n}+1?"}],
+        "tests": [{"type": "assert", "input": "assert f() > 2", "label": "basic"}],
+    }
+    for n in range(4)
+]
+TTCS = {"method": "ttcs", "data": None, "targets": SUMS, "solver_steps": 1, "synthesizer_steps": 1, "guard": "warn"}
+TTCS |= {"guard_every": 1}
+TTCS |= {"synthesizer_questions": 2, "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
+FULL = {"lora_rank": 0, "lr": 1e-4, "synthesizer_lr": 1e-4}
+RUNS = {
+    "goldilocks": {"holdout": 3, "kl": 0.1, "mini_batches": 2},
+    "one group": {"method": "dapo", "prompts_per_step": 1},
+    "tarot": {"method": "tarot", "data": CODE, "reply_start": tiny.CODE_START, "max_new_tokens": 1},
+    "ttcs": TTCS,
+    "full": FULL,
+    "sharded": FULL | {"shard": True, "kl": 0.1, "micro_batch_tokens": 20, "prompts_per_step": 3, "holdout": 3},
+    "sharded ttc": FULL | {"shard": True, "method": "ttc", "embedder": "policy", "targets": [{"question": "5+5?"}]},
+    "sharded ttcs": TTCS | FULL | {"shard": True, "kl": 0.1, "phase_reset": True, "gradient_checkpointing": True},
+}
+RESUMED = ["goldilocks", "sharded ttcs"]
+
+
+@pytest.fixture(scope="module")
+def runs(tutored_model, tmp_path_factory):
+    """Each run alone, on two ranks, and for some, with its steps taken on one, two and one rank in turn."""
+    folder = tmp_path_factory.mktemp("ranks")
+    shared = {"model": tutored_model, "teacher_model": tutored_model, "data": SUMS, "steps": 3, "prompts_per_step": 4}
+    shared |= {"group_size": 4, "max_new_tokens": 3, "lr": 0.002, "device": "cpu", "resume": True}
+
+    def settings(name, way, **changes):
+        return shared | RUNS[name] | {"out": str(folder / way / name)} | changes
+
+    for name in RUNS:
+        stepwell.train(**settings(name, "alone"))
+    for name in RESUMED:
+        stepwell.train(**settings(name, "mixed", steps=1))
+    jobs = [settings(name, "two") for name in RUNS] + [settings(name, "mixed", steps=2) for name in RESUMED]
+    (folder / "jobs").write_text(json.dumps([settings("full", "bad", method="nothing"), *jobs]))
+    (folder / "script.py").write_text(SCRIPT)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address()]
+    subprocess.run([*launcher, folder / "script.py", folder / "jobs"], check=True, timeout=600)
+    for name in RESUMED:
+        stepwell.train(**settings(name, "mixed"))
+    return folder
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def address():
+    return ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+
+
+@pytest.mark.parametrize(("way", "name"), [*(("two", name) for name in RUNS), *(("mixed", name) for name in RESUMED)])
+def test_the_number_of_ranks_changes_nothing(runs, way, name):
+    alone, other = (tiny.outcome(runs / each / name) for each in ("alone", way))
+    assert (other["rollouts"], other["rewards"]) == (alone["rollouts"], alone["rewards"])
+    assert any(line["grad_norm"] for line in alone["metrics"])
+    for ours, theirs in zip(alone["metrics"], other["metrics"], strict=True):
+        assert theirs["rollouts"] == ours["rollouts"]
+        assert theirs["grad_norm"] == pytest.approx(ours["grad_norm"], rel=1e-3, abs=1e-6)
+    assert other["weights"].keys() == alone["weights"].keys()
+    ours, theirs = (torch.cat([torch.tensor(w).flatten() for w in run["weights"].values()]) for run in (alone, other))
+    assert (ours - theirs).abs().mean() < 1e-7
+
+
+def test_every_rank_gets_the_result_or_the_error(runs):
+    first, second = (json.loads((runs / f"jobs{rank}").read_text()) for rank in range(2))
+    assert first == second
+    assert first[0].startswith("Unknown method")
+    assert first[1:] == [3] * len(RUNS) + [2] * len(RESUMED)
+
+
+@pytest.mark.parametrize("victim", ["first", "second", "signal to both"])
+def test_losing_a_rank_ends_the_job_and_it_resumes_on_fewer(quick, tmp_path, victim):
+    config = tmp_path / "settings.toml"
+    quick |= {"out": str(quick["out"]), "method": "uniform", "steps": 10_000, "save_every": 1}
+    config.write_text(tomli_w.dumps(quick))
+    world = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    command = [sys.executable, "-m", "stepwell", "train", "--config", config]
+    ranks = [
+        subprocess.Popen(command, env=world | {"RANK": str(rank)}, stderr=subprocess.PIPE, text=True)
+        for rank in range(2)
+    ]
+    try:
+        next(line for line in ranks[0].stderr if line.startswith("step") and " 2/" in line)
+        if victim == "signal to both":
+            for rank in ranks:
+                rank.terminate()
+            assert [rank.wait(120) for rank in ranks] == [128 + signal.SIGTERM] * 2
+        else:
+            ranks[victim == "second"].kill()
+            survivor = ranks[victim == "first"]
+            assert "Lost touch with another process" in survivor.communicate(timeout=120)[1]
+            assert survivor.returncode == 1
+    finally:
+        for rank in ranks:
+            rank.kill()
+    steps = len(tiny.lines(tmp_path / "run/metrics.jsonl")) + 1
+    stepwell.train(out=quick["out"], resume=True, steps=steps)
+    assert [line["step"] for line in tiny.lines(tmp_path / "run/metrics.jsonl")] == list(range(1, steps + 1))
