@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 
 import stepwell
-from stepwell.cli.results import accuracy_line, evaluation_text, training_text
+from stepwell.reports.sentences import accuracy_line, evaluation_text, training_text
 from stepwell.training.guard import ANCHOR_VOTES
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

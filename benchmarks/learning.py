@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import stepwell
-from stepwell.cli.results import accuracy_line, training_text
+from stepwell.reports.sentences import accuracy_line, training_text
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.overlap import hold_out
 from stepwell.tasks.reading import read_tasks

@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import stepwell
-from stepwell.cli.results import training_text
+from stepwell.reports.sentences import training_text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST_SOLUTION, HELD_OUT = 120, 150

@@ -13,7 +13,7 @@ import random
 from pathlib import Path
 
 import stepwell
-from stepwell.cli.results import tiers_text
+from stepwell.reports.sentences import tiers_text
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.overlap import hold_out
 from stepwell.tasks.reading import read_tasks

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import stepwell
-from stepwell.cli.results import training_text
+from stepwell.reports.sentences import training_text
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.overlap import hold_out
 from stepwell.tasks.reading import read_tasks

@@ -8,6 +8,8 @@ from importlib.metadata import version
 from stepwell.curricula.base import Curriculum
 from stepwell.errors import InputError, RunInterrupted, StepwellError
 from stepwell.evaluation.evaluate import evaluate
+from stepwell.reports.compare import compare
+from stepwell.reports.pages import report
 from stepwell.retrieval.selectors import sift
 from stepwell.rewards.base import Reward
 from stepwell.rewards.equivalence import equivalent
@@ -30,11 +32,13 @@ __all__ = [
     "StepwellError",
     "Task",
     "Verdict",
+    "compare",
     "equivalent",
     "evaluate",
     "export",
     "final_answer",
     "grade",
+    "report",
     "select",
     "sift",
     "tiers",

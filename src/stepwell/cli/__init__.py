@@ -6,7 +6,7 @@ import sys
 import typer
 
 from stepwell import __version__
-from stepwell.cli import data_commands, model_commands
+from stepwell.cli import data_commands, model_commands, result_commands
 from stepwell.errors import InputError, StepwellError
 from stepwell.terminal import console, printable, show_messages
 
@@ -17,6 +17,8 @@ app.command("inspect")(data_commands.inspect)
 app.command("grade")(data_commands.grade)
 app.command("select")(model_commands.select)
 app.command("tiers")(model_commands.tiers)
+app.command("compare")(result_commands.compare)
+app.command("report")(result_commands.report)
 app.command("export")(model_commands.export)
 
 

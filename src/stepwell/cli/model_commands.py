@@ -9,7 +9,7 @@ import typer
 
 import stepwell
 from stepwell.cli.options import with_settings
-from stepwell.cli.results import evaluation_text, tiers_text, training_text
+from stepwell.reports.sentences import evaluation_text, tiers_text, training_text
 from stepwell.settings.commands import EvalSettings, SelectSettings, TiersSettings, TrainSettings
 from stepwell.terminal import console, printable
 
@@ -34,7 +34,7 @@ def train(
 def evaluate(as_json: bool = typer.Option(False, "--json", help="Print the result as JSON."), **flags: Any) -> None:
     """Measure the accuracy of a model or a run."""
     result = stepwell.evaluate(**flags)
-    print(json.dumps(result) if as_json else evaluation_text(result))
+    print(json.dumps(result) if as_json else printable(evaluation_text(result)))
 
 
 @with_settings(SelectSettings)

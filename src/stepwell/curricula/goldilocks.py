@@ -92,6 +92,11 @@ class Goldilocks(Picker):
             "teacher_success_mae": mean_or_none(
                 [abs(p - outcome.success) for outcome, _, p in unseen if p is not None]
             ),
+            "teacher_forecasts": [
+                [round(self._forecasts[outcome.question][0], 4), round(outcome.spread, 4)]
+                for outcome in outcomes
+                if outcome.question in self._forecasts
+            ],
             "teacher_prediction": mean_or_none([spread for spread, _ in self._forecasts.values()]),
         }
 

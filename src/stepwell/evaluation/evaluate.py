@@ -2,11 +2,16 @@
 
 import logging
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from stepwell.errors import InputError
+from stepwell.evaluation.records import Evaluation
+from stepwell.evaluation.scores import task_key
 from stepwell.rewards.choosing import build_reward, scorable
 from stepwell.runs.folder import model_source, run_at
+from stepwell.seeds import derive_seed
 from stepwell.settings.base import validated
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation
@@ -74,7 +79,7 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     from stepwell.engine.backend import choose_backend
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.loading import load_for_inference, load_tokenizer
-    from stepwell.evaluation.measure import measure
+    from stepwell.evaluation.measure import Examiner
 
     policy = load_for_inference(model, choose_hardware(settings.device, settings.dtype))
     tokenizer = load_tokenizer(model, tokenizer)
@@ -82,7 +87,29 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
     responder = build_responder(settings, policy, tokenizer, backend.sampler)
     usable = responder.within_limit(usable, "evaluation")
-    result, _ = measure(
-        responder, reward, usable, settings.samples, sampling_of(settings), settings.seed, settings.answer_format
-    )
-    return {**result, "left_out": len(tasks) - len(usable)}
+    examiner = Examiner(settings, responder, reward, settings.samples, sampling_of(settings), settings.data)
+    path = Path(settings.out).expanduser() if settings.out else None
+    evaluation = Evaluation(_identity(model, settings.seed), examiner.protocol, len(usable))
+    if path:
+        evaluation = _continued(path, evaluation, usable) if path.exists() else evaluation
+        evaluation.save(path)
+    for batch in examiner.batches(usable, len(evaluation.results)):
+        evaluation.extend(path, batch)
+    return {**examiner.summary(evaluation.results), "left_out": len(tasks) - len(usable)}
+
+
+def _identity(model: Any, seed: int) -> str:
+    """Changes when a folder's weights do. A model in memory may have changed at any time."""
+    if not isinstance(model, str):
+        return PYTHON_OBJECT
+    sizes = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(model).glob("*"))]
+    return f"{Path(model).resolve() if sizes else model} {derive_seed(sizes, seed):016x}"
+
+
+def _continued(path: Path, wanted: Evaluation, tasks: list[Task]) -> Evaluation:
+    found = Evaluation.load(path)
+    keys = [result.key for result in found.results]
+    same = replace(found, results=[]) == wanted and keys == [task_key(task) for task in tasks[: len(keys)]]
+    if not same or wanted.model == PYTHON_OBJECT:
+        raise InputError(f"{path} holds an evaluation of another model, data or settings. Choose another --out.")
+    return found

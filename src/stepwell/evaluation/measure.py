@@ -1,91 +1,87 @@
-"""Asks a policy every question and sums up the verdicts."""
+"""Asks a policy every question."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from itertools import compress
-from statistics import fmean
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from stepwell.averages import mean_or_none
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
-from stepwell.errors import StepwellError
-from stepwell.evaluation.intervals import Shares, accuracy_interval
+from stepwell.evaluation.scores import QuestionResult, failures, summarise
 from stepwell.rewards.base import Reward, scored
 from stepwell.rewards.voting import Voting
 from stepwell.seeds import derive_seed
-from stepwell.settings.grading import AnswerFormat
-from stepwell.tasks.records import Group, Task
+from stepwell.settings.commands import EvalSettings, TrainSettings
+from stepwell.settings.model import PromptSettings
+from stepwell.tasks.records import Task
+from stepwell.tasks.sources import source_name
 from stepwell.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 
-BATCH_RESPONSES = 4096
+BATCH_RESPONSES = 1024
+GRADING = ("answer_format", "code_seconds", "code_reward", "judge")
 
 
-def measure(
-    responder: Responder,
-    reward: Reward,
-    tasks: Sequence[Task],
-    samples: int,
-    sampling: Sampling,
-    seed: int,
-    answer_format: AnswerFormat,
-    checkpoint: Callable[[], None] = lambda: None,
-) -> tuple[dict[str, Any], Shares]:
-    """`checkpoint` is called after every token, and may raise to abandon the evaluation."""
-    log.info("Evaluating on %d questions.", len(tasks))
-    groups: list[Group] = []
-    size = max(1, BATCH_RESPONSES // samples)
-    with progress_bar("Evaluating", len(tasks) * samples) as advance:
+@dataclass(frozen=True)
+class Examiner:
+    """Its seeds come from the run's seed alone, so evaluating changes nothing in training."""
 
-        def progress(ended: int) -> None:
-            advance(ended)
-            checkpoint()
+    settings: TrainSettings | EvalSettings
+    responder: Responder
+    reward: Reward
+    samples: int
+    sampling: Sampling
+    sources: Sequence[str]
 
-        for start in range(0, len(tasks), size):
-            batch_seed = derive_seed(seed, "evaluation", start)
-            groups += scored(
-                reward, responder.respond(tasks[start : start + size], samples, sampling, batch_seed, progress)
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """What two evaluations of the same questions must share to be paired."""
+        s, form = self.settings, self.responder.prompter.form
+        prompt = s.model_dump(include=set(PromptSettings.model_fields) - {"max_prompt_tokens"})
+        return {
+            "sampling": {"samples": self.samples, **asdict(self.sampling)},
+            "grading": s.model_dump(include=set(GRADING)) | {"reward": [Path(spec).name for spec in s.reward]},
+            "prompt": prompt | {"instruction": sorted(set(filter(None, form.instructions.values())))},
+        }
+
+    def batches(
+        self, tasks: Sequence[Task], done: int = 0, checkpoint: Callable[[], None] = lambda: None
+    ) -> Iterator[list[QuestionResult]]:
+        """The results of all but the first `done` tasks. `checkpoint` is called often, and may raise to give up."""
+        log.info("Evaluating on %d questions.", len(tasks) - done)
+        size, voting = max(1, BATCH_RESPONSES // self.samples), Voting(self.settings.answer_format)
+        with progress_bar("Evaluating", (len(tasks) - done) * (self.samples + self._adds_greedy)) as advance:
+
+            def progress(ended: int) -> None:
+                advance(ended)
+                checkpoint()
+
+            for start in range(done - done % size, len(tasks), size) if done < len(tasks) else ():
+                batch, seed = tasks[start : start + size], derive_seed(self.settings.seed, "evaluation", start)
+                groups = scored(self.reward, self.responder.respond(batch, self.samples, self.sampling, seed, progress))
+                greedy: Sequence[Any] = groups if self.sampling.temperature == 0 else [None] * len(groups)
+                if self._adds_greedy:
+                    cold = replace(self.sampling, temperature=0)
+                    greedy = scored(self.reward, self.responder.respond(batch, 1, cold, seed, progress))
+                pairs = list(zip(groups, greedy, strict=True))[max(0, done - start) :]
+                yield [QuestionResult.of(group, best, self._dataset(group.task), voting) for group, best in pairs]
+
+    @property
+    def _adds_greedy(self) -> bool:
+        return self.samples > 1 and self.sampling.temperature > 0
+
+    def _dataset(self, task: Task) -> str:
+        names = [source_name(source) for source in self.sources]
+        # The reader numbers the ids of several sources.
+        place = int(task.id.partition(":")[0]) - 1 if len(names) > 1 else 0
+        return names[place] if names.count(names[place]) == 1 else self.sources[place]
+
+    def summary(self, results: Sequence[QuestionResult]) -> dict[str, Any]:
+        figures = summarise(results)
+        if lost := failures(results):
+            log.warning(
+                "%d responses are unscorable and left out, mostly: %s.", lost.total(), lost.most_common(1)[0][0]
             )
-    shares = [_share_correct(group) for group in groups]
-    voted = {"majority": _majority(groups, Voting(answer_format))} if samples > 1 else {}
-    return {**_summary(groups, shares), **voted, "samples": samples, "sampling": asdict(sampling)}, shares
-
-
-def _majority(groups: list[Group], voting: Voting) -> dict[str, Any] | None:
-    """Self-consistency: each question is answered by its commonest answer. Programs can't vote."""
-    results = []
-    for group in groups:
-        if group.task.kind != "code" and group.rewards:
-            winners = compress(group.verdicts, voting(group).agrees)
-            results.append(next((verdict.solved for verdict in winners if verdict.score is not None), False))
-    return {"accuracy": fmean(results), "interval": accuracy_interval(results)} if results else None
-
-
-def _share_correct(group: Group) -> float | None:
-    results = [verdict.solved for verdict in group.verdicts if verdict.score is not None]
-    return mean_or_none(results)
-
-
-def _summary(groups: list[Group], shares: Shares) -> dict[str, Any]:
-    verdicts = [verdict for group in groups for verdict in group.verdicts]
-    failures = Counter(verdict.reason for verdict in verdicts if verdict.score is None)
-    known = [share for share in shares if share is not None]
-    if not known:
-        raise StepwellError(f"No evaluation response could be scored: {failures.most_common(1)[0][0]}.")
-    if failures:
-        log.warning(
-            "%d responses are unscorable and left out, mostly: %s.", failures.total(), failures.most_common(1)[0][0]
-        )
-    return {
-        "accuracy": fmean(known),
-        "interval": accuracy_interval(known),
-        "questions": len(known),
-        "unscorable": failures.total(),
-        "reward": fmean(reward for group in groups for reward in group.rewards),
-        "well_formed": fmean(verdict.well_formed for verdict in verdicts if verdict.score is not None),
-        "cut_off": fmean(rollout.finish == "length" for group in groups for rollout in group.rollouts),
-    }
+        return {**figures, "samples": self.samples, "sampling": asdict(self.sampling)}

@@ -31,9 +31,20 @@ class RunFolder:
     def saved_settings(self) -> dict[str, Any]:
         return read_config(self.config)
 
+    def saved_summary(self) -> dict[str, Any] | None:
+        return json.loads(self.summary.read_text(encoding="utf-8")) if self.summary.exists() else None
+
+    def evaluation(self, step: int | None) -> Path:
+        """The file of each question's results after a step, or with None for the run's result."""
+        return self.path / "evaluations" / ("final.jsonl" if step is None else f"{step:08d}.jsonl")
+
+    def evaluations(self) -> list[Path]:
+        """In order, the final one last."""
+        return sorted((self.path / "evaluations").glob("[0-9f]*.jsonl"))
+
     def finished(self, steps: int, *, guarded: bool = False) -> dict[str, Any] | None:
         """The summary, if the run has ended after this many steps, or was stopped by a guard that still holds."""
-        summary = json.loads(self.summary.read_text(encoding="utf-8")) if self.summary.exists() else None
+        summary = self.saved_summary()
         if (
             summary
             and (guard := summary.get("guard"))
@@ -99,6 +110,20 @@ class RunFolder:
         for log in LOGS:
             with writing(self.path / log), (self.path / log).open("ab") as file:
                 file.truncate(min(file.tell(), sizes.get(log, 0)))
+
+
+def read_lines(path: Path) -> Iterator[Any]:
+    """The JSON lines that are whole. The last may be half written."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.endswith(b"\n") and line.strip():
+                        yield json.loads(line)
+                except (ValueError, RecursionError):
+                    raise InputError(f"Line {number} of {path} is not JSON. Is it a file of Stepwell's?") from None
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
 
 
 def run_at(model: Any) -> RunFolder | None:

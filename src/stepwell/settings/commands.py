@@ -23,7 +23,9 @@ class RunSettings(Settings):
     )
     eval: TextList = setting([], "Problems to evaluate on before and after. They are removed from the training data.")
     holdout: int = setting(0, "Evaluate on this many questions set aside from --data.", ge=0)
-    targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
+    eval_every: int = setting(0, "Also evaluate after every this many steps. 0 is off.", ge=0)
+    track: TextList = setting([], "Also send the metrics to tensorboard or wandb. Repeat for both.")
+    targets: TextList = setting([], "Questions to aim at. Their answers are never trained on.")
     steps: int = setting(100, "Training steps.", ge=1)
     save_every: int = setting(10, "Steps between checkpoints.", ge=1)
 
@@ -125,6 +127,10 @@ class TrainSettings(
             raise ValueError("--shard is for full weights. Add --lora-rank 0, or leave it out.")
         if self.switch_step and not (self.label_free and "ttc" in self.method_names):
             raise ValueError("--switch-step needs two sources, as in --method ttc+ttrl.")
+        if self.eval_every and not (self.eval or self.holdout):
+            raise ValueError("--eval-every needs --eval or --holdout.")
+        if unknown := set(self.track) - {"tensorboard", "wandb"}:
+            raise ValueError(f"--track takes tensorboard or wandb, not {min(unknown)!r}.")
         if self.top_k == 1:
             raise ValueError("--top-k 1 makes every response in a group the same, which leaves nothing to learn from.")
         return self
@@ -133,6 +139,7 @@ class TrainSettings(
 class AskingSettings(Settings):
     data: TextList = setting([], "Problems: a file, a Hub name or builtin:arithmetic. Repeat to mix.")
     samples: int = setting(1, "Responses to each question.", ge=1)
+    out: PathText | None = setting(None, "A .jsonl file for each question's results. An unfinished one is continued.")
     max_new_tokens: int | None = setting(None, "Longest response. Default: the run's, or by model size.", ge=1)
     temperature: float | None = setting(None, "Default: 0 (greedy) for one sample, 0.6 for more.", ge=0)
     top_p: float = setting(1.0, "Nucleus sampling. 1 is off.", gt=0, le=1)

@@ -147,3 +147,9 @@ def _gym_tasks(name: str, split: str, options: dict[str, Any]) -> Iterator[Task]
             gym_item=GymItem(name, json.dumps(config), index),
             columns=entry,
         )
+
+
+def source_name(spec: str) -> str:
+    """Short, for a table: a file goes without its folders."""
+    name, _, options = spec.partition("?")
+    return spec if not Path(name).is_absolute() else Path(name).name + "?" * bool(options) + options

@@ -58,4 +58,5 @@ def _pooled(results: list[dict[str, Any]]) -> dict[str, Any]:
         name: fmean(result[name] for result in results) for name in ("accuracy", "reward", "well_formed", "cut_off")
     }
     sums = {name: sum(result[name] for result in results) for name in ("questions", "unscorable", "seconds")}
-    return results[0] | means | sums | {"interval": accuracy_interval([result["accuracy"] for result in results])}
+    shared = {name: results[0][name] for name in ("samples", "sampling", "transductive")}
+    return shared | means | sums | {"interval": accuracy_interval([result["accuracy"] for result in results])}

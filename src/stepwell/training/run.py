@@ -3,15 +3,12 @@
 import json
 import logging
 import platform
-import time
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-from stepwell.engine.assembly import sampling_of
 from stepwell.errors import InputError, RunInterrupted
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
-from stepwell.evaluation.measure import measure
 from stepwell.retrieval.rows import write_rows
 from stepwell.runs.atomic import new_folder, remove_folder, write_text
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
@@ -19,10 +16,12 @@ from stepwell.runs.folder import RunFolder
 from stepwell.settings.toml import FORMAT_VERSION, config_text
 from stepwell.tasks.records import Group
 from stepwell.terminal import progress_bar
+from stepwell.training.exams import Exams
 from stepwell.training.health import Health
 from stepwell.training.problems import Problems
 from stepwell.training.signals import StopRequest, deferred_signals
 from stepwell.training.step import Trainer
+from stepwell.training.tracking import trackers
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +50,26 @@ class Run:
         self.learner = trainer.solver.learner
         self.record = Record(problems.fingerprint())
         self.health = Health()
+        self.exams = Exams(folder, trainer, problems)
         self._stop = StopRequest()
         self._saved_at: tuple[int, int] | None = None
 
     def execute(self) -> dict[str, Any]:
         self._restore()
-        with deferred_signals() as self._stop:
-            self._begin()
+        self._begin()
+        with (
+            deferred_signals() as self._stop,
+            trackers(self.settings, self.folder.path, self.record.step) as self._track,
+        ):
             if self.problems.evaluation and self.record.before is None:
-                self.record.before, self.record.before_shares = self._evaluate()
+                self.record.before, self.record.before_shares = self._evaluate(0)
                 log.info("Accuracy before training: %.1f%%.", 100 * self.record.before["accuracy"])
                 self._save()
             while self.record.step < self.settings.steps and not self.trainer.guard.stops:
                 self._honour_stop()
+                if self.exams.is_due(self.record.step):
+                    accuracy = self._evaluate(self.record.step)[0]["accuracy"]
+                    log.info("Accuracy after step %d: %.1f%%.", self.record.step, 100 * accuracy)
                 if not self._side_step():
                     self._step()
                 if (self.record.side_steps or self.record.step) % self.settings.save_every == 0:
@@ -96,7 +102,9 @@ class Run:
         # These would go stale as the run goes on. The checkpoint holds the same weights.
         if self.record.step < self.settings.steps:
             self.folder.summary.unlink(missing_ok=True)
+            (self.folder.path / "report.html").unlink(missing_ok=True)
             remove_folder(self.folder.path / self._result_name)
+            self.exams.rewind(self.record.step)
         write_text(self.folder.config, config_text(self.settings))
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
@@ -123,6 +131,7 @@ class Run:
         for name in COSTS:
             self.record.cost[name] += metrics.get(name, 0)
         log.info("%s", _progress_line(metrics, s.steps, self.record.cost["seconds"] / number))
+        self._track(number, metrics)
         self.health.check(metrics)
 
     def _save(self) -> None:
@@ -145,19 +154,14 @@ class Run:
                 self._stop.signal_number,
             )
 
-    def _evaluate(self) -> tuple[dict[str, Any], Shares]:
-        s, trainer, started = self.settings, self.trainer, time.perf_counter()
-        result, shares = measure(
-            trainer.solver.responder,
-            trainer.scoring.grader,
-            self.problems.evaluation,
-            s.eval_samples,
-            sampling_of(s, "eval_"),
-            s.seed,
-            s.answer_format,
-            self._honour_stop,
-        )
-        return result | {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}, shares
+    def _evaluate(self, step: int | None) -> tuple[dict[str, Any], Shares]:
+        result, shares = self.exams.take(step, self._cost, self._honour_stop)
+        self._track(self.record.step, {"eval": result})
+        return result, shares
+
+    @property
+    def _cost(self) -> dict[str, float]:
+        return {"steps": self.record.step, **self.record.cost}
 
     @property
     def _result_name(self) -> str:
@@ -171,13 +175,13 @@ class Run:
     def _summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": self.settings.method}
         if self.problems.evaluation:
-            after, shares = self._evaluate()
+            after, shares = self._evaluate(None)
             summary |= {"before": self.record.before, "after": after, "transductive": after["transductive"]}
             summary["change"] = paired_change(self.record.before_shares, shares)
             summary["latent_improvement"] = latent_improvement(summary["before"], after)
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
         return summary | {
-            "cost": {"steps": self.record.step, **self.record.cost},
+            "cost": self._cost,
             "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
             "versions": {"python": platform.python_version(), **packages},
         }

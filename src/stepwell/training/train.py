@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from stepwell.curricula.base import Curriculum, Picker
 from stepwell.curricula.methods import Method, find_method
-from stepwell.errors import InputError
+from stepwell.errors import InputError, StepwellError
+from stepwell.reports.pages import report
 from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
@@ -19,6 +20,7 @@ from stepwell.training.configuration import requested_values, run_settings
 from stepwell.training.per_target import train_per_target
 from stepwell.training.problems import Problems, load_problems
 from stepwell.training.signals import deferred_signals
+from stepwell.training.tracking import check_trackers
 
 if TYPE_CHECKING:
     from stepwell.training.engines import Engines
@@ -87,9 +89,15 @@ def _train(
                 own = chosen.model_copy(update={"out": str(place.path), "per_target": False})
                 return assemble(own, engines or Engines(objects, None), place, method, reward, tasks).execute()
 
-            return (
-                train_per_target(chosen, folder, problems, execute) if chosen.per_target else execute(folder, problems)
-            )
+            if chosen.per_target:
+                summary = train_per_target(chosen, folder, problems, execute)
+            else:
+                summary = execute(folder, problems)
+        try:
+            log.info("The report is in %s.", report(folder.path))
+        except StepwellError as error:  # The run itself is whole.
+            log.warning("No report was written: %s", error)
+        return summary
 
 
 def _check_inputs(settings: TrainSettings, objects: Mapping[str, Any], method: Method) -> None:
@@ -102,6 +110,7 @@ def _check_inputs(settings: TrainSettings, objects: Mapping[str, Any], method: M
         )
     if settings.targets and settings.data and not method.source:
         log.warning("This method trains on --data alone. Use --method ttc to aim at --targets.")
+    check_trackers(settings)
     if settings.per_target and "model" in objects:
         raise InputError("--per-target starts afresh for each target, so it needs the model's name or folder.")
 

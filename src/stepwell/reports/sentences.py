@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from stepwell.reports.tables import percent
+
 IDS_LISTED = 20
 TRANSDUCTIVE = "Transductive: these questions were targets, so the result says nothing about new ones."
 
@@ -17,11 +19,26 @@ def accuracy_line(result: dict[str, Any]) -> str:
 
 
 def evaluation_text(result: dict[str, Any]) -> str:
-    lines = [f"Accuracy: {accuracy_line(result)}"]
-    if voted := result.get("majority"):
-        low, high = voted["interval"]
-        lines.append(f"Majority of {result['samples']}: {voted['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})")
+    lines = [f"Accuracy: {accuracy_line(result)}", *_other_figures(result)]
+    for name, own in result.get("datasets", {}).items():
+        lines.append(f"{name}: {accuracy_line(result | own) if own else 'nothing could be scored'}")
+        lines += [f"  {line}" for line in _other_figures(result | own)] if own else []
     return "\n".join([*lines, TRANSDUCTIVE] if result["transductive"] else lines)
+
+
+def _other_figures(result: dict[str, Any]) -> list[str]:
+    if result["samples"] == 1:
+        return []
+    named = {"Greedy": result["greedy"], f"Majority of {result['samples']}": result["majority"]}
+    named |= {f"pass@{k}": figure for k, figure in result["pass_at"].items() if k != "1"}
+    return [f"{name}: {percent(figure)}" for name, figure in named.items() if figure]
+
+
+def verdict_of(summary: dict[str, Any]) -> str:
+    if not (change := summary.get("change")):
+        return "Accuracy was not measured."
+    low, high = change["interval"]
+    return "The model improved." if low > 0 else "The model got worse." if high < 0 else "The change is within noise."
 
 
 def training_text(summary: dict[str, Any]) -> str:
@@ -37,9 +54,9 @@ def training_text(summary: dict[str, Any]) -> str:
     lines += [f"Accuracy before: {accuracy_line(before)}", f"Accuracy after:  {accuracy_line(after)}"]
     if change := summary["change"]:
         low, high = (100 * bound for bound in change["interval"])
-        verdict = "The model improved." if low > 0 else "The model got worse." if high < 0 else "That is within noise."
         lines.append(
-            f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict}"
+            f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
+            + verdict_of(summary)
         )
     latent = summary["latent_improvement"]
     bound = latent["lower_bound"]

@@ -1,0 +1,36 @@
+"""The commands that read what runs have left on disk, without torch."""
+
+import json
+from pathlib import Path
+
+import typer
+
+import stepwell
+from stepwell.reports.pages import comparison_page
+from stepwell.reports.tables import tables, verdicts
+from stepwell.terminal import printable
+
+
+def compare(
+    runs: list[Path] = typer.Argument(
+        metavar="RUN...", help="Runs, or files from eval --out. The first is the baseline."
+    ),
+    target: float | None = typer.Option(None, help="Accuracy whose cost to report. Default: the baseline's final one."),
+    across_prompts: bool = typer.Option(False, "--across-prompts", help="Pair runs that were prompted differently."),
+    as_json: bool = typer.Option(False, "--json", help="Print the comparison as JSON."),
+    html: Path | None = typer.Option(None, help="Also write it to this page."),
+) -> None:
+    """Say whether runs differ by more than noise, and at what cost."""
+    comparison = stepwell.compare(runs, target=target, across_prompts=across_prompts)
+    if html:
+        comparison_page(comparison, html.expanduser())
+    text = "\n\n".join(["\n".join(verdicts(comparison)), *(table.text() for table in tables(comparison))])
+    print(json.dumps(comparison) if as_json else printable(text))
+
+
+def report(
+    run: Path = typer.Argument(help="Folder of a run, finished or not."),
+    out: Path | None = typer.Option(None, help="The page. Default: report.html in the run."),
+) -> None:
+    """Write one self-contained page about a run."""
+    print(printable(str(stepwell.report(run, out))))

@@ -1,0 +1,49 @@
+"""An evaluation on disk: a line that describes it, then a line for each question."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import InputError, describe
+from stepwell.evaluation.scores import QuestionResult
+from stepwell.runs.atomic import write_text, writing
+from stepwell.runs.folder import read_lines
+from stepwell.settings.toml import FORMAT_VERSION, check_version
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    protocol: dict[str, Any]
+    questions: int
+    """How many results there are once it is finished."""
+    cost: dict[str, float] = field(default_factory=dict)
+    """Of the training up to this point."""
+    results: list[QuestionResult] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        head = {name: value for name, value in vars(self).items() if name != "results"}
+        write_text(path, json.dumps({"format_version": FORMAT_VERSION, **head}) + "\n" + _lines(self.results))
+
+    def extend(self, path: Path | None, results: Sequence[QuestionResult]) -> None:
+        self.results.extend(results)
+        if path:
+            with writing(path), path.open("a", encoding="utf-8") as file:
+                file.write(_lines(results))
+
+    @classmethod
+    def load(cls, path: Path) -> "Evaluation":
+        try:
+            head, *rows = read_lines(path)
+            check_version(head.pop("format_version"), path)
+            return cls(**head, results=[QuestionResult(**row) for row in rows])
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a file that `stepwell eval --out` wrote ({describe(error)}).") from None
+
+
+def _lines(results: Sequence[QuestionResult]) -> str:
+    return "".join(json.dumps(asdict(result)) + "\n" for result in results)

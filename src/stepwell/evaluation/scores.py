@@ -1,0 +1,121 @@
+"""One question's results, and the figures that they add up to."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from statistics import fmean
+from typing import Any
+
+from stepwell.averages import mean_or_none
+from stepwell.errors import StepwellError
+from stepwell.evaluation.intervals import accuracy_interval
+from stepwell.rewards.voting import Voting
+from stepwell.seeds import derive_seed
+from stepwell.tasks.overlap import question_key
+from stepwell.tasks.records import Group, Task
+
+
+def task_key(task: Task) -> str:
+    """The same for the same question and reference, whatever file or id it came with."""
+    tests = [(test.input, test.expected) for test in task.suite.tests] if task.suite else None
+    return f"{derive_seed(question_key(task), task.answer, tests):016x}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionResult:
+    """The lists have an entry for each response. None means unscorable."""
+
+    id: str
+    key: str
+    dataset: str
+    question: str
+    answer: str | None
+    responses: list[str]
+    finish: list[str]
+    rewards: list[float | None]
+    reasons: list[str]
+    correct: list[bool | None]
+    well_formed: list[bool]
+    majority: bool | None
+    """Whether the commonest answer is right. Programs can't vote."""
+    greedy: bool | None
+
+    @classmethod
+    def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
+        task, correct = group.task, _correct(group)
+        votes = len(correct) > 1 and task.kind != "code" and group.rewards
+        winners = compress(correct, voting(group).agrees) if votes else ()
+        return cls(
+            id=task.id,
+            key=task_key(task),
+            dataset=dataset,
+            question=task.question,
+            answer=task.answer,
+            responses=[rollout.text for rollout in group.rollouts],
+            finish=[rollout.finish for rollout in group.rollouts],
+            rewards=[verdict.score for verdict in group.verdicts],
+            reasons=[verdict.reason for verdict in group.verdicts],
+            correct=correct,
+            well_formed=[verdict.well_formed for verdict in group.verdicts],
+            majority=next((right for right in winners if right is not None), False) if votes else None,
+            greedy=_correct(greedy)[0] if greedy else None,
+        )
+
+    @property
+    def scored(self) -> list[bool]:
+        return [right for right in self.correct if right is not None]
+
+    @property
+    def share(self) -> float | None:
+        return mean_or_none(self.scored)
+
+
+def _correct(group: Group) -> list[bool | None]:
+    return [None if verdict.score is None else bool(verdict.solved) for verdict in group.verdicts]
+
+
+def pass_at(k: int, results: Sequence[bool]) -> float:
+    """The chance that k of these responses, drawn without replacement, include a right one. It is unbiased."""
+    return 1 - math.comb(len(results) - sum(results), k) / math.comb(len(results), k)
+
+
+def estimate(values: Sequence[float | None]) -> dict[str, Any] | None:
+    known = [value for value in values if value is not None]
+    return {"accuracy": fmean(known), "interval": accuracy_interval(known)} if known else None
+
+
+def failures(results: Sequence[QuestionResult]) -> Counter[str]:
+    return Counter(why for r in results for why, right in zip(r.reasons, r.correct, strict=True) if right is None)
+
+
+def summarise(results: Sequence[QuestionResult]) -> dict[str, Any]:
+    if (figures := _figures(results)) is None:
+        raise StepwellError(f"No evaluation response could be scored: {failures(results).most_common(1)[0][0]}.")
+    names = dict.fromkeys(result.dataset for result in results)
+    if len(names) == 1:
+        return figures
+    return figures | {"datasets": {name: _figures([r for r in results if r.dataset == name]) for name in names}}
+
+
+def _figures(results: Sequence[QuestionResult]) -> dict[str, Any] | None:
+    if (mean := estimate([result.share for result in results])) is None:
+        return None
+    figures = mean | {
+        "questions": sum(bool(result.scored) for result in results),
+        "unscorable": failures(results).total(),
+        "reward": fmean(reward for result in results for reward in result.rewards if reward is not None),
+        "well_formed": fmean(
+            formed for r in results for formed, right in zip(r.well_formed, r.correct, strict=True) if right is not None
+        ),
+        "cut_off": fmean(finish == "length" for result in results for finish in result.finish),
+        "greedy": estimate([result.greedy for result in results]),
+    }
+    if (samples := len(results[0].correct)) > 1:
+        sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
+        figures["majority"] = estimate([result.majority for result in results])
+        figures["pass_at"] = {
+            str(k): estimate([pass_at(k, r.scored) for r in results if len(r.scored) >= k]) for k in sizes
+        }
+    return figures

@@ -1,0 +1,1 @@
+"""Comparisons and pages, made from what runs leave on disk."""

@@ -1,0 +1,122 @@
+"""`stepwell.compare` and `stepwell compare`."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, variance
+from typing import Any
+
+from stepwell.errors import InputError
+from stepwell.evaluation.intervals import difference_interval, latent_improvement
+from stepwell.evaluation.records import Evaluation
+from stepwell.evaluation.scores import estimate, summarise
+from stepwell.reports.arms import Arm, check_comparable, group_seeds, read_entry
+from stepwell.settings.toml import FORMAT_VERSION
+
+COSTS = ("steps", "rollouts", "generated_tokens", "seconds")
+
+
+def compare(
+    runs: Sequence[str | os.PathLike[str]], *, target: float | None = None, across_prompts: bool = False
+) -> dict[str, Any]:
+    """Compares run folders, or files from `evaluate(out=...)`, with the first. Seeds of one setup are grouped.
+
+    `target` is the accuracy whose cost is reported. By default it is the first arm's final one.
+    """
+    if isinstance(runs, str | os.PathLike) or not runs:
+        raise InputError("Give a list of runs to compare.")
+    if target is not None and not 0 <= target <= 1:
+        raise InputError(f"--target is a share from 0 to 1, not {target}.")
+    entries = [read_entry(Path(run)) for run in runs]
+    check_comparable(entries, across_prompts=across_prompts)
+    arms = group_seeds(entries)
+    figures = [_figures(arm) for arm in arms]
+    target = figures[0]["accuracy"] if target is None else target
+    for arm, own in zip(arms, figures, strict=True):
+        own["difference"] = None if arm is arms[0] else _difference(arms[0], arm)
+        own["to_target"] = _reached(own["curve"], target)
+    return {"format_version": FORMAT_VERSION, "target": target, "arms": figures}
+
+
+def _shares(evaluations: Sequence[Evaluation], dataset: str | None = None) -> dict[str, float]:
+    """Each question's share of right responses, averaged over seeds."""
+    seen = defaultdict(list)
+    for result in (result for evaluation in evaluations for result in evaluation.results):
+        if result.share is not None and dataset in (None, result.dataset):
+            seen[result.key].append(result.share)
+    return {key: fmean(shares) for key, shares in seen.items()}
+
+
+def _accuracies(arm: Arm) -> list[float]:
+    return [fmean(_shares([seed.final]).values()) for seed in arm.seeds]
+
+
+def _point(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
+    cost = {name: fmean(evaluation.cost.get(name, 0) for evaluation in evaluations) for name in COSTS}
+    return cost | (estimate(list(_shares(evaluations).values())) or {})
+
+
+def learning_curve(seeds: Sequence[Sequence[Evaluation]]) -> list[dict[str, Any]]:
+    """The mean over seeds, at the steps where all were evaluated."""
+    by_step = [{evaluation.cost["steps"]: evaluation for evaluation in own} for own in seeds]
+    steps = sorted(set.intersection(*map(set, by_step)))
+    return [_point([own[step] for own in by_step]) for step in steps]
+
+
+def _figures(arm: Arm) -> dict[str, Any]:
+    finals, befores = [seed.final for seed in arm.seeds], [seed.before for seed in arm.seeds if seed.before]
+    end = _point(finals)
+    before = summarise([result for evaluation in befores for result in evaluation.results]) if befores else None
+    datasets = dict.fromkeys(result.dataset for result in finals[0].results)
+    trained = arm.seeds[0].settings is not None
+    return {
+        "name": arm.name,
+        "runs": [str(seed.path) for seed in arm.seeds],
+        "accuracy": end["accuracy"],
+        "interval": end["interval"],
+        "seed_accuracies": _accuracies(arm),
+        "before": before and before["accuracy"],
+        "latent_improvement": before and latent_improvement(before, end)["lower_bound"],
+        "cost": {name: end[name] for name in COSTS} if trained else None,
+        "curve": [*learning_curve([seed.earlier for seed in arm.seeds]), end] if trained else [],
+        "datasets": {name: estimate(list(_shares(finals, name).values())) for name in datasets},
+    }
+
+
+def _difference(baseline: Arm, arm: Arm) -> dict[str, Any]:
+    """Paired by question. The spread between seeds widens the interval, which counts some noise twice."""
+    old, new = (_shares([seed.final for seed in each.seeds]) for each in (baseline, arm))
+    differences = [new[key] - old[key] for key in old if key in new]
+    if not differences:
+        raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
+    low, high = difference_interval(differences)
+    half = math.hypot((high - low) / 2, _seed_margin([_accuracies(baseline), _accuracies(arm)]))
+    low, high = max(-1.0, (low + high) / 2 - half), min(1.0, (low + high) / 2 + half)
+    return {
+        "accuracy": fmean(differences),
+        "interval": [low, high],
+        "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
+        "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),
+    }
+
+
+def _seed_margin(arms: Sequence[Sequence[float]]) -> float:
+    """Half of Welch's 95% interval."""
+    parts = [(variance(seeds) / len(seeds), len(seeds) - 1) for seeds in arms if len(seeds) > 1]
+    if not (total := sum(part for part, _ in parts)):
+        return 0.0
+    from scipy.stats import t
+
+    return float(t.ppf(0.975, total**2 / sum(part**2 / freedom for part, freedom in parts))) * math.sqrt(total)
+
+
+def _reached(curve: Sequence[dict[str, Any]], target: float) -> dict[str, float] | None:
+    """The cost from which accuracy stays at the target. One lucky checkpoint doesn't count."""
+    cost = None
+    for point in reversed(curve):
+        if point["accuracy"] < target - 1e-9:
+            break
+        cost = {name: point[name] for name in COSTS}
+    return cost

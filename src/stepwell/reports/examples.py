@@ -1,0 +1,76 @@
+"""The texts that a report shows: retrieved tasks, variants and responses."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stepwell.evaluation.records import Evaluation
+from stepwell.evaluation.scores import QuestionResult
+from stepwell.reports.tables import Table
+
+HEADS, EACH, RESPONSES_OF_A_KIND = 8, 4, 3
+MAX_CHARACTERS = 1200
+
+
+def _short(text: str) -> str:
+    half = MAX_CHARACTERS // 2
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} […] {text[-half:]}"
+
+
+def _under_heads(title: str, columns: list[str], rows: Iterable[tuple[str, list[str]]]) -> list[Table]:
+    grouped: defaultdict[str, list[list[str]]] = defaultdict(list)
+    for head, cells in rows:
+        if cells not in grouped[head][:EACH]:
+            grouped[head].append(cells)
+    shown = [
+        [_short(cell) for cell in ("" if place else head, *cells)]
+        for head, own in list(grouped.items())[:HEADS]
+        for place, cells in enumerate(own[:EACH])
+    ]
+    return [Table(title, columns, shown)] if shown else []
+
+
+def retrieved(rows: Iterable[Mapping[str, Any]]) -> list[Table]:
+    pairs = ((row["nearest_target"], [row["prompt"][-1]["content"], f"{row['similarity']:.2f}"]) for row in rows)
+    return _under_heads("The first retrieved tasks, beside their targets", ["target", "task", "similarity"], pairs)
+
+
+def variants(rows: Iterable[Mapping[str, Any]]) -> list[Table]:
+    tried = [row for row in rows if row["reward"] is not None]
+    pairs = (
+        (
+            row["parent"] or "(none)",
+            [
+                row["question"] or f"(not valid) {row['reply']}",
+                "-" if row["consistency"] is None else f"{row['consistency']:.2f}",
+                f"{row['reward']:.2f}",
+            ],
+        )
+        for row in sorted(tried, key=lambda row: -(row["synthesizer_step"] or 0))
+    )
+    return _under_heads(
+        "The latest variants, under their parents", ["parent", "variant", "consistency", "reward"], pairs
+    )
+
+
+def responses(before: Evaluation, after: Evaluation) -> list[Table]:
+    """The first few of each outcome with how many there are, so that the sample can't flatter."""
+    kinds: dict[str, list[tuple[QuestionResult, QuestionResult]]] = {
+        name: [] for name in ("Now right", "Now wrong", "Still wrong", "Still right")
+    }
+    for old, new in zip(before.results, after.results, strict=False):
+        if old.correct[0] is not None and new.correct[0] is not None:
+            change = "Still" if old.correct[0] == new.correct[0] else "Now"
+            kinds[f"{change} {'right' if new.correct[0] else 'wrong'}"].append((old, new))
+    return [
+        Table(
+            f"{name}: {len(pairs)} of {len(after.results)} questions",
+            ["question", "answer", "before", "after"],
+            [
+                list(map(_short, [new.question, new.answer or "-", old.responses[0], new.responses[0]]))
+                for old, new in pairs[:RESPONSES_OF_A_KIND]
+            ],
+        )
+        for name, pairs in kinds.items()
+        if pairs
+    ]

@@ -1,0 +1,93 @@
+"""`stepwell.report` and `stepwell report`, and the comparison's page."""
+
+import os
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import InputError, describe
+from stepwell.evaluation.records import Evaluation
+from stepwell.reports import charts, examples
+from stepwell.reports.compare import learning_curve
+from stepwell.reports.sentences import training_text, verdict_of
+from stepwell.reports.tables import Table, percent, tables, verdicts
+from stepwell.runs.atomic import write_text
+from stepwell.runs.folder import RunFolder, read_lines
+from stepwell.terminal import printable
+
+GENERATOR = '<meta name="generator" content="Stepwell">'
+
+
+def report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+    """Writes one self-contained page about a run, finished or not, and returns its path."""
+    folder = RunFolder(run)
+    if not folder.holds_run:
+        raise InputError(f"{run} is not a run folder: it has no config.toml.")
+    try:
+        parts = _run_page(folder)
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"A file in {run} is damaged ({describe(error)}). Restore it from a copy.") from error
+    return _write(Path(out).expanduser() if out else folder.path / "report.html", **parts)
+
+
+def _run_page(folder: RunFolder) -> dict[str, Any]:
+    def table(name: str) -> Iterator[dict[str, Any]]:
+        path = folder.path / f"{name}.jsonl"
+        return read_lines(path) if path.exists() else iter(())
+
+    settings, summary, metrics = folder.saved_settings(), folder.saved_summary(), list(table("metrics"))
+    evaluations = [Evaluation.load(path) for path in folder.evaluations()]
+    curve = learning_curve([evaluations])
+    if summary:
+        verdict, lines = verdict_of(summary), training_text(summary).split("\n")
+    else:
+        verdict = f"Unfinished: {len(metrics)} of {settings['steps']} steps."
+        lines = [f"Accuracy after step {point['steps']:.0f}: {percent(point)}" for point in curve[:1] + curve[1:][-1:]]
+    drawn = [
+        *charts.accuracy_charts({"accuracy": curve} if len(curve) > 1 else {}),
+        *charts.reward_chart(metrics),
+        *charts.difficulty_chart(table("rollouts")),
+        *charts.calibration_chart(metrics),
+        *charts.tier_charts(metrics),
+        *charts.label_free_charts(metrics, list(table("synthesizer")), list(table("guard"))),
+    ]
+    has_both = len(evaluations) > 1 and not evaluations[0].cost["steps"]
+    return {
+        "title": f"{folder.path.resolve().name}: {settings['method']} on {Path(settings['model']).name}",
+        "verdict": verdict,
+        "lines": lines,
+        "charts": drawn,
+        "texts": [
+            *examples.retrieved(table("curriculum")),
+            *examples.variants(table("variants")),
+            *(examples.responses(evaluations[0], evaluations[-1]) if has_both else ()),
+        ],
+        "settings": Table("Settings", ["setting", "value"], [[name, str(value)] for name, value in settings.items()]),
+    }
+
+
+def comparison_page(comparison: dict[str, Any], out: Path) -> Path:
+    first, *more = verdicts(comparison)
+    drawn = charts.accuracy_charts({arm["name"]: arm["curve"] for arm in comparison["arms"]})
+    return _write(out, title="Comparison", verdict=first, lines=more, figures=tables(comparison), charts=drawn)
+
+
+def _write(path: Path, *, figures: Sequence[Table] = (), **parts: Any) -> Path:
+    from jinja2 import Environment
+    from plotly.offline import get_plotlyjs
+
+    if path.exists() and not (path.is_file() and _is_ours(path)):
+        raise InputError(f"{path} already exists, and is no page of Stepwell's. Choose another name.")
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["printable"] = printable
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    write_text(path, template.render(figures=figures, plotly=get_plotlyjs(), **parts))
+    return path
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return GENERATOR.encode() in file.read(200)

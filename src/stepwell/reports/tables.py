@@ -1,0 +1,69 @@
+"""A comparison as tables and sentences, for the terminal and the page alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+    def text(self) -> str:
+        lines = [self.columns, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        aligned = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join([self.title, *aligned])
+
+
+def percent(result: dict[str, Any] | None) -> str:
+    return "-" if not result else "{:.1%} ({:.1%} to {:.1%})".format(result["accuracy"], *result["interval"])
+
+
+def _points(change: dict[str, Any] | None) -> str:
+    values = [100 * value for value in (change["accuracy"], *change["interval"])] if change else None
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*values) if values else "-"
+
+
+def _costs(cost: dict[str, float] | None) -> list[str]:
+    return [f"{cost[name]:,.0f}" if cost else "-" for name in ("rollouts", "generated_tokens", "seconds")]
+
+
+def verdicts(comparison: dict[str, Any]) -> list[str]:
+    first, *others = comparison["arms"]
+    sentences = []
+    for arm in others:
+        change = arm["difference"]
+        if change["verdict"] == "within noise":
+            sentence = f"The difference between {arm['name']} and {first['name']} is within noise"
+        else:
+            sentence = f"{arm['name']} is {change['verdict']} than {first['name']}"
+        caveat = "" if change["covers_seeds"] else " With a single seed, that leaves out the luck of training."
+        sentences.append(f"{sentence}: {_points(change)} points.{caveat}")
+    return sentences or [f"There is only one arm, {first['name']}, so nothing to compare it with."]
+
+
+def tables(comparison: dict[str, Any]) -> list[Table]:
+    arms = comparison["arms"]
+    accuracy = [
+        [
+            arm["name"],
+            str(len(arm["runs"])),
+            "-" if arm["before"] is None else f"{arm['before']:.1%}",
+            percent(arm),
+            _points(arm["difference"]),
+            f"{100 * gain:+.1f}" if isinstance(gain := arm["latent_improvement"], float) else gain or "-",
+        ]
+        for arm in arms
+    ]
+    columns = ["arm", "seeds", "before", "after", f"against {arms[0]['name']}", "beyond format, at least"]
+    found = [Table("Accuracy, with 95% intervals", columns, accuracy)]
+    if trained := [arm for arm in arms if arm["cost"]]:
+        title = f"Cost in all, and to reach and keep {comparison['target']:.1%} (- is never)"
+        columns = ["arm", "rollouts", "tokens", "seconds", "rollouts to reach", "tokens to reach", "seconds to reach"]
+        found.append(Table(title, columns, [[a["name"], *_costs(a["cost"]), *_costs(a["to_target"])] for a in trained]))
+    if len(names := list(arms[0]["datasets"])) > 1:
+        rows = [[arm["name"], *(percent(arm["datasets"].get(name)) for name in names)] for arm in arms]
+        found.append(Table("Accuracy on each data set", ["arm", *names], rows))
+    return found

@@ -1,0 +1,134 @@
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import stepwell
+from stepwell import InputError
+from stepwell.evaluation.records import Evaluation
+from stepwell.evaluation.scores import QuestionResult
+from stepwell.reports.tables import tables, verdicts
+from stepwell.runs.folder import RunFolder
+
+QUESTIONS = 200
+PROTOCOL = {"sampling": {"temperature": 0}, "grading": {"answer_format": "any"}, "prompt": {"reply_start": ""}}
+
+
+def result(number, right):
+    single = {"responses": [""], "finish": ["stop"], "rewards": [float(right)], "reasons": [""], "well_formed": [True]}
+    where = {"id": str(number), "key": str(number), "dataset": "even" if number % 2 == 0 else "odd"}
+    return QuestionResult(**where, **single, question="?", answer="1", correct=[right], majority=None, greedy=right)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Writes a run whose evaluations, ten steps apart, got these questions right. A count stands for the first ones."""
+
+    def write(method, seed, *curve, rollouts=64, protocol=PROTOCOL, questions=QUESTIONS, settings=""):
+        folder = RunFolder(tmp_path / f"run{len(list(tmp_path.iterdir()))}")
+        for place, right in enumerate(curve):
+            right, steps = range(right) if isinstance(right, int) else right, 10 * place
+            cost = {"steps": steps, "rollouts": rollouts * steps, "generated_tokens": 999 * steps, "seconds": steps}
+            evaluation = Evaluation("m", protocol, questions, cost, [result(n, n in right) for n in range(questions)])
+            evaluation.save(folder.evaluation(None if place == len(curve) - 1 else steps))
+        folder.config.write_text(f'method = "{method}"\nseed = {seed}\n{settings}')
+        folder.summary.write_text("{}")
+        return folder.path
+
+    return write
+
+
+def test_seeds_are_grouped_and_differences_are_paired(run):
+    runs = [run(m, seed, 20, right + seed) for seed in range(3) for m, right in [("uniform", 100), ("dapo", 112)]]
+    comparison = stepwell.compare(runs)
+    uniform, dapo = comparison["arms"]
+    assert (uniform["name"], dapo["seed_accuracies"], dapo["before"]) == ("uniform", [0.56, 0.565, 0.57], 0.1)
+    assert dapo["interval"][0] < uniform["interval"][1]  # Only pairing can show this difference.
+    assert (dapo["difference"]["accuracy"], dapo["latent_improvement"]) == approx((0.06, 0.465))
+    assert verdicts(comparison)[0].startswith("dapo is better than uniform: +6.0")
+    assert "single seed" not in verdicts(comparison)[0]
+
+
+def test_seeds_that_disagree_make_the_same_difference_noise(run):
+    runs = [run("uniform", seed, 20, 101) for seed in range(3)]
+    runs += [run("dapo", seed, 20, right) for seed, right in enumerate([90, 113, 136])]
+    assert "is within noise: +6.0" in verdicts(stepwell.compare(runs))[0]
+    assert "single seed" in verdicts(stepwell.compare(runs[::4]))[0]
+
+
+def test_equal_methods_are_rarely_told_apart(run):
+    rng = random.Random(0)
+
+    def seeds(method):
+        skills = [rng.gauss(0.5, 0.05) for _ in range(3)]
+        right = [{n for n in range(60) if rng.random() < skill + (n - 30) / 80} for skill in skills]
+        return [run(method, seed, own, questions=60) for seed, own in enumerate(right)]
+
+    said = [stepwell.compare(seeds("uniform") + seeds("dapo"))["arms"][1]["difference"]["verdict"] for _ in range(40)]
+    assert said.count("within noise") >= 38
+
+
+def test_cost_to_reach_an_accuracy_ignores_a_lucky_checkpoint(run):
+    runs = [
+        run("uniform", 0, 20, 60, 80, 100),
+        run("dapo", 0, 20, 105, 90, 110, 120, rollouts=100),
+        run("ttc", 0, 20, 99),
+    ]
+    assert [arm["to_target"] and arm["to_target"]["rollouts"] for arm in stepwell.compare(runs)["arms"]] == [
+        1920,
+        3000,
+        None,
+    ]
+    assert stepwell.compare(runs, target=0.3)["arms"][0]["to_target"]["steps"] == 10
+
+
+def test_the_matrix_shows_specialization_and_names_show_what_differs(run):
+    runs = [run("ttc", 0, range(first, QUESTIONS, 2), settings=f"lr = {first}.5") for first in (0, 1)]
+    matrix = tables(stepwell.compare(runs))[-1]
+    assert matrix.columns == ["arm", "even", "odd"]
+    cells = [[row[0], *(cell.partition("%")[0] for cell in row[1:])] for row in matrix.rows]
+    assert cells == [["ttc lr=0.5", "100.0", "0.0"], ["ttc lr=1.5", "0.0", "100.0"]]
+
+
+def test_a_repeated_seed_is_not_counted_twice(run):
+    assert [len(arm["runs"]) for arm in stepwell.compare([run("ttc", 0, 9), run("ttc", 0, 9)])["arms"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"questions": 150}, "200 and 150 questions, 150 are the same"),
+        ({"protocol": PROTOCOL | {"sampling": {"temperature": 0.6}}}, "--temperature 0 and 0.6"),
+        ({"protocol": PROTOCOL | {"grading": {"answer_format": "boxed"}}}, "--answer-format"),
+        ({"protocol": PROTOCOL | {"prompt": {"reply_start": "So"}}}, "--across-prompts"),
+    ],
+)
+def test_runs_that_were_evaluated_differently_are_refused(run, change, message):
+    runs = [run("uniform", 0, 50), run("dapo", 0, 50, **change)]
+    with pytest.raises(InputError, match=message):
+        stepwell.compare(runs)
+
+
+def test_a_real_run_pairs_with_evaluation_files(quick, tmp_path):
+    quick |= {"eval": "builtin:arithmetic?size=6", "method": "uniform"}
+    stepwell.train(**quick)
+    stepwell.evaluate(quick["out"], quick["eval"], reward=quick["reward"], out=tmp_path / "again.jsonl")
+    form = {"reward": quick["reward"], "max_new_tokens": 6, "reply_start": "abc"}
+    stepwell.evaluate(quick["model"], quick["eval"], out=tmp_path / "prompted.jsonl", **form)
+    assert stepwell.compare([quick["out"], tmp_path / "again.jsonl"])["arms"][1]["difference"]["accuracy"] == 0
+    arms = stepwell.compare([tmp_path / "prompted.jsonl", quick["out"]], across_prompts=True)["arms"]
+    assert [(arm["name"], arm["cost"] and arm["cost"]["rollouts"]) for arm in arms] == [
+        ("prompted", None),
+        ("uniform", 48),
+    ]
+
+
+def test_what_cant_be_compared_says_what_to_do(run, tmp_path):
+    old = shutil.copytree(Path(__file__).parent / "released/format-1", tmp_path / "old")
+    unfinished = run("ttc", 0, 5)
+    (unfinished / "summary.json").unlink()
+    for path, message in [(old, "stepwell eval --model"), (unfinished, "--resume"), (tmp_path, "neither a run")]:
+        with pytest.raises(InputError, match=message):
+            stepwell.compare([path])

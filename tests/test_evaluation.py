@@ -1,0 +1,82 @@
+from itertools import combinations
+from statistics import fmean
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import stepwell
+from stepwell import InputError
+from stepwell.engine.responder import Responder
+from stepwell.evaluation import measure
+from stepwell.evaluation.scores import pass_at
+from stepwell.reports.sentences import evaluation_text
+
+SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(10)]
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=7), st.data())
+def test_pass_at_k_is_the_mean_over_all_subsets(results, data):
+    k = data.draw(st.integers(1, len(results)))
+    assert pass_at(k, results) == pytest.approx(fmean(map(any, combinations(results, k))))
+
+
+def test_several_data_sets_and_every_figure(tutored_model, tmp_path):
+    data = [
+        tiny.write_lines(tmp_path / "chance.jsonl", SUMS),
+        tiny.write_lines(tmp_path / "hopeless.jsonl", [{"question": f"{n}+1?", "answer": 777} for n in range(5)]),
+    ]
+    result = stepwell.evaluate(tutored_model, data, samples=6, max_new_tokens=3, out=tmp_path / "results.jsonl")
+    chance, hopeless = result["datasets"].values()
+    assert list(result["datasets"]) == ["chance.jsonl", "hopeless.jsonl"]
+    assert (hopeless["accuracy"], result["accuracy"]) == (0, pytest.approx(chance["accuracy"] * 10 / 15))
+    passes = [figure["accuracy"] for figure in chance["pass_at"].values()]
+    assert (list(chance["pass_at"]), passes) == (["1", "2", "4", "6"], sorted(set(passes)))
+    assert passes[0] == pytest.approx(chance["accuracy"])
+    assert chance["greedy"]["accuracy"] == stepwell.evaluate(tutored_model, data[0], max_new_tokens=3)["accuracy"]
+    for row in tiny.lines(tmp_path / "results.jsonl")[1:]:
+        assert row["correct"] == [text == row["answer"] for text in row["responses"]]
+    assert "  pass@4: 0.0%" in evaluation_text(result)
+
+
+def test_an_evaluation_resumes_and_keeps_to_its_own_file(tutored_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(measure, "BATCH_RESPONSES", 8)
+    settings = {"samples": 2, "max_new_tokens": 3, "out": tmp_path / "results.jsonl"}
+    whole, text = stepwell.evaluate(tutored_model, SUMS, **settings), settings["out"].read_text()
+    settings["out"].write_text("".join(text.splitlines(keepends=True)[:7])[:-20])
+    asked, respond = set(), Responder.respond
+    monkeypatch.setattr(
+        Responder,
+        "respond",
+        lambda self, tasks, *rest: asked.update(t.id for t in tasks) or respond(self, tasks, *rest),
+    )
+    assert stepwell.evaluate(tutored_model, SUMS, **settings) == whole
+    assert len(asked) == 6
+    for data, change in [(SUMS, {"samples": 3}), (SUMS, {"seed": 1}), (SUMS[::-1], {})]:
+        with pytest.raises(InputError, match="another model, data or settings"):
+            stepwell.evaluate(tutored_model, data, **settings | change)
+    assert settings["out"].read_text() == text
+
+
+@pytest.mark.parametrize("content", ["", "notes", '{"question": "mine"}\n', "[1]\n", "\x00\n"])
+def test_another_file_is_never_overwritten(tutored_model, tmp_path, content):
+    (tmp_path / "mine").write_text(content)
+    with pytest.raises(InputError, match="mine"):
+        stepwell.evaluate(tutored_model, SUMS, out=tmp_path / "mine")
+    assert (tmp_path / "mine").read_text() == content
+
+
+def test_evaluating_and_tracking_during_training_change_nothing(quick, tmp_path):
+    quick |= {"steps": 5, "holdout": 6, "eval_samples": 2}
+    stepwell.train(**quick | {"out": tmp_path / "plain"})
+    for steps in (2, 5):
+        stepwell.train(**quick | {"steps": steps}, eval_every=2, track="tensorboard", resume=True)
+    assert tiny.outcome(quick["out"]) == tiny.outcome(tmp_path / "plain")
+    heads = [tiny.lines(path)[0] for path in sorted((quick["out"] / "evaluations").iterdir())]
+    assert [(head["cost"]["steps"], head["cost"]["rollouts"]) for head in heads] == [(n, 16 * n) for n in (0, 2, 4, 5)]
+    tracked = EventAccumulator(str(quick["out"] / "tensorboard")).Reload()
+    rewards = [line["reward"] for line in tiny.lines(quick["out"] / "metrics.jsonl")]
+    assert [event.value for event in tracked.Scalars("reward")] == pytest.approx(rewards)
+    assert {event.step for event in tracked.Scalars("eval/accuracy")} == {0, 2, 4, 5}
