@@ -10,21 +10,27 @@ import json
 from pathlib import Path
 
 import stepwell
-from stepwell.reports.sentences import training_text
+from stepwell.reports.sentences import accuracy_line, training_text
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.overlap import hold_out
+from stepwell.tasks.reading import read_tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LONGEST_SOLUTION, HELD_OUT = 120, 150
+LONGEST_SOLUTION, HELD_OUT, ROOMY_TOKENS = 120, 150, 256
 
 
 def main(tiered: Path, out: Path, steps: int, method: str, policy: str) -> None:
     rows = [json.loads(line) for line in tiered.read_text().splitlines()]
     short = [row for row in rows if len(" ".join(row["reference_solution"].split())) <= LONGEST_SOLUTION]
-    # The fence is opened and closed for the model, so that the gain can't be learning to skip the prose.
+    # The fence is opened and closed for the model, so that it spends no tokens on prose.
     form = {"reply_start": "```python\n", "stop": "```", "max_new_tokens": 64, "code_seconds": 0.5}
     summary = stepwell.train(
         MODEL, short, out=out, method=method, tier_policy=policy, holdout=HELD_OUT, steps=steps, resume=True, **form
     )
-    print(f"{summary['data']}\n{training_text(summary)}")
+    print(f"{summary['data']}\n{training_text(summary)}", flush=True)
+    held_out = hold_out(read_tasks(short, DataSettings()), HELD_OUT)[1]
+    roomy = stepwell.evaluate(MODEL, held_out, **form | {"max_new_tokens": ROOMY_TOKENS})
+    print(f"Untrained, with {ROOMY_TOKENS} new tokens: {accuracy_line(roomy)}")
 
 
 if __name__ == "__main__":

@@ -104,3 +104,25 @@ def test_light_commands_never_import_torch(arguments, rows):
     }
     assert "stepwell.cli" in imported
     assert not {"torch", "transformers"} & imported
+
+
+def test_tiers_train_compare_and_report(run, tiny_model, tmp_path):
+    rows = [
+        {"text": f"Add {n}.", "code": f"f = lambda x: x + {n}", "test_list": [f"assert f(3) == {3 + n}"]}
+        for n in range(3)
+    ]
+    data = tiny.write_lines(
+        tmp_path / "code.jsonl", [*rows, {"id": "\x1b[2J", "text": "?", "test_list": ["assert f()"]}]
+    )
+    status, output, _ = run("tiers", "--data", data, "--out", tmp_path / "tiered.jsonl", "--tests-per-tier", 1)
+    assert (status, "\x1b" in output) == (0, False)
+    assert "Wrote 3 of 4 problems. 3 have all four tiers" in output
+    flags = ["--model", tiny_model, "--data", tmp_path / "tiered.jsonl", "--holdout", 1, "--max-new-tokens", 2]
+    flags += ["--method", "tarot", "--steps", 1, "--prompts-per-step", 2]
+    assert run("train", *flags, "--out", tmp_path / "a", "--tier-policy", "average")[0] == 0
+    assert run("train", *flags, "--out", tmp_path / "b", "--tier-weights", "4,3,2,1")[0] == 0
+    assert tiny.lines(tmp_path / "b/metrics.jsonl")[0]["tier_weight"]["basic"] == 0.4
+    status, output, _ = run("compare", tmp_path / "a", tmp_path / "b", "--html", tmp_path / "both.html")
+    assert (status, "is within noise" in output, (tmp_path / "both.html").exists()) == (0, True, True)
+    assert len(json.loads(run("compare", tmp_path / "a", "--json")[1])["arms"]) == 1
+    assert run("report", tmp_path / "a")[1].strip() == str(tmp_path / "a/report.html")

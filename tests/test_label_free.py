@@ -174,6 +174,15 @@ def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settin
     assert outcome(ttcs["out"]) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.parametrize("method", ["ttcs", "rzero+goldilocks"])
+def test_a_model_that_writes_nothing_valid_still_finishes(ttrl, tiny_model, method):
+    stepwell.train(**ttrl | {"model": tiny_model, "method": method, "steps": 1}, synthesizer_max_new_tokens=2)
+    assert {(v["question"], v["reward"] or 0) for v in table(ttrl["out"], "variants") if method == "ttcs"} <= {
+        (None, 0)
+    }
+    assert table(ttrl["out"], "metrics")[0]["synthesizer_valid_share"] == 0
+
+
 def test_r_zero_sees_no_target_and_keeps_its_labels(ttcs):
     stepwell.train(**ttcs | {"method": "rzero", "synthesizer_prompt": "~", "targets": None, "steps": 2})
     variants = {variant["id"]: variant for variant in table(ttcs["out"], "variants")}
@@ -242,6 +251,7 @@ def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp
         ({"targets": [{"text": "Write f.", "test_list": ["assert f()"]}]}, "Programs can't vote"),
         ({"synthesizer_url": "http://127.0.0.1:1/v1"}, "--synthesizer-model"),
         ({"synthesizer_examples": ["a"]}, "pairs"),
+        ({"synthesizer_prompt": "{question}" + "~" * 3000}, "fit its context"),
         ({"min_votes": 5}, "--min-votes"),
     ],
 )

@@ -1,7 +1,6 @@
 """The commands that load a model."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import typer
 
 import stepwell
 from stepwell.cli.options import with_settings
+from stepwell.ranks.launch import launched_rank
 from stepwell.reports.sentences import evaluation_text, tiers_text, training_text
 from stepwell.settings.commands import EvalSettings, SelectSettings, TiersSettings, TrainSettings
 from stepwell.terminal import console, printable
@@ -26,7 +26,7 @@ def train(
     except stepwell.RunInterrupted as stop:
         console.print(printable(str(stop)))
         raise typer.Exit(128 + stop.signal_number) from None
-    if os.environ.get("RANK", "0") == "0":
+    if not launched_rank():
         print(printable(training_text(summary)))
 
 

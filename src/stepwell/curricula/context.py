@@ -27,6 +27,8 @@ class Author(Protocol):
 
     def write(self, prompts: Sequence[Task], count: int, seed: int) -> list[Group]: ...
 
+    def fits(self, prompt: Task) -> bool: ...
+
     def learn(self, groups: Sequence[Group]) -> dict[str, Any]:
         """One update from scored groups. Returns its figures."""
 

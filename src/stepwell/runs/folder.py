@@ -118,10 +118,11 @@ def read_lines(path: Path) -> Iterator[Any]:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 try:
-                    if line.endswith(b"\n") and line.strip():
+                    if line.strip():
                         yield json.loads(line)
                 except (ValueError, RecursionError):
-                    raise InputError(f"Line {number} of {path} is not JSON. Is it a file of Stepwell's?") from None
+                    if line.endswith(b"\n"):
+                        raise InputError(f"Line {number} of {path} is not JSON. Is it a file of Stepwell's?") from None
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
 

@@ -8,6 +8,7 @@ from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.model import PromptSettings
 
 LARGE_MODEL = 10**9
+UNLIMITED_CONTEXT = 2**20
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 _BOX = "Work it out step by step, then put {} in \\boxed{{}}."
@@ -53,7 +54,7 @@ def _filled(settings: Any, defaults: dict[str, Any]) -> Any:
 
 
 def _common(settings: TrainSettings | EvalSettings, facts: ModelFacts, longest_other_response: int) -> dict[str, Any]:
-    context = facts.context or 2**20
+    context = facts.context or UNLIMITED_CONTEXT
     response = settings.max_new_tokens or min(4064 if facts.large else 256, context // 2)
     room = context - max(response, longest_other_response)
     if room < (settings.max_prompt_tokens or 1):
@@ -99,7 +100,7 @@ def _label_free(settings: TrainSettings, facts: ModelFacts, rate: float) -> Trai
     if "ttrl" in names:
         return settings
     solver_steps = settings.solver_steps or (15 if large else 5)
-    context = facts.context or 2**20
+    context = facts.context or UNLIMITED_CONTEXT
     return _filled(
         settings,
         {

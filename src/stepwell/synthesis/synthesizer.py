@@ -1,5 +1,6 @@
 """The synthesizer: it writes variants, and learns to write those that the solver is unsure of."""
 
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -9,12 +10,15 @@ from typing import Any, Literal
 from stepwell.curricula.context import Context
 from stepwell.curricula.ttrl import on_frontier, voting_rule
 from stepwell.curricula.uniform import Uniform
+from stepwell.errors import InputError
 from stepwell.rewards.voting import Vote
 from stepwell.seeds import derive_seed
 from stepwell.synthesis.prompts import SynthesisPrompt
 from stepwell.synthesis.similarity import cluster_shares, reference_similarity
 from stepwell.synthesis.variants import Variant, VariantReward
 from stepwell.tasks.records import Group, Task, Verdict
+
+log = logging.getLogger(__name__)
 
 REPORTED_FRONTIER = 0.25
 """The width behind `frontier_share`. It is fixed, so that runs without a filter can be compared."""
@@ -29,7 +33,20 @@ class Synthesizer:
         self.author = context.make_author()
         self.variants: list[Variant] = []
         self.steps: list[dict[str, Any]] = []
-        self._parents = Uniform(context.targets, derive_seed(self.settings.seed, "parents"))
+        self._parents = Uniform(self._usable(context.targets), derive_seed(self.settings.seed, "parents"))
+
+    def _usable(self, targets: Sequence[Task]) -> list[Task]:
+        parents = [target for target in targets if self.guided and self.author.fits(self.prompt.task(target))]
+        if not (parents if self.guided else self.author.fits(self.prompt.task(None))):
+            raise InputError(
+                "The synthesizer's prompt and reply don't fit its context. "
+                "Give a shorter --synthesizer-prompt, or lower --synthesizer-max-new-tokens."
+            )
+        if self.guided and len(parents) < len(targets):
+            log.warning(
+                "%d targets are too long for the synthesizer, and get no variants.", len(targets) - len(parents)
+            )
+        return parents
 
     def train_step(self, iteration: int) -> dict[str, Any]:
         s, number, started = self.settings, len(self.steps) + 1, time.perf_counter()
@@ -67,12 +84,15 @@ class Synthesizer:
         return votes
 
     def _write(self, prompts: int, count: int, iteration: int, step: int | None) -> tuple[list[Group], list[Variant]]:
+        s = self.settings
         parents: Sequence[Task | None] = self._parents.propose(prompts) if self.guided else [None] * prompts
-        seed = derive_seed(self.settings.seed, "variants", len(self.variants))
+        seed = derive_seed(s.seed, "variants", len(self.variants))
         groups = self.author.write([self.prompt.task(parent) for parent in parents], count, seed)
         replies = [(parent, r.text) for parent, group in zip(parents, groups, strict=True) for r in group.rollouts]
         questions = [self._valid_question(reply) for _, reply in replies]
-        shares = cluster_shares([question or "" for question in questions])
+        # Clustering costs the square of its batch, so a pool is taken a step's worth at a time.
+        texts, batch = [q or "" for q in questions], (s.synthesizer_questions or 1) * s.synthesizer_group_size
+        shares = [share for at in range(0, len(texts), batch) for share in cluster_shares(texts[at : at + batch])]
         variants = [
             Variant(
                 id=f"variant-{len(self.variants) + index + 1}",

@@ -23,7 +23,7 @@ class Aim:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= LARGEST_VARIED
 
 
 def is_sized(value: Any) -> bool:
@@ -60,7 +60,7 @@ class Mutator:
         if isinstance(value, bool):
             return self.rng.choice(examples)
         if is_number(value):
-            return self._number(value, examples, aim)
+            return self._number(value, list(filter(is_number, examples)), aim)
         if isinstance(value, str):
             return self._text(value, examples, aim, length)
         if isinstance(value, dict):
@@ -88,8 +88,6 @@ class Mutator:
         if aim.boundary:
             # Negative numbers often break a rule that goes unsaid, so they need a precedent.
             return type(value)(rng.choice([0, 1, 1, 2] + [-1] * (low < 0)))
-        if max(abs(low), abs(high)) > LARGEST_VARIED:
-            return value
         if len(examples) > 5 and set(examples) <= {0, 1}:
             return rng.choice(examples)
         if aim.growth > 1:

@@ -10,7 +10,7 @@ from typing import Any
 from stepwell.seeds import derive_seed
 from stepwell.tasks.records import TIERS
 from stepwell.tiering.cases import Draft, Proposal, leaves
-from stepwell.tiering.mutation import LARGEST_VARIED, SMALL_NUMBER, Aim, Mutator, is_number, is_sized, vary_together
+from stepwell.tiering.mutation import SMALL_NUMBER, Aim, Mutator, is_number, is_sized, vary_together
 from stepwell.tiering.oracle import Oracle, Outcome
 from stepwell.tiering.problems import LITERAL_ERRORS, Arguments, Input
 from stepwell.tiering.stdin_layout import parse_input, render_input
@@ -32,7 +32,7 @@ def _parts(given: Input) -> tuple[Any, Sequence[Any]]:
 
 def _size(value: Any) -> float:
     if is_number(value):
-        return min(max(abs(value), SMALL_NUMBER), LARGEST_VARIED)
+        return max(abs(value), SMALL_NUMBER)
     return len(value) if is_sized(value) else 0
 
 
@@ -58,7 +58,7 @@ def tier_of(values: Sequence[Any], examples: Sequence[Sequence[Any]], *, new_bra
 def _result_kind(output: str) -> Any:
     with suppress(*LITERAL_ERRORS):
         value = ast.literal_eval(output)
-        return float if is_number(value) else type(value)
+        return float if type(value) is int else type(value)
     return None
 
 

@@ -43,6 +43,9 @@ class LocalAuthor:
     def write(self, prompts: Sequence[Task], count: int, seed: int) -> list[Group]:
         return self.extra.counted(self.responder.respond(prompts, count, self.sampling, seed))
 
+    def fits(self, prompt: Task) -> bool:
+        return self.responder.fits(prompt)
+
     def learn(self, groups: Sequence[Group]) -> dict[str, Any]:
         return self.learner.update(groups, self.rate) if self.learner else {}
 
@@ -78,6 +81,9 @@ class EndpointAuthor:
             raise StepwellError(
                 f"The synthesizer at {self.endpoint.url} failed ({failure}). Once it answers, go on with --resume."
             ) from None
+
+    def fits(self, prompt: Task) -> bool:
+        return True
 
     def learn(self, groups: Sequence[Group]) -> dict[str, Any]:
         return {}

@@ -17,7 +17,7 @@ from stepwell.ranks.sampler import TeamSampler
 from stepwell.ranks.team import Team, everywhere
 from stepwell.runs.folder import model_source
 from stepwell.settings.commands import TrainSettings
-from stepwell.settings.defaults import resolve_training
+from stepwell.settings.defaults import UNLIMITED_CONTEXT, resolve_training
 from stepwell.training.solver import TrainedSolver
 
 SECOND_ADAPTER = "synthesizer"
@@ -58,6 +58,9 @@ class Engines:
             tokenizer = load_tokenizer(model_source(s.synthesizer_model))
             own |= {"chat": bool(tokenizer.chat_template), "thinking": None, "chat_template_args": {}}
         policy = _second_policy(s, first)
+        # The prompt holds examples beside the target, so the limit is what the context leaves, not the solver's.
+        context = model_facts(policy, tokenizer).context or UNLIMITED_CONTEXT
+        own["max_prompt_tokens"] = max(1, context - (s.synthesizer_max_new_tokens or 0))
         parts = self._equip(
             "synthesizer", s.model_copy(update=own), policy, tokenizer, trains=bool(s.synthesizer_steps)
         )

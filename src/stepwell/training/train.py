@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from stepwell.curricula.base import Curriculum, Picker
 from stepwell.curricula.methods import Method, find_method
 from stepwell.errors import InputError, StepwellError
+from stepwell.ranks.launch import launched_rank
 from stepwell.reports.pages import report
 from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
@@ -50,7 +51,7 @@ def train(
     show_messages()
     values, objects = separate({"model": model, "data": data, **settings})
     requested = requested_values(values, config)
-    if int(os.environ.get("WORLD_SIZE") or 1) < 2 or "RANK" not in os.environ:
+    if launched_rank() is None:
         return _train(requested, objects, resume, None)
 
     from stepwell.ranks.team import Team
