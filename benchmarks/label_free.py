@@ -17,7 +17,8 @@ from stepwell.training.guard import ANCHOR_VOTES
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS, NEW_TOKENS, TEMPERATURE = 100, 24, 0.7
-TARGETS = f"builtin:arithmetic?split=test&size={QUESTIONS}"
+TARGETS = f"builtin:arithmetic?split=test&size={QUESTIONS}&seed=1"
+COLLAPSE_TARGETS = f"builtin:arithmetic?split=test&size={QUESTIONS}"
 DEVELOPMENT = "builtin:arithmetic?split=train&size=64"
 PROMPTS = [
     {"reply_start": "The answer is"},
@@ -26,15 +27,23 @@ PROMPTS = [
     {"instruction": "Reply with the equation only."},
 ]
 # The paper's voting rule and filter, from a start at which the model already answers in the right form.
-RECKLESS = {"reply_start": "The answer is", "temperature": 1.0, "min_votes": 1, "copied_votes": True, "frontier": 0.25}
+RECKLESS = {
+    "method": "ttrl",
+    "min_share": 0,
+    "reply_start": "The answer is",
+    "temperature": 1.0,
+    "min_votes": 1,
+    "copied_votes": True,
+    "frontier": 0.25,
+}
 
 
 def lines(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def train(out: Path, **settings: object) -> dict:
-    shared = {"targets": TARGETS, "eval": TARGETS, "max_new_tokens": NEW_TOKENS, "final_votes": 0, "resume": True}
+def train(out: Path, targets: str = TARGETS, **settings: object) -> dict:
+    shared = {"targets": targets, "eval": targets, "max_new_tokens": NEW_TOKENS, "final_votes": 0, "resume": True}
     summary = stepwell.train(MODEL, out=out, **shared | settings)
     print(f"{out.name}: {summary.get('guard')}\n{training_text(summary)}", flush=True)
     return summary
@@ -82,9 +91,10 @@ def prompt(out: Path) -> None:
 
 
 def collapse(out: Path) -> None:
-    """The guarded run, and then the same run taken further with the guard only warning."""
-    for guard in ("stop", "warn"):
-        train(out / "collapse", method="ttrl", steps=15, guard=guard, **RECKLESS)
+    """Each guarded run, and then the same run after 15 steps with the guard only warning."""
+    for name, settings in [("collapse", RECKLESS), ("plurality", {"method": "ttcs", "min_share": 0})]:
+        for guard in ("stop", "warn"):
+            train(out / name, COLLAPSE_TARGETS, steps=15, guard=guard, **settings)
 
 
 ARMS = {arm.__name__: arm for arm in (ttcs, ttrl, voting, prompt, collapse)}

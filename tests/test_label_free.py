@@ -49,7 +49,7 @@ def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
     right = []
     for line in table(ttrl["out"], "rollouts"):
         winner = max(line["responses"], key=line["responses"].count)
-        decided = line["responses"].count(winner) > 1
+        decided = line["responses"].count(winner) > 2
         assert line["rewards"] == [decided and text == winner for text in line["responses"]]
         right += [int(winner) == TARGETS[int(line["id"][1])]["answer"]] * decided
     assert table(ttrl["out"], "metrics")[0]["pseudo_label_accuracy"] == sum(right) / len(right)
@@ -59,7 +59,7 @@ def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
 
 
 def test_more_responses_can_vote_than_are_trained_on(ttrl):
-    stepwell.train(**ttrl | {"steps": 1, "guard": "off"}, votes=10)
+    stepwell.train(**ttrl | {"steps": 1, "guard": "off"}, votes=10, min_share=0)
     [line] = table(ttrl["out"], "metrics")
     assert (line["rollouts"], line["extra_rollouts"], "guard" in line) == (40, 24, False)
     assert all(len(g["rewards"]) == 4 and " of 10 say" in g["reasons"][0] for g in table(ttrl["out"], "rollouts"))

@@ -1,4 +1,4 @@
-"""Chat completions from an OpenAI-compatible endpoint."""
+"""Requests to an OpenAI-compatible endpoint."""
 
 import http.client
 import json
@@ -6,12 +6,13 @@ import os
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.errors import InputError
 from stepwell.tasks.records import Message
 
+CHAT_PATH = "/chat/completions"
 CONCURRENT_REQUESTS = 8
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0
@@ -31,11 +32,11 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         """Following one would hand the key to another server."""
 
 
-class ChatEndpoint:
-    def __init__(self, url: str, model: str, *, key_env: str, seconds: float, retries: int) -> None:
-        self.url = url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self.model, self.seconds, self.retries = model, seconds, retries
-        self.identity = f"{model} at {self.url}"
+class Endpoint:
+    def __init__(
+        self, root: str, *, key_env: str, seconds: float, retries: int, max_bytes: int = MAX_REPLY_BYTES
+    ) -> None:
+        self.root, self.seconds, self.retries, self.max_bytes = root, seconds, retries, max_bytes
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._headers = {"Content-Type": "application/json", "User-Agent": "stepwell"}
         if key := os.environ.get(key_env, "").strip():
@@ -43,29 +44,29 @@ class ChatEndpoint:
                 raise InputError(f"The key in ${key_env} holds characters that a header can't. Set it again.")
             self._headers["Authorization"] = f"Bearer {key}"
 
-    def complete(self, messages: Sequence[Message], **options: Any) -> str:
-        """The reply's text. Raises RequestFailed once the retries are spent."""
+    def post(self, path: str, body: dict[str, Any], read: Callable[[bytes], Any]) -> Any:
+        """What `read` makes of the reply. Raises RequestFailed once the retries are spent."""
         attempt = 0
         while True:
             try:
-                return self._request({"model": self.model, "messages": list(messages), **options})
+                return self._request(path, body, read)
             except RequestFailed as failure:
                 if not failure.retry or attempt == self.retries:
                     raise
                 time.sleep(min(max(failure.pause, FIRST_PAUSE_SECONDS * 2**attempt), LONGEST_PAUSE_SECONDS))
                 attempt += 1
 
-    def _request(self, body: dict[str, Any]) -> str:
-        request = urllib.request.Request(self.url, json.dumps(body).encode(), self._headers)
+    def _request(self, path: str, body: dict[str, Any], read: Callable[[bytes], Any]) -> Any:
+        request = urllib.request.Request(self.root + path, json.dumps(body).encode(), self._headers)
         deadline = time.monotonic() + self.seconds
         try:
             with self._opener.open(request, timeout=self.seconds) as response:
                 data = b""
                 while chunk := response.read1(65536):
                     data += chunk
-                    if time.monotonic() > deadline or len(data) > MAX_REPLY_BYTES:
+                    if time.monotonic() > deadline or len(data) > self.max_bytes:
                         raise TimeoutError
-            content = json.loads(data)["choices"][0]["message"]["content"]
+            return read(data)
         except urllib.error.HTTPError as error:
             error.close()
             wait = error.headers.get("Retry-After", "")
@@ -75,6 +76,17 @@ class ChatEndpoint:
         except (OSError, http.client.HTTPException) as error:
             raise RequestFailed(type(getattr(error, "reason", error)).__name__, retry=True) from None
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise RequestFailed("its reply was not a chat completion", retry=True) from None
+            raise RequestFailed("its reply was not a completion", retry=True) from None
+
+
+class ChatEndpoint(Endpoint):
+    def __init__(self, url: str, model: str, *, key_env: str, seconds: float, retries: int) -> None:
+        super().__init__(url.rstrip("/").removesuffix(CHAT_PATH), key_env=key_env, seconds=seconds, retries=retries)
+        self.model, self.url = model, self.root + CHAT_PATH
+        self.identity = f"{model} at {self.url}"
+
+    def complete(self, messages: Sequence[Message], **options: Any) -> str:
+        body = {"model": self.model, "messages": list(messages), **options}
+        content = self.post(CHAT_PATH, body, lambda reply: json.loads(reply)["choices"][0]["message"]["content"])
         # JSON can carry half of a character, which no tokenizer or file takes.
         return content.encode(errors="replace").decode() if isinstance(content, str) else ""

@@ -28,6 +28,7 @@ PANELS = {
     "RewardSettings": "Rewards",
     "SandboxSettings": "Code tests",
     "TierBuildingSettings": "Tiers",
+    "ServingSettings": "vLLM",
     "DataSettings": "Reading data",
 }
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from stepwell.curricula.context import Context, MakePicker
-from stepwell.curricula.ttrl import Frontier, VotedTask, on_frontier
+from stepwell.curricula.ttrl import Frontier, VotedTask, on_frontier, voting_rule
 from stepwell.curricula.uniform import Uniform
 from stepwell.seeds import derive_seed
 from stepwell.synthesis.synthesizer import Synthesizer
@@ -102,8 +102,8 @@ class CoEvolving(Frontier):
         pooled = zip(self.picker.tasks, self._pool, strict=True)
         variants = {id(task): self.synthesizer.variants[i] for task, (kind, i, _) in pooled if kind == "variant"}
         for group in groups:
-            if (variant := variants.get(id(group.task))) and variant.consistency is None and group.rewards:
-                self.synthesizer.reward.score(variant, fmean(group.rewards))
+            if (variant := variants.get(id(group.task))) and variant.consistency is None:
+                self.synthesizer.reward.score(variant, voting_rule(self.settings)(group).share)
         admitted = [id(group.task) in variants for group in groups if self.admit(group)]
         self._synthetic_share = fmean(admitted) if admitted else None
 

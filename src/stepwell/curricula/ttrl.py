@@ -59,7 +59,8 @@ class MajorityScoring(Scoring):
             outcome = f"the label is {label!r:.80}"
         else:
             vote = majority(ballots)
-            decided = vote.count >= (self.settings.min_votes or 1)
+            s, cast = self.settings, sum(ballot is not None for ballot in ballots)
+            decided = vote.count >= (s.min_votes or 1) and vote.count > (s.min_share or 0) * cast
             agrees = [decided and agreed for agreed in vote.agrees]
             outcome = f"{vote.count} of {len(ballots)} say {vote.answer!r:.80}" if decided else "no majority"
         return [

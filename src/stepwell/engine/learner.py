@@ -44,6 +44,8 @@ class Learner:
         self.gradient_checkpointing = gradient_checkpointing
         self.max_grad_norm = max_grad_norm
         self.weight_decay = weight_decay
+        self.version = 0
+        """Rises whenever the weights change."""
         self._begin(fused=True)
 
     def _begin(self, **kernel: Any) -> None:
@@ -158,6 +160,7 @@ class Learner:
         norm = self._clipped_norm()
         if math.isfinite(norm):
             self.optimizer.step()
+            self.version += 1
         self.optimizer.zero_grad()
         return norm if math.isfinite(norm) else None
 
@@ -176,6 +179,7 @@ class Learner:
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.policy.load_weights(weights)
+        self.version += 1
 
     def save(self, folder: Path) -> None:
         self.policy.save(folder)

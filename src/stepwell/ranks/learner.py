@@ -90,6 +90,7 @@ class TeamLearner(Learner):
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.policy.check_fit(weights)
+        self.version += 1
         self.team.together(self.name, "load_own", (None,), lambda: self.load_own(weights))
 
     def load_own(self, weights: Mapping[str, Tensor] | None) -> None:

@@ -21,6 +21,7 @@ INCIDENTAL = {
     "decode_rows",
     "micro_batch_tokens",
     "shard",
+    "vllm_url",
 }
 SETTINGS_IN_A_NAME = 2
 

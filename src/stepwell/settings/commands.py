@@ -11,6 +11,7 @@ from stepwell.settings.grading import RewardSettings, SandboxSettings
 from stepwell.settings.label_free import LABEL_FREE, SynthesisSettings, VoteSettings
 from stepwell.settings.model import LoadingSettings, ModelSettings, PromptSettings
 from stepwell.settings.retrieval import RetrievalSettings, TtcSettings
+from stepwell.settings.serving import ServingSettings
 from stepwell.settings.tiers import TarotSettings
 
 
@@ -88,6 +89,7 @@ class PickerSettings(Settings):
 class TrainSettings(
     DataSettings,
     RewardSettings,
+    ServingSettings,
     TarotSettings,
     SynthesisSettings,
     VoteSettings,

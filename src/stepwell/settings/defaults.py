@@ -92,6 +92,7 @@ def _label_free(settings: TrainSettings, facts: ModelFacts, rate: float) -> Trai
         settings,
         {
             "min_votes": 1 if large else 2,
+            "min_share": 0.0 if large else 0.5,
             "copied_votes": large,
             "frontier": 0.25 if "ttcs" in names else 0.2 if "rzero" in names else 0.5,
             "switch_step": max(1, settings.steps // 2) if "ttc" in names else None,

@@ -13,6 +13,9 @@ LABEL_FREE = frozenset({"ttrl", "ttcs", "rzero"})
 class VoteSettings(Settings):
     votes: int | None = setting(None, "Responses that vote on each question. Default: the group alone.", ge=2)
     min_votes: int | None = setting(None, "A majority smaller than this rewards nothing. Default: by model size.", ge=1)
+    min_share: float | None = setting(
+        None, "Nor does one with no more than this share of the votes cast. Default: 0.5, or 0 from 1B.", ge=0, lt=1
+    )
     copied_votes: bool | None = setting(
         None, "Let an answer vote even if it is a number from the question. Default: from 1B parameters."
     )

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from stepwell.engine.assembly import build_learner, build_responder, model_facts, sampling_of
@@ -12,15 +13,22 @@ from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.policy import Policy
 from stepwell.engine.responder import Responder
+from stepwell.errors import InputError
 from stepwell.ranks.learner import TeamLearner
 from stepwell.ranks.sampler import TeamSampler
 from stepwell.ranks.team import Team, everywhere
+from stepwell.runs.atomic import PARTIAL
 from stepwell.runs.folder import model_source
+from stepwell.serving.local import LocalClient
+from stepwell.serving.sampler import Shelf, VllmSampler
+from stepwell.serving.server import ServerClient
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import UNLIMITED_CONTEXT, resolve_training
 from stepwell.training.solver import TrainedSolver
 
 SECOND_ADAPTER = "synthesizer"
+SYNTHESIS_PROMPT_TOKENS = 2048
+"""Room for the synthesizer's instruction and examples."""
 
 
 class Engines:
@@ -29,6 +37,7 @@ class Engines:
     def __init__(self, objects: Mapping[str, Any], team: Team | None) -> None:
         self.objects, self.team = objects, team
         self.learners: list[Learner] = []
+        self._shelf: Shelf | None = None
         if team:
             team.members[self.name] = self
 
@@ -41,6 +50,7 @@ class Engines:
         policy = load_policy(source, hardware, lora_rank=s.lora_rank, lora_alpha=s.lora_alpha or 0, seed=s.seed)
         self._tokenizer = load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer))
         s = resolve_training(s, model_facts(policy, self._tokenizer))
+        self._open_vllm(s, policy)
         responder, learner = self._equip("solver", s, policy, self._tokenizer, trains=True)
         assert learner
         return s, TrainedSolver(responder, learner, sampling_of(s))
@@ -58,9 +68,9 @@ class Engines:
             tokenizer = load_tokenizer(model_source(s.synthesizer_model))
             own |= {"chat": bool(tokenizer.chat_template), "thinking": None, "chat_template_args": {}}
         policy = _second_policy(s, first)
-        # The prompt holds examples beside the target, so the limit is what the context leaves, not the solver's.
+        # The prompt holds examples beside the target, so its limit is not the solver's.
         context = model_facts(policy, tokenizer).context or UNLIMITED_CONTEXT
-        own["max_prompt_tokens"] = max(1, context - (s.synthesizer_max_new_tokens or 0))
+        own["max_prompt_tokens"] = max(1, min(context - (s.synthesizer_max_new_tokens or 0), _longest_prompt(s)))
         parts = self._equip(
             "synthesizer", s.model_copy(update=own), policy, tokenizer, trains=bool(s.synthesizer_steps)
         )
@@ -74,13 +84,35 @@ class Engines:
         responder = build_responder(s, policy, tokenizer, backend.sampler)
         learner = build_learner(s, policy, backend.update_pass, self._learner_class(s)) if trains else None
         self.learners += [learner] if learner else []
-        if self.team is None:
-            return responder, learner
-        assert learner is None or isinstance(learner, TeamLearner)
-        if learner:
-            learner.join(self.team, f"{role} learner")
-        sampler = TeamSampler(self.team, f"{role} sampler", responder.sampler, responder.prompter.stops, learner)
+        sampler = responder.sampler
+        if self.team:
+            assert learner is None or isinstance(learner, TeamLearner)
+            if learner:
+                learner.join(self.team, f"{role} learner")
+            sampler = TeamSampler(self.team, f"{role} sampler", sampler, responder.prompter.stops, learner)
+        if self._shelf and (role == "solver" or not s.synthesizer_model):
+            sampler = VllmSampler(self._shelf, policy, learner, responder.prompter)
         return replace(responder, sampler=sampler), learner
+
+    def _open_vllm(self, s: TrainSettings, policy: Policy) -> None:
+        if s.uses_vllm and self.team and not s.vllm_url:
+            raise InputError("Several ranks share one vLLM server. Start it, and give --vllm-url.")
+        if not s.uses_vllm or (self.team and not self.team.leads):
+            return
+        replies = (s.max_new_tokens, s.eval_max_new_tokens, s.synthesizer_max_new_tokens)
+        context = model_facts(policy, self._tokenizer).context or UNLIMITED_CONTEXT
+        longest = min(context, _longest_prompt(s) + max(filter(None, replies)))
+        client = (
+            ServerClient(s.vllm_url, s.vllm_key_env)
+            if s.vllm_url
+            else LocalClient(policy, longest, s.lora_rank, s.vllm_args)
+        )
+        self._shelf = Shelf(client, Path(str(s.out)).expanduser().absolute() / f".vllm{PARTIAL}")
+
+    def close(self) -> None:
+        if self._shelf:
+            self._shelf.close()
+        self._shelf = None
 
     def _learner_class(self, settings: TrainSettings) -> type[Learner]:
         if self.team and settings.shard:
@@ -88,6 +120,10 @@ class Engines:
 
             return ShardedLearner
         return TeamLearner if self.team else Learner
+
+
+def _longest_prompt(s: TrainSettings) -> int:
+    return (s.max_prompt_tokens or 0) + (SYNTHESIS_PROMPT_TOKENS if s.synthesizer_max_new_tokens else 0)
 
 
 def _second_policy(s: TrainSettings, first: Policy) -> Policy:

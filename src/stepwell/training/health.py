@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 SILENT_STEPS = 5
 REPEAT_EVERY = 20
 REFUSED_STEPS = 5
+LARGE_GAP = 0.3
 
 
 @dataclass
@@ -25,6 +26,11 @@ class Health:
                 "No learning signal for %d steps: within each group, every reward was the same. %s",
                 self.silent_steps,
                 _advice(metrics),
+            )
+        if (metrics["logprob_gap"] or 0) > LARGE_GAP:
+            log.warning(
+                "Step %d: the sampler's log-probabilities are %.2f from the trainer's. Does it hold the same model?",
+                *(metrics["step"], metrics["logprob_gap"]),
             )
         if metrics["refused_updates"]:
             log.warning("Step %d: refused an update whose gradient was not finite.", metrics["step"])

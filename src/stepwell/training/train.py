@@ -88,7 +88,8 @@ def _train(
                 from stepwell.training.engines import Engines
 
                 own = chosen.model_copy(update={"out": str(place.path), "per_target": False})
-                return assemble(own, engines or Engines(objects, None), place, method, reward, tasks).execute()
+                with closing(engines or Engines(objects, None)) as in_use:
+                    return assemble(own, in_use, place, method, reward, tasks).execute()
 
             if chosen.per_target:
                 summary = train_per_target(chosen, folder, problems, execute)

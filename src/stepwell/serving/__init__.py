@@ -1,0 +1,1 @@
+"""vLLM as the sampler. Written against its release 0.32."""

@@ -1,0 +1,110 @@
+"""Sampling in vLLM, which is given each new version of a policy's weights before it is asked."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from stepwell.engine.learner import Learner
+from stepwell.engine.policy import Policy
+from stepwell.engine.prompts import Prompter
+from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, finish_reason
+from stepwell.errors import StepwellError
+from stepwell.runs.atomic import writing
+
+Generated = tuple[Sequence[int], Sequence[float]]
+"""A completion's tokens and their log-probabilities."""
+
+
+class Client(Protocol):
+    def load_adapter(self, name: str, folder: Path) -> None: ...
+
+    def unload_adapter(self, name: str) -> None: ...
+
+    def load_weights(self, folder: Path) -> None:
+        """Replaces the whole model, and forgets what was cached from the old one."""
+
+    def generate(
+        self, adapter: str | None, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]], progress: Progress
+    ) -> list[list[Generated]]:
+        """Each job is a prompt, and the fields of vLLM's SamplingParams."""
+
+    def close(self) -> None: ...
+
+
+class Shelf:
+    """What vLLM holds. Adapters stand side by side, but two full models have to take turns."""
+
+    def __init__(self, client: Client, folder: Path) -> None:
+        self.client, self.folder = client, folder
+        self._held: dict[str, tuple[object, str]] = {}
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def current(self, policy: Policy, learner: Learner | None) -> str | None:
+        """Brings vLLM up to date, and returns the adapter to ask for."""
+        slot, version = policy.adapter or "", (id(policy), learner.version if learner else 0)
+        if self._held.get(slot, (None, ""))[0] != version:
+            self._drop(slot)
+            # vLLM caches by name, so a name is never used twice, even by another run on the same server.
+            name = f"stepwell-{uuid.uuid4().hex}"
+            with writing(place := self.folder / name):
+                (learner or policy).save(place)
+            if policy.adapter:
+                self.client.load_adapter(name, place if policy.adapter == "default" else place / policy.adapter)
+            else:
+                self.client.load_weights(place)
+            self._held[slot] = version, name
+        return self._held[slot][1] if policy.adapter else None
+
+    def _drop(self, slot: str) -> None:
+        if slot in self._held:
+            name = self._held.pop(slot)[1]
+            if slot:
+                self.client.unload_adapter(name)
+            shutil.rmtree(self.folder / name)
+
+    def close(self) -> None:
+        try:
+            for slot in list(self._held):
+                self._drop(slot)
+        except StepwellError:
+            pass  # A server that is gone holds nothing.
+        finally:
+            self.client.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class VllmSampler:
+    shelf: Shelf
+    policy: Policy
+    learner: Learner | None
+    prompter: Prompter
+
+    def sample(
+        self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
+    ) -> list[list[Completion]]:
+        greedy = sampling.temperature == 0  # vLLM refuses to repeat a greedy completion.
+        # Whatever is left unsaid, a server takes from the model's generation config.
+        shared = {"min_p": 0.0, "repetition_penalty": 1.0, "logprobs": 0, "max_tokens": sampling.max_new_tokens}
+        shared |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k}
+        endings = {"stop_token_ids": sorted(self.prompter.stop_ids), "stop": list(self.prompter.stop_strings)}
+        # vLLM adds a sample's number to the seed, which must stay within 63 bits.
+        jobs = [(r.prompt, {**shared, **endings, "n": 1 if greedy else r.count, "seed": r.seed // 2}) for r in requests]
+        results = self.shelf.client.generate(self.shelf.current(self.policy, self.learner), jobs, progress)
+        groups = []
+        for request, result in zip(requests, results, strict=True):
+            result = list(result) * (request.count if greedy else 1)
+            if len(result) != request.count or any(not ids or len(ids) != len(logs) for ids, logs in result):
+                raise StepwellError(
+                    "vLLM's reply lacks completions, token ids or log-probabilities. Is it release 0.32?"
+                )
+            groups.append(
+                [
+                    Completion(tuple(ids), tuple(logs), finish_reason(ids, sampling, stops) or "stop")
+                    for ids, logs in result
+                ]
+            )
+        return groups
