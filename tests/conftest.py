@@ -10,14 +10,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
+def saved(builder, folder):
     import tiny
 
-    folder = tmp_path_factory.mktemp("model")
-    tiny.model().save_pretrained(folder)
+    getattr(tiny, builder)().save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return saved("model", tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def tutored_model(tmp_path_factory):
+    return saved("tutored", tmp_path_factory.mktemp("tutored"))
 
 
 @pytest.fixture
@@ -43,16 +51,6 @@ def quick(tiny_model, tmp_path):
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture(scope="session")
-def tutored_model(tmp_path_factory):
-    import tiny
-
-    folder = tmp_path_factory.mktemp("tutored")
-    tiny.tutored().save_pretrained(folder)
-    tiny.tokenizer().save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture

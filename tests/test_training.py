@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import stepwell
 from stepwell.curricula.methods import METHODS, Method
 from stepwell.curricula.uniform import Uniform
+from stepwell.settings.commands import TrainSettings
+from stepwell.settings.defaults import ModelFacts, resolve_training
 
 
 def metrics(settings):
@@ -228,3 +230,14 @@ def test_bad_input_is_named_and_leaves_no_folder(quick, changes, message):
     with pytest.raises(stepwell.InputError, match=message):
         stepwell.train(**quick | changes)
     assert not quick["out"].exists()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"), [(135 * 10**6, (256, 64, 0.7, 0.5, False)), (4 * 10**9, (4096, 1024, 1, 0, True))]
+)
+def test_defaults_follow_the_models_size_but_never_override_the_user(parameters, expected):
+    facts = ModelFacts("model", parameters, 32768, True, "cpu", "float32")
+    s = resolve_training(TrainSettings(method="ttcs"), facts)
+    assert (s.max_new_tokens, s.synthesizer_max_new_tokens, s.temperature, s.min_share, s.copied_votes) == expected
+    assert resolve_training(TrainSettings(method="ttcs", temperature=1), facts).temperature == 1
+    assert resolve_training(TrainSettings(), facts).temperature == 1

@@ -44,14 +44,13 @@ class RunFolder:
 
     def finished(self, steps: int, *, guarded: bool = False) -> dict[str, Any] | None:
         """The summary, if the run has ended after this many steps, or was stopped by a guard that still holds."""
-        summary = self.saved_summary()
-        if (
-            summary
-            and (guard := summary.get("guard"))
-            and (guard["stopped"] or guard["kept_step"] < guard["last_step"])
-        ):
-            return summary if guarded and (guard["stopped"] or summary["cost"]["steps"] == steps) else None
-        return summary if summary and summary["cost"]["steps"] == steps else None
+        if not (summary := self.saved_summary()):
+            return None
+        guard = summary.get("guard")
+        overruled = guard and guard["kept_step"] < guard["last_step"]
+        if overruled and not guarded:
+            return None
+        return summary if summary["cost"]["steps"] == steps or (overruled and guard["stopped"]) else None
 
     def result(self) -> Path:
         """The folder with the trained adapter or model."""

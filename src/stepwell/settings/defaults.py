@@ -55,7 +55,7 @@ def _filled(settings: Any, defaults: dict[str, Any]) -> Any:
 
 def _common(settings: TrainSettings | EvalSettings, facts: ModelFacts, longest_other_response: int) -> dict[str, Any]:
     context = facts.context or UNLIMITED_CONTEXT
-    response = settings.max_new_tokens or min(4064 if facts.large else 256, context // 2)
+    response = settings.max_new_tokens or min(4096 if facts.large else 256, context // 2)
     room = context - max(response, longest_other_response)
     if room < (settings.max_prompt_tokens or 1):
         raise InputError(

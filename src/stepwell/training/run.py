@@ -102,7 +102,6 @@ class Run:
         # These would go stale as the run goes on. The checkpoint holds the same weights.
         if self.record.step < self.settings.steps:
             self.folder.summary.unlink(missing_ok=True)
-            (self.folder.path / "report.html").unlink(missing_ok=True)
             remove_folder(self.folder.path / self._result_name)
             self.exams.rewind(self.record.step)
         write_text(self.folder.config, config_text(self.settings))
