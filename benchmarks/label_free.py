@@ -1,6 +1,6 @@
 """Training without answers: TTCS beside TTRL and self-consistency at the same rollouts, and the guard.
 
-    python benchmarks/label_free.py --out runs/label-free [--arms ttcs ttrl voting prompt collapse]
+    python benchmarks/label_free.py --out runs/label-free [--arms ttcs ttrl voting prompt collapse signals]
 
 The targets are the test split of builtin:arithmetic. Every setting was chosen on its train split.
 Running it again resumes. `ttrl` and `voting` take their budget from the finished `ttcs` run.
@@ -8,12 +8,16 @@ Running it again resumes. `ttrl` and `voting` take their budget from the finishe
 
 import argparse
 import json
+from dataclasses import fields
 from pathlib import Path
-from statistics import fmean
+from statistics import correlation, fmean
 
 import stepwell
 from stepwell.reports.sentences import accuracy_line, evaluation_text, training_text
-from stepwell.training.guard import ANCHOR_VOTES
+from stepwell.settings.data import DataSettings
+from stepwell.tasks.reading import read_tasks
+from stepwell.training.collapse import Signals
+from stepwell.training.guard import ANCHOR_VOTES, panel
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS, NEW_TOKENS, TEMPERATURE = 100, 24, 0.7
@@ -97,7 +101,32 @@ def collapse(out: Path) -> None:
             train(out / name, COLLAPSE_TARGETS, steps=15, guard=guard, **settings)
 
 
-ARMS = {arm.__name__: arm for arm in (ttcs, ttrl, voting, prompt, collapse)}
+def signals(out: Path) -> None:
+    """How each of the guard's signals went with the accuracy that it could not see."""
+    for run, targets in [
+        ("collapse", COLLAPSE_TARGETS),
+        ("plurality", COLLAPSE_TARGETS),
+        ("ttcs", TARGETS),
+        ("ttrl", TARGETS),
+    ]:
+        checks = lines(out / run / "guard.jsonl")
+        watched = panel(read_tasks(targets, DataSettings()), len(checks[0]["answers"]))
+        right = [
+            sum(
+                bool(answer) and stepwell.equivalent(answer, task.answer)
+                for answer, task in zip(check["answers"], watched, strict=True)
+            )
+            for check in checks
+        ]
+        found = {
+            signal.name: round(correlation(right, values), 2)
+            for signal in fields(Signals)
+            if len(set(values := [check[signal.name] for check in checks])) > 1
+        }
+        print(f"{run}: right, of {len(watched)}: {right}; correlations: {found}")
+
+
+ARMS = {arm.__name__: arm for arm in (ttcs, ttrl, voting, prompt, collapse, signals)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

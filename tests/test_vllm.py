@@ -102,7 +102,7 @@ def test_vllm_in_this_process(tmp_path, lora_rank):
     pytest.importorskip("vllm")
     settings = {"method": "uniform", "steps": 2, "prompts_per_step": 2, "group_size": 4, "max_new_tokens": 6}
     settings |= {"lora_rank": lora_rank, "lr": 1e-3 if lora_rank else 1e-4, "temperature": 0.7, "sampler": "vllm"}
-    arguments = {"enforce_eager": True, "max_model_len": 256, "max_num_batched_tokens": 256, "max_num_seqs": 8}
+    arguments = {"enforce_eager": True, "max_model_len": 256, "max_num_batched_tokens": 1024, "max_num_seqs": 8}
     run = {"out": tmp_path, "reward": tiny.lowercase_share, "vllm_args": arguments}
     stepwell.train("HuggingFaceTB/SmolLM2-135M-Instruct", SUMS, **settings, **run)
     assert len(gaps(tmp_path)) == 2

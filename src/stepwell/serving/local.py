@@ -1,5 +1,6 @@
 """vLLM started by this process, on the trainer's device."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ class LocalClient:
         if policy.adapter:
             rank = max(lora_rank, policy.owner.peft_config[policy.adapter].r)
             options |= {"enable_lora": True, "max_lora_rank": next((r for r in LORA_RANKS if r >= rank), rank)}
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # Standard output is for results.
         try:
             from vllm import LLM
 

@@ -20,12 +20,17 @@ ANCHOR_TEMPERATURE = 0.7
 PATIENCE = 2
 
 
+def panel(targets: Sequence[Task], size: int) -> list[Task]:
+    """By a hash, so that the file's order plays no part."""
+    return sorted(targets, key=lambda task: derive_seed(question_key(task)))[:size]
+
+
 class Guard:
     def __init__(self, settings: TrainSettings, targets: Sequence[Task], solver: TrainedSolver) -> None:
         self.settings, self.solver = settings, solver
         self.first_step = 1 + (settings.switch_step or 0)
         watched = targets if settings.label_free and settings.guard != "off" else []
-        self.panel = sorted(watched, key=lambda task: derive_seed(question_key(task)))[: settings.guard_questions]
+        self.panel = panel(watched, settings.guard_questions)
         self.checks: list[dict[str, Any]] = []
         self._anchors: list[str | None] = []
         self._healthy_weights: dict[str, Any] = {}
