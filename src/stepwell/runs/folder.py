@@ -46,11 +46,11 @@ class RunFolder:
         """The summary, if the run has ended after this many steps, or was stopped by a guard that still holds."""
         if not (summary := self.saved_summary()):
             return None
-        guard = summary.get("guard")
+        guard = summary.get("guard", {})
         overruled = guard and guard["kept_step"] < guard["last_step"]
         if overruled and not guarded:
             return None
-        return summary if summary["cost"]["steps"] == steps or (overruled and guard["stopped"]) else None
+        return summary if summary["cost"]["steps"] == steps or guard.get("stopped") else None
 
     def result(self) -> Path:
         """The folder with the trained adapter or model."""
