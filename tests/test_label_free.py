@@ -72,7 +72,7 @@ def test_the_refill_is_bounded(ttrl):
 
 
 def test_ttcs_trains_two_policies_and_keeps_every_variant(ttcs):
-    summary, run = stepwell.train(**ttcs), ttcs["out"]
+    summary, run = stepwell.train(**ttcs, min_share=0), ttcs["out"]
     metrics, variants = table(run, "metrics"), table(run, "variants")
     assert [line["iteration"] for line in metrics] == [line["iteration"] for line in table(run, "synthesizer")]
     assert len(variants) == 2 * (2 * 2 * 4 + 8)
@@ -226,6 +226,7 @@ def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp
     targets = [{"question": f"{a}+{b}?"} for a in range(1, 5) for b in range(5, 15)]
 
     ttrl |= {"targets": targets, "guard": "stop", "guard_every": 1, "steps": 30, "lr": 0.02, "copied_votes": True}
+    ttrl |= {"min_share": 0}
     summary = stepwell.train(**ttrl)
     guard = summary["guard"]
     assert guard["stopped"]

@@ -80,7 +80,7 @@ def test_signals_and_kills_lose_nothing(quick, tmp_path):
     assert outcome(quick["out"]) == outcome(tmp_path / "whole")
 
 
-def test_disk_filling_at_any_write_leaves_a_resumable_run(quick, tmp_path, monkeypatch):
+def test_disk_filling_at_any_write_leaves_a_resumable_run(quick, tmp_path, monkeypatch, caplog):
     quick |= {"steps": 2, "save_every": 1, "method": "uniform"}
     real_sync, syncs = os.fsync, []
     monkeypatch.setattr(os, "fsync", syncs.append)
@@ -95,8 +95,13 @@ def test_disk_filling_at_any_write_leaves_a_resumable_run(quick, tmp_path, monke
 
         out = tmp_path / f"full-{room}"
         monkeypatch.setattr(os, "fsync", sync_until_full)
-        with pytest.raises(stepwell.StepwellError, match="No space left"):
+        if room < len(syncs) - 2:
+            with pytest.raises(stepwell.StepwellError, match="No space left"):
+                stepwell.train(**quick | {"out": out})
+        else:  # The last two are the report's, and by then the run is whole.
+            caplog.clear()
             stepwell.train(**quick | {"out": out})
+            assert "No report was written" in caplog.text
         monkeypatch.setattr(os, "fsync", real_sync)
         stepwell.train(**quick | {"out": out}, resume=True)
         assert outcome(out) == expected
