@@ -65,6 +65,12 @@ def test_more_responses_can_vote_than_are_trained_on(ttrl):
     assert all(len(g["rewards"]) == 4 and " of 10 say" in g["reasons"][0] for g in table(ttrl["out"], "rollouts"))
 
 
+def test_the_guard_can_be_turned_off_on_resuming(ttrl):
+    stepwell.train(**ttrl | {"steps": 1})
+    stepwell.train(**ttrl | {"steps": 2, "guard": "off"}, resume=True)
+    assert ["guard" in line for line in table(ttrl["out"], "metrics")] == [True, False]
+
+
 def test_the_refill_is_bounded(ttrl):
     stepwell.train(**ttrl | {"steps": 1, "group_size": 3, "guard": "off"}, frontier=0, refill_budget=2)
     [line] = table(ttrl["out"], "metrics")

@@ -45,7 +45,7 @@ class Guard:
 
     def after_step(self, step: int) -> dict[str, Any]:
         taken = step - self.first_step + 1
-        if not self.checks or (taken % self.settings.guard_every and step != self.settings.steps):
+        if not (self.panel and self.checks) or (taken % self.settings.guard_every and step != self.settings.steps):
             return {}
         check = self._check(step)
         if check["symptoms"]:
