@@ -39,7 +39,7 @@ class Tracer:
             sys.settrace(None)
         if self.lines > self.max_lines:
             outcome = {"problem": "was too slow"}
-        return outcome | {"lines": self.lines, "branches": sorted(self.branches)}
+        return outcome | {"branches": sorted(self.branches)}
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         previous = 0

@@ -23,7 +23,6 @@ class Outcome:
     output: str = ""
     """Source of the returned value, or what was printed."""
     problem: str | None = None
-    lines: int = 0
     branches: frozenset[tuple[int, ...]] = frozenset()
 
 
@@ -104,4 +103,4 @@ class Oracle:
 def _outcome(report: dict[str, Any], output: str) -> Outcome:
     if report.get("problem"):
         return Outcome(problem=report["problem"])
-    return Outcome(output, None, report["lines"], frozenset(map(tuple, report["branches"])))
+    return Outcome(output, None, frozenset(map(tuple, report["branches"])))
