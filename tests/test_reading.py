@@ -117,7 +117,7 @@ def test_an_ambiguity_names_the_flag_that_settles_it(file, content, message, fla
         ("a.jsonl", '{"answer": ' + "9" * 5000 + "}", "4,300 digits"),
         ("a.jsonl", '{"frage": "?"}', r"no question in its columns \(frage\)"),
         ("a.json", json.dumps({"train": ROWS, "test": ROWS}), r"\?split=train"),
-        ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-12], "cut short"),
+        ("a.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-12], "cut short"),
         ("a.parquet", parquet()[:-20], "not a whole Parquet"),
         ("a.csv", "question,answer\nOne, two?,3\n", "line 2: 3 cells"),
         ("a.csv", 'question,answer\n"Open,1\nNext,2\n', "line 2: can't be split"),
