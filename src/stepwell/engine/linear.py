@@ -1,36 +1,109 @@
-"""Linear layers for float32 sampling: adapter merged, on the kernel that suits a few rows."""
+"""Faster stand-ins for the forward methods of a float32 model's linear layers."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor
+from torch.nn import Module
 from transformers.pytorch_utils import Conv1D
 
-# With a few dozen rows, oneDNN beats the default BLAS by up to half on the widest layers.
+Forward = Callable[[Tensor], Tensor]
+
 HAS_ONEDNN = (
     platform.machine() in ("x86_64", "AMD64")
     and torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 )
+TYPICAL_ROWS = 64
+SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+"""Layers that usually take the same input, and so can be one product."""
 
 
-def inference_forward(layer: Any, adapter: str | None) -> Callable[[Tensor], Tensor] | None:
-    """A stand-in for the layer's forward method, or None if it is no plain linear layer."""
+@dataclass(frozen=True)
+class _Parts:
+    """A layer that computes (weight + scale · up · down) x + bias."""
+
+    weight: Tensor
+    bias: Tensor | None
+    down: Tensor | None = None
+    up: Tensor | None = None
+    scale: float = 1.0
+
+    def merged(self) -> Tensor:
+        if self.up is None or self.down is None:
+            return self.weight
+        return torch.addmm(self.weight, self.up, self.down, alpha=self.scale)
+
+    def unmerged_forward(self, rows: Tensor) -> Tensor:
+        assert self.up is not None
+        assert self.down is not None
+        flat = rows.flatten(0, -2)
+        # Adding in place saves PEFT's two passes over the output, and one more in the backward pass.
+        output = torch.nn.functional.linear(flat, self.weight, self.bias)
+        return output.addmm_(flat @ self.down.T, self.up.T, alpha=self.scale).unflatten(0, rows.shape[:-1])
+
+
+def _parts(layer: Any, adapter: str | None) -> _Parts | None:
+    """None for anything but a plain linear layer, alone or under a plain adapter."""
     if type(layer) is torch.nn.Linear:
-        return _linear(layer.weight, layer.bias)
+        return _Parts(layer.weight, layer.bias)
     if type(layer) is not LoraLinear or adapter not in layer.lora_A or adapter in layer.lora_variant:
         return None
     base, down, up = layer.base_layer, layer.lora_A[adapter], layer.lora_B[adapter]
-    if type(base) not in (torch.nn.Linear, Conv1D) or up.bias is not None:
+    if type(base) not in (torch.nn.Linear, Conv1D) or up.bias is not None or layer.merged:
         return None
     weight = base.weight.T if type(base) is Conv1D else base.weight
-    return _linear(torch.addmm(weight, up.weight, down.weight, alpha=layer.scaling[adapter]), base.bias)
+    return _Parts(weight, base.bias, down.weight, up.weight, layer.scaling[adapter])
 
 
-def _linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
-    if HAS_ONEDNN and weight.is_cpu:
-        return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-    return lambda rows: torch.nn.functional.linear(rows, weight, bias)
+def unmerged_forwards(model: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
+    """For the layers with an adapter. These carry a gradient and copy nothing."""
+    for layer in model.modules():
+        if (parts := _parts(layer, adapter)) and parts.up is not None:
+            yield layer, parts.unmerged_forward
+
+
+def merged_forwards(module: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
+    """For sampling, on copies of the weights that are laid out for a few dozen rows."""
+    children = dict(module.named_children())
+    plain = {name: parts for name, child in children.items() if (parts := _parts(child, adapter))}
+    for name in children.keys() - plain.keys():
+        yield from merged_forwards(children[name], adapter)
+    for names in SIBLINGS:
+        if all(name in plain for name in names) and len({plain[name].weight.shape[1] for name in names}) == 1:
+            joint = _JointProduct([plain.pop(name) for name in names])
+            yield from ((children[name], partial(joint.output, index)) for index, name in enumerate(names))
+    for name, parts in plain.items():
+        yield children[name], _product(parts.merged(), parts.bias)
+
+
+class _JointProduct:
+    def __init__(self, layers: list[_Parts]) -> None:
+        self._widths = [len(layer.weight) for layer in layers]
+        biases = [layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers]
+        bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
+        self._forward = _product(torch.cat([layer.merged() for layer in layers]), bias)
+        self._rows: Tensor | None = None
+        self._unclaimed: dict[int, Tensor] = {}
+
+    def output(self, index: int, rows: Tensor) -> Tensor:
+        if rows is not self._rows or index not in self._unclaimed:
+            self._unclaimed = dict(enumerate(self._forward(rows).split(self._widths, -1)))
+        output = self._unclaimed.pop(index)
+        self._rows = rows if self._unclaimed else None
+        return output
+
+
+def _product(weight: Tensor, bias: Tensor | None) -> Forward:
+    if not (HAS_ONEDNN and weight.is_cpu):
+        return lambda rows: torch.nn.functional.linear(rows, weight, bias)
+    # The default BLAS lays the weights out again in every call, which is a quarter of its time at this size.
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)
+    kernel = torch.ops.mkldnn._linear_pointwise.default
+    return lambda rows: kernel(rows, packed, bias, "none", [], "")

@@ -64,7 +64,7 @@ class TreePass:
         targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
         chunk = max(1, CHUNK_LOGITS.get(policy.device.type, DEFAULT_CHUNK_LOGITS) // policy.config.vocab_size)
 
-        with policy.shared_attention():
+        with policy.shared_attention(), policy.for_updating():
             hidden = policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)[nodes]
             # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
             cut = hidden.detach().requires_grad_(hidden.requires_grad)

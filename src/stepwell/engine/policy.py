@@ -1,7 +1,7 @@
 """A trainable model: all of its weights, or one named adapter on a base that others may share."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stepwell.engine.attention import IMPLEMENTATION, Pattern
 from stepwell.engine.hardware import Hardware
-from stepwell.engine.linear import inference_forward
+from stepwell.engine.linear import merged_forwards, unmerged_forwards
 from stepwell.errors import InputError
+
+Forwards = Iterable[tuple[Any, Callable[..., Any]]]
+"""Modules, each with a stand-in for its forward method."""
 
 
 class Policy:
@@ -68,24 +71,21 @@ class Policy:
     def for_sampling(self) -> Iterator[None]:
         """Swaps in faster linear layers that carry no gradient. The weights themselves are never written."""
         self.activate()
-        with ExitStack() as stack, torch.no_grad(), self.autocast():
-            # A merge in bfloat16 would round small updates away.
-            if self.hardware.dtype == torch.float32:
-                room_for_copy = 4 * self.size < self.hardware.total_memory / 4
-                for layer in self.model.modules():
-                    if forward := inference_forward(layer, self.adapter if room_for_copy else None):
-                        stack.enter_context(_replaced_forward(layer, forward))
+        room_for_copy = 4 * self.size < self.hardware.total_memory / 4
+        with torch.no_grad(), self.autocast(), self._linears(merged_forwards if room_for_copy else unmerged_forwards):
             yield
 
-    @contextmanager
-    def checkpointed(self) -> Iterator[None]:
+    def for_updating(self) -> AbstractContextManager[None]:
+        return self._linears(unmerged_forwards)
+
+    def _linears(self, stand_ins: Callable[[Any, str | None], Forwards]) -> AbstractContextManager[None]:
+        # In bfloat16, adding an adapter's part to the weights would round small updates away.
+        return _replaced(stand_ins(self.model, self.adapter) if self.hardware.dtype == torch.float32 else ())
+
+    def checkpointed(self) -> AbstractContextManager[None]:
         """Recomputes each layer in the backward pass. The built-in switch needs training mode, and so dropout."""
-        with ExitStack() as stack:
-            for layer in self.model.modules():
-                if isinstance(layer, GradientCheckpointingLayer):
-                    forward = partial(checkpoint, layer.forward, use_reentrant=False)
-                    stack.enter_context(_replaced_forward(layer, forward))
-            yield
+        layers = (layer for layer in self.model.modules() if isinstance(layer, GradientCheckpointingLayer))
+        return _replaced((layer, partial(checkpoint, layer.forward, use_reentrant=False)) for layer in layers)
 
     def weights(self) -> dict[str, Tensor]:
         return {name: weight.detach() for name, weight in self.parameters.items()}
@@ -118,12 +118,15 @@ class Policy:
 
 
 @contextmanager
-def _replaced_forward(module: torch.nn.Module, forward: Any) -> Iterator[None]:
-    own = vars(module).get("forward")
-    module.forward = forward
+def _replaced(forwards: Forwards) -> Iterator[None]:
+    own: dict[Any, Any] = {}
     try:
+        for module, forward in forwards:
+            own.setdefault(module, vars(module).get("forward"))
+            module.forward = forward
         yield
     finally:
-        del module.forward
-        if own is not None:
-            module.forward = own
+        for module, before in own.items():
+            del module.forward
+            if before is not None:
+                module.forward = before
