@@ -8,7 +8,7 @@ import tiny
 import torch
 
 from stepwell import Group, Rollout, StepwellError, Task, Verdict
-from stepwell.engine import passes, tree, tree_attention
+from stepwell.engine import passes, shared_sampler, tree, tree_attention
 from stepwell.engine.backend import choose_backend, fast_path_obstacle
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter
@@ -28,6 +28,7 @@ SAMPLING = Sampling(max_new_tokens=9, temperature=0.6)
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(tree, "BLOCK_TOKENS", 7)
+    monkeypatch.setattr(shared_sampler, "SHORTEST_PREFIX", 2)
     monkeypatch.setitem(passes.CHUNK_LOGITS, "cpu", 5 * VOCABULARY)
 
 
@@ -89,7 +90,7 @@ def assert_same_gradient(actual, expected):
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 def test_sampler_matches_the_model_and_the_plain_sampler(family):
     policy = tiny.policy(family, vocabulary=VOCABULARY)
-    assert fast_path_obstacle(policy) is None
+    assert fast_path_obstacle(SharedSampler(policy, 8, 10**6)) is None
     # Eight rows for thirty samples force refills.
     fast, plain = sample(SharedSampler(policy, 8, 10**6)), sample(PlainSampler(policy, 7, 10**6))
     assert [[c.token_ids for c in group] for group in fast] == [[c.token_ids for c in group] for group in plain]
@@ -246,7 +247,7 @@ def test_merging_never_touches_the_weights():
 def test_bfloat16_trains_float32_weights_without_merging(lora_rank):
     policy = tiny.policy(lora_rank=lora_rank, vocabulary=VOCABULARY, dtype="bfloat16")
     assert {weight.dtype for weight in policy.parameters.values()} == {torch.float32}
-    assert fast_path_obstacle(policy) is None
+    assert fast_path_obstacle(SharedSampler(policy, 8, 10**6)) is None
     with policy.for_sampling():
         assert not any("forward" in vars(module) for module in policy.model.modules())
     learner = Learner(

@@ -4,6 +4,7 @@ import logging
 from dataclasses import fields
 from typing import Any
 
+from stepwell.engine.backend import Backend, choose_backend
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import Pass
@@ -14,6 +15,7 @@ from stepwell.engine.sampling import Sampler, Sampling
 from stepwell.settings.base import Settings
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions
+from stepwell.settings.model import ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,16 @@ def sampling_of(settings: Settings, prefix: str = "") -> Sampling:
     """Each part comes from the setting with the prefix, or else from the one without."""
     values = settings.model_dump()
     return Sampling(**{part.name: values.get(prefix + part.name, values[part.name]) for part in fields(Sampling)})
+
+
+def build_backend(settings: ModelSettings, policy: Policy) -> Backend:
+    return choose_backend(
+        policy,
+        fast_paths=settings.fast_paths,
+        decode_rows=settings.decode_rows,
+        decode_burst=settings.decode_burst,
+        cuda_graphs=settings.cuda_graphs,
+    )
 
 
 def build_responder(

@@ -1,11 +1,13 @@
 """Chooses between the shared-work paths and the plain ones, by trying the model."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 
+from stepwell.engine.bursts import FEWEST_REPLAYS, repeat_as_graph
 from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
@@ -16,6 +18,7 @@ from stepwell.errors import describe
 log = logging.getLogger(__name__)
 
 CACHE_SHARE_OF_MEMORY = 0.25
+CUDA_BURST_TOKENS = 64
 MEAN_GAP_ALLOWED = {torch.float32: 1e-4, torch.bfloat16: 0.25}
 
 
@@ -25,13 +28,22 @@ class Backend:
     update_pass: Pass
 
 
-def choose_backend(policy: Policy, *, fast_paths: bool = True, decode_rows: int | None = None) -> Backend:
+def choose_backend(
+    policy: Policy,
+    *,
+    fast_paths: bool = True,
+    decode_rows: int | None = None,
+    decode_burst: int | None = None,
+    cuda_graphs: bool = True,
+) -> Backend:
     rows = decode_rows or (128 if policy.device.type == "cpu" else 256)
     cache_tokens = int(CACHE_SHARE_OF_MEMORY * policy.hardware.total_memory / _cache_bytes_per_token(policy))
+    on_cuda = policy.device.type == "cuda"
+    sampler = SharedSampler(policy, rows, cache_tokens, decode_burst or (CUDA_BURST_TOKENS if on_cuda else 1))
     if fast_paths:
-        obstacle = fast_path_obstacle(policy)
+        obstacle = fast_path_obstacle(sampler)
         if obstacle is None:
-            return Backend(SharedSampler(policy, rows, cache_tokens), TreePass())
+            return Backend(_with_graphs(sampler) if cuda_graphs and on_cuda else sampler, TreePass())
         log.warning(
             "%s can't take the shared-work paths (%s). Using the plain ones, which are slower.",
             type(policy.model).__name__,
@@ -40,8 +52,17 @@ def choose_backend(policy: Policy, *, fast_paths: bool = True, decode_rows: int 
     return Backend(PlainSampler(policy, rows, cache_tokens), PlainPass())
 
 
-def fast_path_obstacle(policy: Policy) -> str | None:
+def _with_graphs(sampler: SharedSampler) -> SharedSampler:
+    graphed = replace(sampler, repeat=partial(repeat_as_graph, sampler.policy.device))
+    if obstacle := fast_path_obstacle(graphed):
+        log.warning("Decoding can't use CUDA graphs (%s). --no-cuda-graphs skips this trial.", obstacle)
+        return sampler
+    return graphed
+
+
+def fast_path_obstacle(sampler: SharedSampler) -> str | None:
     """Why the fast paths would be wrong for this model, or None if they match its own forward method."""
+    policy = sampler.policy
     # These mix tokens outside attention, or only far into a sequence, which a short trial might not show.
     if other := set(getattr(policy.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         return f"it has layers of type {min(other)}"
@@ -49,9 +70,9 @@ def fast_path_obstacle(policy: Policy) -> str | None:
         return "its attention can't be replaced"
     prompts = [tuple(token % policy.config.vocab_size for token in row) for row in ((9, 20, 31, 42, 15), (9, 20, 53))]
     try:
-        groups = SharedSampler(policy, 4, 1024).sample(
-            [Request(prompt, 2, seed=0) for prompt in prompts], Sampling(max_new_tokens=3), lambda _: False, unwatched
-        )
+        requests = [Request(prompt, 2, seed=0) for prompt in prompts]
+        sampling = Sampling(max_new_tokens=3 + (FEWEST_REPLAYS if sampler.burst_tokens > 1 else 0))
+        groups = replace(sampler, max_rows=4).sample(requests, sampling, lambda _: False, unwatched)
         samples = [
             Sample(prompt, completion.token_ids, completion.logprobs)
             for prompt, group in zip(prompts, groups, strict=True)

@@ -1,6 +1,7 @@
 """What every sampler takes and returns, and how a token is drawn."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -12,7 +13,7 @@ from stepwell.engine.tree import Tokens
 from stepwell.errors import StepwellError
 
 Progress = Callable[[int], None]
-"""Called after every token with the number of completions that it ended. It may raise to abandon sampling."""
+"""Called after every token or burst with the number of completions that it ended. It may raise to abandon sampling."""
 
 StopRule = Callable[[Sequence[int]], bool]
 
@@ -67,23 +68,33 @@ def tempered(logits: Tensor, temperature: float) -> Tensor:
 
 
 def draw(logits: Tensor, uniforms: list[list[float]], sampling: Sampling) -> tuple[list[list[int]], list[list[float]]]:
-    """Draws a token for each uniform number of each row by inverting the row's distribution.
+    """Draws a token for each uniform number of each row."""
+    width = max(map(len, uniforms))
+    points = logits.new_tensor([row + [0.0] * (width - len(row)) for row in uniforms])
+    tokens, chosen = draw_on_device(logits, points, sampling)
+    logprobs = chosen.tolist()
+    check_finite(logprob for row in logprobs for logprob in row)
+    return tokens.tolist(), logprobs
+
+
+def draw_on_device(logits: Tensor, points: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
+    """Inverts each row's distribution at its points.
 
     The log-probabilities ignore top-k and top-p, as the trainer's do, so that their ratio starts at one.
     """
-    width = max(map(len, uniforms))
     probabilities = tempered(logits, sampling.temperature).softmax(-1)
     if sampling.temperature == 0:
-        tokens = logits.argmax(-1, keepdim=True).expand(-1, width)
+        tokens = logits.argmax(-1, keepdim=True).expand_as(points)
     else:
-        points = logits.new_tensor([row + [0.0] * (width - len(row)) for row in uniforms])
         tokens = _invert(probabilities, points, sampling)
-    chosen = probabilities.gather(-1, tokens).log()
-    if not chosen.isfinite().all():
+    return tokens, probabilities.gather(-1, tokens).log()
+
+
+def check_finite(logprobs: Iterable[float]) -> None:
+    if not all(map(math.isfinite, logprobs)):
         raise StepwellError(
             "The model's output is not finite, so nothing can be sampled. Lower --lr, or try --dtype float32."
         )
-    return tokens.tolist(), chosen.tolist()
 
 
 def _invert(probabilities: Tensor, points: Tensor, sampling: Sampling) -> Tensor:

@@ -9,13 +9,25 @@ import torch
 from torch import Tensor
 
 from stepwell.engine.attention import KeysValues
+from stepwell.engine.bursts import Repeat, decode_burst, repeat_plainly
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, draw, finish_reason
+from stepwell.engine.sampling import (
+    Completion,
+    Progress,
+    Request,
+    Sampling,
+    StopRule,
+    check_finite,
+    draw,
+    finish_reason,
+)
 from stepwell.engine.tree import Tokens, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
 
 PREFILL_TOKENS = 2048
+SHORTEST_PREFIX = 48
+"""A shorter one is copied into every row, which costs less than attending to it apart."""
 
 
 @dataclass
@@ -34,12 +46,19 @@ class Branch:
         """The newest token has been drawn, but not yet run."""
         return len(self.prompt) + len(self.tokens) - 1
 
+    def append(self, token: int, logprob: float) -> None:
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+
 
 @dataclass(frozen=True)
 class SharedSampler:
     policy: Policy
     max_rows: int
     cache_tokens: int
+    burst_tokens: int = 1
+    """Above one, each sample has a row of its own, and the host looks at the tokens only this often."""
+    repeat: Repeat = repeat_plainly
 
     def sample(
         self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
@@ -47,21 +66,25 @@ class SharedSampler:
         if not requests:
             return []
         with self.policy.for_sampling(), self.policy.shared_attention():
-            return _Decoding(self, requests, sampling, stops).run(progress)
+            kind = _BurstDecoding if self.burst_tokens > 1 else _Decoding
+            return kind(self, requests, sampling, stops).run(progress)
 
 
 class _Decoding:
+    in_bursts = False
+
     def __init__(self, sampler: SharedSampler, requests: Sequence[Request], sampling: Sampling, stops: StopRule):
-        self.policy, self.sampling, self.stops = sampler.policy, sampling, stops
+        self.sampler, self.policy, self.sampling, self.stops = sampler, sampler.policy, sampling, stops
         prompts = [request.prompt for request in requests]
         # Every prompt keeps a token of its own, whose output gives the first logits.
         shared = min(common_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
+        shared = shared if shared >= SHORTEST_PREFIX else 0
         row_tokens = max(map(len, prompts)) - shared + sampling.max_new_tokens
         wanted = sum(request.count for request in requests)
         self.rows = max(1, min(sampler.max_rows, sampler.cache_tokens // row_tokens, wanted))
 
         prefix = self._prefill([prompts[0][:shared]], {})[2] if shared else {}
-        self.cache = DecodeCache(self.rows, prefix, shared, self.policy.device)
+        self.cache = DecodeCache(self.rows, row_tokens, prefix, self.policy.device, fused=self.in_bursts)
         self.waiting = deque(
             Branch(
                 index, request.prompt[shared:], {s: request.noise(s) for s in range(request.count)[i : i + self.rows]}
@@ -74,10 +97,13 @@ class _Decoding:
 
     def run(self, progress: Progress) -> list[list[Completion]]:
         while self.live or self.waiting:
-            hidden = [self._decode()] if self.live else []
-            hidden += self._refill()
-            progress(self._advance(self.policy.logits(torch.cat(hidden))))
+            progress(self._step())
         return [[samples[index] for index in range(len(samples))] for samples in self.finished]
+
+    def _step(self) -> int:
+        """Returns how many samples ended."""
+        hidden = [self._decode()] if self.live else []
+        return self._advance(hidden + self._refill())
 
     def _prefill(self, prompts: list[Tokens], prefix: KeysValues) -> tuple[TokenTree, Tensor, KeysValues]:
         tree = TokenTree(prompts)
@@ -86,9 +112,9 @@ class _Decoding:
         return tree, hidden[[path[-1] for path in tree.paths]], pattern.recorded or {}
 
     def _decode(self) -> Tensor:
-        positions = self.cache.begin_token([branch.cached_length for branch in self.live])
+        self.cache.prepare([branch.cached_length for branch in self.live], [1] * len(self.live))
         tokens = torch.tensor([branch.tokens[-1:] for branch in self.live], device=self.policy.device)
-        return self.policy.hidden_states(tokens, positions, self.cache)
+        return self.policy.hidden_states(tokens, self.cache.begin_token(), self.cache)
 
     def _refill(self) -> list[Tensor]:
         # Rows are reserved per sample, since any branch may yet split into all of its samples.
@@ -109,21 +135,28 @@ class _Decoding:
             hidden.append(last)
         return hidden
 
-    def _advance(self, logits: Tensor) -> int:
-        """Draws a token for every live sample and returns how many ended."""
-        uniforms = [[noise.random() for noise in branch.samples.values()] for branch in self.live]
-        tokens, logprobs = draw(logits, uniforms, self.sampling)
-        survivors, ended = [], 0
-        for row, branch in enumerate(self.live):
-            for child in _split(branch, tokens[row], logprobs[row]):
-                if finish := finish_reason(child.tokens, self.sampling, self.stops):
-                    completion = Completion(tuple(child.tokens), tuple(child.logprobs), finish)
-                    self.finished[child.request].update(dict.fromkeys(child.samples, completion))
+    def _advance(self, hidden: list[Tensor]) -> int:
+        """Draws a token for every sample in the last rows, which `hidden` stands for."""
+        logits = self.policy.logits(torch.cat(hidden))
+        first = len(self.live) - len(logits)
+        uniforms = [[noise.random() for noise in branch.samples.values()] for branch in self.live[first:]]
+        drawn = zip(self.live[first:], *draw(logits, uniforms, self.sampling), strict=True)
+        survivors, ended = list(enumerate(self.live[:first])), 0
+        for row, (branch, tokens, logprobs) in enumerate(drawn, first):
+            for child in _split(branch, tokens, logprobs, apart=self.in_bursts):
+                if self._retire(child):
                     ended += len(child.samples)
                 else:
                     survivors.append((row, child))
         self._reseat(survivors)
         return ended
+
+    def _retire(self, branch: Branch) -> bool:
+        """Files the branch's completion if it has ended."""
+        if finish := finish_reason(branch.tokens, self.sampling, self.stops):
+            completion = Completion(tuple(branch.tokens), tuple(branch.logprobs), finish)
+            self.finished[branch.request].update(dict.fromkeys(branch.samples, completion))
+        return bool(finish)
 
     def _reseat(self, survivors: list[tuple[int, Branch]]) -> None:
         """Packs branches into the first rows, moving as few as possible."""
@@ -143,16 +176,48 @@ class _Decoding:
         self.live = [seats[row] for row in range(len(survivors))]
 
 
-def _split(branch: Branch, tokens: list[int], logprobs: list[float]) -> list[Branch]:
+class _BurstDecoding(_Decoding):
+    """For GPUs, where a wait for the host costs more than a row that repeats another or has ended."""
+
+    in_bursts = True
+
+    def _step(self) -> int:
+        prefilled = self._refill()
+        ended = self._advance(prefilled) if prefilled else 0
+        return ended + (self._burst() if self.live else 0)
+
+    def _burst(self) -> int:
+        live, sampler = self.live, self.sampler
+        room = [min(sampler.burst_tokens, self.sampling.max_new_tokens - len(branch.tokens)) for branch in live]
+        self.cache.prepare([branch.cached_length for branch in live], room)
+        length = max(room)
+        uniforms = [noise.random(length).tolist() for branch in live for noise in branch.samples.values()]
+        newest = [branch.tokens[-1] for branch in live]
+        tokens, logprobs = decode_burst(self.policy, self.cache, newest, uniforms, self.sampling, sampler.repeat)
+        survivors = []
+        for row, branch in enumerate(live):
+            for token, logprob in zip(tokens[row], logprobs[row], strict=True):
+                check_finite([logprob])
+                branch.append(token, logprob)
+                if self._retire(branch):
+                    break
+            else:
+                survivors.append((row, branch))
+        self._reseat(survivors)
+        return len(live) - len(survivors)
+
+
+def _split(branch: Branch, tokens: list[int], logprobs: list[float], *, apart: bool) -> list[Branch]:
+    """Samples that drew the same token stay together, unless they are wanted `apart`."""
     if len(branch.samples) == 1:
-        branch.tokens.append(tokens[0])
-        branch.logprobs.append(logprobs[0])
+        branch.append(tokens[0], logprobs[0])
         return [branch]
     children: dict[int, Branch] = {}
     for (sample, noise), token, logprob in zip(branch.samples.items(), tokens, logprobs, strict=False):
-        if token not in children:
-            children[token] = Branch(
+        key = sample if apart else token
+        if key not in children:
+            children[key] = Branch(
                 branch.request, branch.prompt, {}, [*branch.tokens, token], [*branch.logprobs, logprob]
             )
-        children[token].samples[sample] = noise
+        children[key].samples[sample] = noise
     return list(children.values())

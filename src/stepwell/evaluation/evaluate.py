@@ -75,8 +75,7 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     usable = scorable(tasks, reward, "evaluation")
 
     # Imported late, so that bad input is refused before torch loads.
-    from stepwell.engine.assembly import build_responder, model_facts, sampling_of
-    from stepwell.engine.backend import choose_backend
+    from stepwell.engine.assembly import build_backend, build_responder, model_facts, sampling_of
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.loading import load_for_inference, load_tokenizer
     from stepwell.evaluation.measure import Examiner
@@ -84,7 +83,7 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     policy = load_for_inference(model, choose_hardware(settings.device, settings.dtype))
     tokenizer = load_tokenizer(model, tokenizer)
     settings = resolve_evaluation(settings, model_facts(policy, tokenizer))
-    backend = choose_backend(policy, fast_paths=settings.fast_paths, decode_rows=settings.decode_rows)
+    backend = build_backend(settings, policy)
     responder = build_responder(settings, policy, tokenizer, backend.sampler)
     usable = responder.within_limit(usable, "evaluation")
     examiner = Examiner(settings, responder, reward, settings.samples, sampling_of(settings), settings.data)

@@ -27,3 +27,7 @@ class LoadingSettings(Settings):
 class ModelSettings(LoadingSettings):
     fast_paths: bool = setting(True, "Share work within groups. Off, the model's own code does everything.")
     decode_rows: int | None = setting(None, "Most completions to decode at once. Default: by device and memory.", ge=1)
+    decode_burst: int | None = setting(
+        None, "Tokens to decode between waits for the device. Default: 64 with CUDA, or else 1.", ge=1
+    )
+    cuda_graphs: bool = setting(True, "Replay each burst's decoding step as a CUDA graph.")

@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 # These change how a run is computed or where its files lie, but not what it is. Moved data is checked by content.
 MAY_CHANGE_ON_RESUME = {
     *("out", "steps", "save_every", "device", "dtype", "decode_rows", "micro_batch_tokens", "gradient_checkpointing"),
-    *("fast_paths", "data", "eval", "targets", "judge_url", "judge_key_env", "judge_seconds", "judge_retries"),
+    *("fast_paths", "decode_burst", "cuda_graphs"),
+    *("data", "eval", "targets", "judge_url", "judge_key_env", "judge_seconds", "judge_retries"),
     *("sampler", "vllm_url", "vllm_key_env", "vllm_args"),
     *("eval_every", "track", "shard", "guard", "final_votes", "synthesizer_url", "synthesizer_key_env"),
 }

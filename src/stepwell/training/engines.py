@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepwell.engine.assembly import build_learner, build_responder, model_facts, sampling_of
-from stepwell.engine.backend import choose_backend
+from stepwell.engine.assembly import build_backend, build_learner, build_responder, model_facts, sampling_of
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
@@ -80,7 +79,7 @@ class Engines:
     def _equip(
         self, role: str, s: TrainSettings, policy: Policy, tokenizer: Any, *, trains: bool
     ) -> tuple[Responder, Learner | None]:
-        backend = choose_backend(policy, fast_paths=s.fast_paths, decode_rows=s.decode_rows)
+        backend = build_backend(s, policy)
         responder = build_responder(s, policy, tokenizer, backend.sampler)
         learner = build_learner(s, policy, backend.update_pass, self._learner_class(s)) if trains else None
         self.learners += [learner] if learner else []
