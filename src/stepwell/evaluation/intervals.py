@@ -1,12 +1,16 @@
 """What a change in accuracy shows. Intervals are 95%, with the question, not the response, as the unit."""
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, fmean, pvariance
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist, fmean, pvariance, variance
 from typing import Any
 
 Shares = Sequence[float | None]
 """Each question's share of correct responses, or None if none could be scored."""
+
+Seeds = Sequence[Mapping[Any, float]]
+"""For each seed, the share of every question that could be scored."""
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -29,6 +33,33 @@ def difference_interval(differences: Sequence[float]) -> list[float]:
 def paired_change(before: Shares, after: Shares) -> dict[str, Any] | None:
     differences = [new - old for old, new in zip(before, after, strict=True) if old is not None and new is not None]
     return {"accuracy": fmean(differences), "interval": difference_interval(differences)} if differences else None
+
+
+def mean_over_seeds(seeds: Seeds) -> dict[Any, float]:
+    seen = defaultdict(list)
+    for question, share in (entry for seed in seeds for entry in seed.items()):
+        seen[question].append(share)
+    return {question: fmean(shares) for question, shares in seen.items()}
+
+
+def seeded_difference(old: Seeds, new: Seeds) -> dict[str, Any] | None:
+    """Paired by question. The spread between seeds widens the interval, which counts some noise twice."""
+    before, after = mean_over_seeds(old), mean_over_seeds(new)
+    if (change := paired_change(list(before.values()), [after.get(question) for question in before])) is None:
+        return None
+    low, high = change["interval"]
+    half = math.hypot((high - low) / 2, _seed_margin([[fmean(seed.values()) for seed in arm] for arm in (old, new)]))
+    return change | {"interval": [max(-1.0, (low + high) / 2 - half), min(1.0, (low + high) / 2 + half)]}
+
+
+def _seed_margin(arms: Sequence[Sequence[float]]) -> float:
+    """Half of Welch's 95% interval."""
+    parts = [(variance(seeds) / len(seeds), len(seeds) - 1) for seeds in arms if len(seeds) > 1]
+    if not (total := sum(part for part, _ in parts)):
+        return 0.0
+    from scipy.stats import t
+
+    return float(t.ppf(0.975, total**2 / sum(part**2 / freedom for part, freedom in parts))) * math.sqrt(total)
 
 
 def latent_improvement(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:

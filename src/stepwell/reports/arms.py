@@ -19,6 +19,8 @@ INCIDENTAL = {
     "track",
     "device",
     "decode_rows",
+    "decode_burst",
+    "cuda_graphs",
     "micro_batch_tokens",
     "shard",
     "vllm_url",

@@ -1,15 +1,13 @@
 """`stepwell.compare` and `stepwell compare`."""
 
-import math
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean, variance
+from statistics import fmean
 from typing import Any
 
 from stepwell.errors import InputError
-from stepwell.evaluation.intervals import difference_interval, latent_improvement
+from stepwell.evaluation.intervals import latent_improvement, mean_over_seeds, seeded_difference
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, summarise
 from stepwell.reports.arms import Arm, check_comparable, group_seeds, read_entry
@@ -42,11 +40,8 @@ def compare(
 
 def _shares(evaluations: Sequence[Evaluation], dataset: str | None = None) -> dict[str, float]:
     """Each question's share of right responses, averaged over seeds."""
-    seen = defaultdict(list)
-    for result in (result for evaluation in evaluations for result in evaluation.results):
-        if result.share is not None and dataset in (None, result.dataset):
-            seen[result.key].append(result.share)
-    return {key: fmean(shares) for key, shares in seen.items()}
+    results = (result for evaluation in evaluations for result in evaluation.results)
+    return mean_over_seeds([{r.key: r.share} for r in results if r.share is not None and dataset in (None, r.dataset)])
 
 
 def _accuracies(arm: Arm) -> list[float]:
@@ -86,30 +81,14 @@ def _figures(arm: Arm) -> dict[str, Any]:
 
 
 def _difference(baseline: Arm, arm: Arm) -> dict[str, Any]:
-    """Paired by question. The spread between seeds widens the interval, which counts some noise twice."""
-    old, new = (_shares([seed.final for seed in each.seeds]) for each in (baseline, arm))
-    differences = [new[key] - old[key] for key in old if key in new]
-    if not differences:
+    old, new = ([_shares([seed.final]) for seed in each.seeds] for each in (baseline, arm))
+    if (difference := seeded_difference(old, new)) is None:
         raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
-    low, high = difference_interval(differences)
-    half = math.hypot((high - low) / 2, _seed_margin([_accuracies(baseline), _accuracies(arm)]))
-    low, high = max(-1.0, (low + high) / 2 - half), min(1.0, (low + high) / 2 + half)
-    return {
-        "accuracy": fmean(differences),
-        "interval": [low, high],
+    low, high = difference["interval"]
+    return difference | {
         "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
         "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),
     }
-
-
-def _seed_margin(arms: Sequence[Sequence[float]]) -> float:
-    """Half of Welch's 95% interval."""
-    parts = [(variance(seeds) / len(seeds), len(seeds) - 1) for seeds in arms if len(seeds) > 1]
-    if not (total := sum(part for part, _ in parts)):
-        return 0.0
-    from scipy.stats import t
-
-    return float(t.ppf(0.975, total**2 / sum(part**2 / freedom for part, freedom in parts))) * math.sqrt(total)
 
 
 def _reached(curve: Sequence[dict[str, Any]], target: float) -> dict[str, float] | None:

@@ -64,7 +64,9 @@ class UpdateSettings(Settings):
     )
     mini_batches: int = setting(1, "Optimizer updates for each step's groups.", ge=1)
     micro_batch_tokens: int | None = setting(None, "Tokens in one forward pass. Default: by device.", ge=1)
-    gradient_checkpointing: bool | None = setting(None, "Trade time for memory. Default: on from 1B parameters.")
+    gradient_checkpointing: bool | None = setting(
+        None, "Trade time for memory. Default: on from 1B parameters, or over 2,048 new tokens."
+    )
     shard: bool = setting(False, "With several ranks and --lora-rank 0, divide the weights among them with FSDP2.")
     max_grad_norm: float = setting(1.0, "Gradient clipping. 0 is off.", ge=0)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", ge=0)

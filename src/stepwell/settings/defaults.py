@@ -8,6 +8,7 @@ from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.model import PromptSettings
 
 LARGE_MODEL = 10**9
+LONG_RESPONSE = 2048
 UNLIMITED_CONTEXT = 2**20
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -134,7 +135,7 @@ def resolve_training(settings: TrainSettings, facts: ModelFacts) -> TrainSetting
             "lr": rate,
             "lora_alpha": 2.0 * settings.lora_rank or None,
             "micro_batch_tokens": 8192 if facts.device.startswith("cuda") else 512 + settings.max_new_tokens,
-            "gradient_checkpointing": facts.large,
+            "gradient_checkpointing": facts.large or settings.max_new_tokens > LONG_RESPONSE,
             "eval_temperature": evaluation_temperature(settings.eval_samples),
             "eval_max_new_tokens": settings.max_new_tokens,
             "teacher_model": facts.name or None if paper_teacher else EMBEDDING_MODEL,
