@@ -1,4 +1,4 @@
-"""Faster stand-ins for the forward methods of a float32 model's linear layers."""
+"""Faster stand-ins for the forward methods of a model's linear layers."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -43,10 +43,14 @@ class _Parts:
     def unmerged_forward(self, rows: Tensor) -> Tensor:
         assert self.up is not None
         assert self.down is not None
-        flat = rows.flatten(0, -2)
-        # Adding in place saves PEFT's two passes over the output, and one more in the backward pass.
-        output = torch.nn.functional.linear(flat, self.weight, self.bias)
-        return output.addmm_(flat @ self.down.T, self.up.T, alpha=self.scale).unflatten(0, rows.shape[:-1])
+        base = partial(torch.nn.functional.linear, weight=self.weight, bias=self.bias)
+        return _adapted(base, self.down.to(self.weight.dtype), self.up.to(self.weight.dtype), self.scale, rows)
+
+
+def _adapted(base: Forward, down: Tensor, up: Tensor, scale: float, rows: Tensor) -> Tensor:
+    flat = rows.flatten(0, -2)
+    # Adding in place saves PEFT's two passes over the output, and one more in the backward pass.
+    return base(flat).addmm_(flat @ down.T, up.T, alpha=scale).unflatten(0, rows.shape[:-1])
 
 
 def _parts(layer: Any, adapter: str | None) -> _Parts | None:
@@ -69,26 +73,24 @@ def unmerged_forwards(model: Module, adapter: str | None) -> Iterator[tuple[Modu
             yield layer, parts.unmerged_forward
 
 
-def merged_forwards(module: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
+def copied_forwards(module: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
     """For sampling, on copies of the weights that are laid out for a few dozen rows."""
     children = dict(module.named_children())
     plain = {name: parts for name, child in children.items() if (parts := _parts(child, adapter))}
     for name in children.keys() - plain.keys():
-        yield from merged_forwards(children[name], adapter)
+        yield from copied_forwards(children[name], adapter)
     for names in SIBLINGS:
         if all(name in plain for name in names) and len({plain[name].weight.shape[1] for name in names}) == 1:
             joint = _JointProduct([plain.pop(name) for name in names])
             yield from ((children[name], partial(joint.output, index)) for index, name in enumerate(names))
     for name, parts in plain.items():
-        yield children[name], _product(parts.merged(), parts.bias)
+        yield children[name], _side_by_side([parts])
 
 
 class _JointProduct:
     def __init__(self, layers: list[_Parts]) -> None:
         self._widths = [len(layer.weight) for layer in layers]
-        biases = [layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers]
-        bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
-        self._forward = _product(torch.cat([layer.merged() for layer in layers]), bias)
+        self._forward = _side_by_side(layers)
         self._rows: Tensor | None = None
         self._unclaimed: dict[int, Tensor] = {}
 
@@ -100,8 +102,26 @@ class _JointProduct:
         return output
 
 
+def _side_by_side(layers: list[_Parts]) -> Forward:
+    biases = [layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers]
+    bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
+    if (dtype := layers[0].weight.dtype) == torch.float32:
+        return _product(_stacked([layer.merged() for layer in layers]), bias)
+    # In bfloat16, adding an adapter's part to the weights would round small updates away.
+    base = _product(_stacked([layer.weight for layer in layers]), bias)
+    if not (downs := [layer.down for layer in layers if layer.down is not None]):
+        return base
+    ups = [layer.weight[:, :0].float() if layer.up is None else layer.scale * layer.up for layer in layers]
+    return partial(_adapted, base, torch.cat(downs).to(dtype), torch.block_diag(*ups).to(dtype), 1.0)
+
+
+def _stacked(weights: list[Tensor]) -> Tensor:
+    return weights[0] if len(weights) == 1 else torch.cat(weights)
+
+
 def _product(weight: Tensor, bias: Tensor | None) -> Forward:
-    if not (HAS_ONEDNN and weight.is_cpu):
+    packable = HAS_ONEDNN and (weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    if not (packable and weight.is_cpu):
         return lambda rows: torch.nn.functional.linear(rows, weight, bias)
     # The default BLAS lays the weights out again in every call, which is a quarter of its time at this size.
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)

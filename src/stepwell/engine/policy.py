@@ -14,7 +14,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stepwell.engine.attention import IMPLEMENTATION, Pattern
 from stepwell.engine.hardware import Hardware
-from stepwell.engine.linear import merged_forwards, unmerged_forwards
+from stepwell.engine.linear import copied_forwards, unmerged_forwards
 from stepwell.errors import InputError
 
 Forwards = Iterable[tuple[Any, Callable[..., Any]]]
@@ -72,15 +72,17 @@ class Policy:
         """Swaps in faster linear layers that carry no gradient. The weights themselves are never written."""
         self.activate()
         room_for_copy = 4 * self.size < self.hardware.total_memory / 4
-        with torch.no_grad(), self.autocast(), self._linears(merged_forwards if room_for_copy else unmerged_forwards):
+        # Copies are for merging, which needs float32, or for the processor's own layout.
+        copies = room_for_copy and (self.hardware.dtype == torch.float32 or self.device.type == "cpu")
+        with torch.no_grad(), self.autocast(), self._linears(copied_forwards if copies else unmerged_forwards):
             yield
 
     def for_updating(self) -> AbstractContextManager[None]:
         return self._linears(unmerged_forwards)
 
     def _linears(self, stand_ins: Callable[[Any, str | None], Forwards]) -> AbstractContextManager[None]:
-        # In bfloat16, adding an adapter's part to the weights would round small updates away.
-        return _replaced(stand_ins(self.model, self.adapter) if self.hardware.dtype == torch.float32 else ())
+        # Autocast reaches neither the packed products nor those made in place.
+        return _replaced(() if self._compute_dtype else stand_ins(self.model, self.adapter))
 
     def checkpointed(self) -> AbstractContextManager[None]:
         """Recomputes each layer in the backward pass. The built-in switch needs training mode, and so dropout."""
