@@ -244,18 +244,42 @@ def test_merging_never_touches_the_weights():
 
 
 @pytest.mark.parametrize("lora_rank", [4, 0])
-def test_bfloat16_trains_float32_weights_without_merging(lora_rank):
+def test_bfloat16_trains_float32_weights(lora_rank):
     policy = tiny.policy(lora_rank=lora_rank, vocabulary=VOCABULARY, dtype="bfloat16")
     assert {weight.dtype for weight in policy.parameters.values()} == {torch.float32}
     assert fast_path_obstacle(SharedSampler(policy, 8, 10**6)) is None
-    with policy.for_sampling():
-        assert not any("forward" in vars(module) for module in policy.model.modules())
     learner = Learner(
         policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99, gradient_checkpointing=True
     )
     metrics = learner.update(scored_groups(policy), 1e-3)
     assert metrics["updates"] == 1
     assert metrics["logprob_gap"] < 0.05
+
+
+def test_bfloat16_sampling_keeps_an_update_that_merging_would_round_away():
+    policy = tiny.policy(dtype="bfloat16")
+    attention = policy.model.model.layers[0].self_attn
+    layer = attention.k_proj
+    with torch.no_grad():
+        layer.base_layer.weight.fill_(1)
+        layer.lora_A["default"].weight.zero_()[0, 0] = 1
+        layer.lora_B["default"].weight.fill_(2**-12)
+    rows = torch.zeros(1, layer.in_features, dtype=torch.bfloat16)
+    rows[0, :2] = torch.tensor([1, -1])
+    with policy.for_sampling():
+        assert (layer(rows) == layer.scaling["default"] * 2**-12).all()
+
+
+def test_bfloat16_gradient_is_close_to_the_plain_one():
+    policy = tiny.policy(vocabulary=VOCABULARY, dtype="bfloat16")
+    samples = [passes.Sample(prompt, (3, 1, 4)) for prompt in PROMPTS]
+    gradients = []
+    for path in (TreePass(), passes.PlainPass()):
+        policy.model.zero_grad()
+        path.run(policy, samples, 1.0, lambda _, logprobs: logprobs.sum().backward())
+        gradients.append(torch.cat([weight.grad.flatten() for weight in policy.parameters.values()]))
+    assert gradients[0].dtype == torch.float32
+    assert (gradients[0] - gradients[1]).norm() < 0.1 * gradients[1].norm()
 
 
 def test_two_policies_share_a_base_and_learn_apart():
@@ -265,6 +289,12 @@ def test_two_policies_share_a_base_and_learn_apart():
     Learner(first, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99).update(scored_groups(first), 0.05)
     assert sample(SharedSampler(first, 64, 10**6)) != before[0]  # The sampler follows the weights.
     assert sample(SharedSampler(second, 64, 10**6)) == before[1]
+
+
+def test_a_prompt_longer_than_the_budget_is_still_shared():
+    samples = [passes.Sample((1,) * 100, (first, 0, 0, 0, 0, 0)) for first in range(8)]
+    assert list(map(len, TreePass().micro_batches(samples, 40))) == [4, 4]
+    assert list(map(len, TreePass().micro_batches(samples, 1))) == [1] * 8
 
 
 @pytest.mark.parametrize("seed", range(20))

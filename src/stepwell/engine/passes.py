@@ -37,7 +37,10 @@ class Sample:
 
 class Pass(Protocol):
     def micro_batches(self, samples: Sequence[Sample], token_budget: int) -> list[list[Sample]]:
-        """Splits samples so that a micro-batch runs at most `token_budget` tokens, or one longer sample."""
+        """Splits samples so that a micro-batch runs at most `token_budget` tokens, or one longer sample.
+
+        A prompt that is run once for several samples counts for at most half the budget.
+        """
 
     def run(self, policy: Policy, samples: Sequence[Sample], temperature: float, consume: Consumer) -> None: ...
 
@@ -52,7 +55,8 @@ class TreePass:
             used += len(sample.inputs) - (common_length(batches[-1][-1].inputs, sample.inputs) if batches else 0)
             if not batches or used > token_budget:
                 batches.append([])
-                used = len(sample.inputs)
+                # Counted in full, a long prompt would leave no room for a second response, and be run for each.
+                used = len(sample.inputs) - max(0, len(sample.prompt) - token_budget // 2)
             batches[-1].append(sample)
         return batches
 

@@ -63,7 +63,9 @@ class UpdateSettings(Settings):
         "weighted", "Weight the KL term by the probability ratio, as TRL does, or leave it as in the papers."
     )
     mini_batches: int = setting(1, "Optimizer updates for each step's groups.", ge=1)
-    micro_batch_tokens: int | None = setting(None, "Tokens in one forward pass. Default: by device.", ge=1)
+    micro_batch_tokens: int | None = setting(
+        None, "Tokens in one forward pass; a shared prompt counts for at most half. Default: by device.", ge=1
+    )
     gradient_checkpointing: bool | None = setting(
         None, "Trade time for memory. Default: on from 1B parameters, or over 2,048 new tokens."
     )
