@@ -35,7 +35,7 @@ def study(tutored_model, tmp_path):
         model=tutored_model,
         seeds=(0, 1),
         held_out=6,
-        rates=(1e-3,),
+        tunings={"fast": {"lr": 1e-3}},
         subjects={"words": Subject({"max_new_tokens": 3}, prompts, "uniform", development=10)},
         arms={name: replace(arm, steps=2, settings=arm.settings | small) for name, arm in Design().arms.items()},
     )

@@ -10,7 +10,7 @@ Settings = dict[str, Any]
 class Subject:
     """Every arm starts from the prompt that does best on the development questions, so no gain is a prompt's.
 
-    The learning rate is the one with which the baseline does best on them, in half the steps.
+    The learning rate and temperature are those with which the baseline does best on them, in half the steps.
     """
 
     form: Settings
@@ -63,6 +63,10 @@ SUBJECTS = {
     ),
 }
 
+TUNINGS = {f"rate-{rate:g}": {"lr": rate} for rate in (1e-4, 3e-4, 1e-3)} | {
+    f"rate-{rate:g}-cooler": {"lr": rate, "temperature": 0.7} for rate in (3e-4, 1e-3)
+}
+
 # Arms that discard groups or hold votes take the steps that give about their table's rollouts.
 ARMS = {
     "uniform": Arm("words", 40, {"method": "uniform"}),
@@ -97,6 +101,6 @@ class Design:
     dtype: str = "float32"
     seeds: tuple[int, ...] = (0, 1, 2)
     held_out: int = 300
-    rates: tuple[float, ...] = (1e-4, 3e-4, 1e-3)
+    tunings: dict[str, Settings] = field(default_factory=TUNINGS.copy)
     subjects: dict[str, Subject] = field(default_factory=SUBJECTS.copy)
     arms: dict[str, Arm] = field(default_factory=ARMS.copy)

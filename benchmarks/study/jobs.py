@@ -61,13 +61,13 @@ class Study:
     def prompt_trials(self, subject: str) -> dict[str, str]:
         return {f"{subject}-prompt-{name}": name for name in self.design.subjects[subject].prompts}
 
-    def rate_trials(self, subject: str) -> dict[str, float]:
-        return {f"{subject}-rate-{rate:g}": rate for rate in self.design.rates}
+    def tuning_trials(self, subject: str) -> dict[str, str]:
+        return {f"{subject}-{name}": name for name in self.design.tunings}
 
     def accuracy(self, name: str) -> float:
         return fmean(shares(self.read(name)["curve"][-1]).values())
 
-    def best(self, trials: dict[str, Any]) -> Any:
+    def best(self, trials: dict[str, str]) -> str:
         return trials[max(trials, key=self.accuracy)]
 
     def jobs(self, arms: list[str]) -> Iterator[Job]:
@@ -76,16 +76,16 @@ class Study:
             data = [self._tiered] if subject == "code" else []
             if data:
                 yield Job(self._tiered, partial(tier_short_problems, self.data, self._tiered), [])
-            prompts, rates = self.prompt_trials(subject), self.rate_trials(subject)
+            prompts, tunings = self.prompt_trials(subject), self.tuning_trials(subject)
             prompted = [*data, *map(self.result, prompts)]
             for name, prompt in prompts.items():
                 yield Job(self.result(name), partial(self._try_prompt, name, subject, prompt), data)
-            for name, rate in rates.items():
-                yield Job(self.result(name), partial(self._try_rate, name, subject, rate), prompted)
+            for name, tuning in tunings.items():
+                yield Job(self.result(name), partial(self._try_tuning, name, subject, tuning), prompted)
             yield Job(self.result(f"{subject}-untrained"), partial(self._untrained, subject), prompted)
             for seed in self.design.seeds:
                 for arm in (arm for arm in arms if self.design.arms[arm].subject == subject):
-                    needs = [*prompted, *map(self.result, rates)]
+                    needs = [*prompted, *map(self.result, tunings)]
                     yield Job(self.result(f"{arm}-{seed}"), partial(self._run_arm, arm, seed), needs)
 
     @property
@@ -109,9 +109,9 @@ class Study:
     def _untrained(self, subject: str) -> None:
         self._evaluate(f"{subject}-untrained", self._split(subject).held_out, self._form(subject))
 
-    def _try_rate(self, name: str, subject: str, rate: float) -> None:
+    def _try_tuning(self, name: str, subject: str, tuning: str) -> None:
         split, arm = self._split(subject), self.design.arms[self.design.subjects[subject].baseline]
-        settings = self._form(subject) | arm.settings | {"lr": rate, "steps": arm.steps // 2}
+        settings = self._form(subject) | arm.settings | self.design.tunings[tuning] | {"steps": arm.steps // 2}
         self._train(name, settings, data=split.training, eval=split.development)
 
     def _run_arm(self, name: str, seed: int) -> None:
@@ -122,8 +122,8 @@ class Study:
             return
         settings["steps"] = arm.steps
         tasks = {"eval": split.held_out} | ({"targets": split.held_out} if arm.aimed else {})
-        if arm.labelled:  # A rate chosen with answers is not open to a user who has none.
-            settings |= {"lr": self.best(self.rate_trials(arm.subject)), "eval_every": arm.steps // 2}
+        if arm.labelled:  # A choice made with answers is not open to a user who has none.
+            settings |= self.design.tunings[self.best(self.tuning_trials(arm.subject))] | {"eval_every": arm.steps // 2}
             tasks["data"] = split.training
         self._train(f"{name}-{seed}", settings, **tasks)
 

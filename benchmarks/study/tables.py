@@ -85,7 +85,7 @@ def table_lines(study: Study, table: Table) -> Iterator[str]:
 
 def development_lines(study: Study) -> Iterator[str]:
     for subject in study.design.subjects:
-        for trials in (study.prompt_trials(subject), study.rate_trials(subject)):
+        for trials in (study.prompt_trials(subject), study.tuning_trials(subject)):
             if all(study.result(name).exists() for name in trials):
                 tried = ", ".join(f"{choice} {study.accuracy(name):.0%}" for name, choice in trials.items())
                 yield f"- {subject}: chose {study.best(trials)} from {tried}"
