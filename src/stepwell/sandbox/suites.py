@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Pipe
 from typing import IO, Literal
@@ -37,13 +37,21 @@ def run_suite(server: ForkServer, code: str, suite: CodeSuite, names: Names, sec
     ]
 
 
+def _closed_stub(suite: CodeSuite) -> str:
+    return f"{suite.stub}\n    pass" if suite.stub else ""
+
+
+def program_sources(code: str, suite: CodeSuite, style: str) -> list[str]:
+    """The code, after whatever tests of this style take for granted."""
+    return [CALL_PRELUDE, suite.setup, code] if style == "call" else [_closed_stub(suite), code]
+
+
 def _run_checked(
     server: ForkServer, code: str, suite: CodeSuite, names: Names, tests: Sequence[CodeTest], seconds: float
 ) -> list[Result]:
     """Runs tests in one pair of processes, until one of the tests ends the pair."""
-    stub = f"{suite.stub}\n    pass" if suite.stub else ""
+    stub, sources = _closed_stub(suite), program_sources(code, suite, tests[0].style)
     shared = {"names": names.candidate, "function": suite.function}
-    sources = [CALL_PRELUDE, suite.setup, code] if tests[0].style == "call" else [stub, code]
     job = {"stub": stub, "setup": suite.setup, "modules": names.modules, "tests": [asdict(test) for test in tests]}
     with ExitStack() as stack:
         stack.callback(server.end)
@@ -72,15 +80,21 @@ def _run_checked(
         return results
 
 
-def anonymous_file() -> IO[bytes]:
+def _anonymous_file() -> IO[bytes]:
     return os.fdopen(os.memfd_create("stream"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
-def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float) -> Result:
-    # Files, unlike pipes, need no pumping, and the limit on file size caps the output.
-    with anonymous_file() as stdin, anonymous_file() as stdout, anonymous_file() as stderr:
-        stdin.write(test.input.replace("\r\n", "\n").encode(errors="replace"))
+@contextmanager
+def script_streams(given: str) -> Iterator[tuple[IO[bytes], IO[bytes], IO[bytes]]]:
+    """Files, unlike pipes, need no pumping, and the limit on file size caps the output."""
+    with _anonymous_file() as stdin, _anonymous_file() as stdout, _anonymous_file() as stderr:
+        stdin.write(given.replace("\r\n", "\n").encode(errors="replace"))
         stdin.seek(0)
+        yield stdin, stdout, stderr
+
+
+def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float) -> Result:
+    with script_streams(test.input) as (stdin, stdout, stderr):
         room = OUTPUT_UNIT * (1 + 8 * len(test.expected[0]) // OUTPUT_UNIT)
         job = {"role": "script", "sources": [code], "file_bytes": room}
         with server.start(job, [f.fileno() for f in (stdin, stdout, stderr)]) as child:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepwell.sandbox.client import ForkServer
 from stepwell.sandbox.names import suite_names
-from stepwell.sandbox.suites import CALL_PRELUDE, anonymous_file, output_lines, run_suite
+from stepwell.sandbox.suites import output_lines, program_sources, run_suite, script_streams
 from stepwell.sandbox.wire import receive
 from stepwell.settings.grading import SandboxSettings
 from stepwell.tasks.records import CodeSuite
@@ -54,10 +54,10 @@ class Oracle:
     def _run(self, server: ForkServer, problem: Problem, inputs: Sequence[Input]) -> list[Outcome]:
         if problem.style == "stdio":
             return [self._script(server, problem.solution, str(given)) for given in inputs]
-        suite, outcomes = problem.suite, list[Outcome]()
-        stub = f"{suite.stub}\n    pass" if suite.stub else ""
-        sources = [CALL_PRELUDE, suite.setup] if problem.style == "call" else [stub]
-        job = self._job([*sources, problem.solution]) | {"function": problem.function}
+        job = self._job(program_sources(problem.solution, problem.suite, problem.style)) | {
+            "function": problem.function
+        }
+        outcomes: list[Outcome] = []
         while len(outcomes) < len(inputs):  # A call that has to be killed takes its process with it.
             calls = [problem.key(given) for given in inputs[len(outcomes) :]]
             with ExitStack() as stack:
@@ -72,9 +72,7 @@ class Oracle:
         return outcomes
 
     def _script(self, server: ForkServer, solution: str, given: str) -> Outcome:
-        with anonymous_file() as stdin, anonymous_file() as stdout, anonymous_file() as stderr:
-            stdin.write(given.replace("\r\n", "\n").encode(errors="replace"))
-            stdin.seek(0)
+        with script_streams(given) as (stdin, stdout, stderr):
             job = self._job([solution]) | {"file_bytes": MAX_OUTPUT_BYTES}
             with server.start(job, [file.fileno() for file in (stdin, stdout, stderr)]) as child:
                 report = self._report(server, child)
