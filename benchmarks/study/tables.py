@@ -14,7 +14,7 @@ from stepwell.evaluation.scores import estimate
 Points = list[dict[str, Any]]
 """One evaluation from each seed."""
 
-HEAD = ["arm", "accuracy", "by seed", "over untrained", "halfway", "groups without signal", "rollouts", "minutes"]
+HEAD = ["arm", "accuracy", "by seed", "over untrained", "halfway", "groups without signal", "rollouts", "tokens"]
 
 
 def _row(cells: list[str]) -> str:
@@ -58,7 +58,7 @@ def _arm_row(name: str, runs: list[dict[str, Any]], untrained: Points) -> str:
             _accuracy(halfway).split()[0] if halfway else "",
             f"{fmean(run['without_signal'] for run in runs):.0%}" if trained else "",
             f"{_cost(finals, 'rollouts'):,.0f}",
-            f"{_cost(finals, 'seconds') / 60:.0f}" if trained else "",
+            f"{_cost(finals, 'generated_tokens'):,.0f}" if trained else "",
         ]
     )
 
