@@ -58,6 +58,11 @@ def test_seeds_that_disagree_make_the_same_difference_noise(run):
     assert "single seed" in verdicts(stepwell.compare(runs[::4]))[0]
 
 
+def test_a_different_starting_model_is_not_passed_off_as_the_methods_doing(run):
+    runs = [run("uniform", 0, 20, 100), run("dapo", 0, 20, 110), run("goldilocks", 0, 90, 150, settings='model = "b"')]
+    assert ["different models" in sentence for sentence in verdicts(stepwell.compare(runs))] == [False, True]
+
+
 def test_equal_methods_are_rarely_told_apart(run):
     rng = random.Random(0)
 

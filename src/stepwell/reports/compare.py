@@ -85,9 +85,11 @@ def _difference(baseline: Arm, arm: Arm) -> dict[str, Any]:
     if (difference := seeded_difference(old, new)) is None:
         raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
     low, high = difference["interval"]
+    starts = {settings["model"] for each in (baseline, arm) if (settings := each.seeds[0].settings)}
     return difference | {
         "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
         "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),
+        "models_differ": len(starts) > 1,
     }
 
 

@@ -67,7 +67,7 @@ def training_text(summary: dict[str, Any]) -> str:
     if before["well_formed"] < 0.5:
         lines.append(
             f"Only {before['well_formed']:.0%} were well-formed then, so much of the change may be format. "
-            "Compare with the untrained model given more --max-new-tokens, or --reply-start 'The answer is'."
+            "Compare with the untrained model given more --max-new-tokens, or a --reply-start that opens the answer."
         )
     return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)
 

@@ -40,6 +40,7 @@ def verdicts(comparison: dict[str, Any]) -> list[str]:
         else:
             sentence = f"{arm['name']} is {change['verdict']} than {first['name']}"
         caveat = "" if change["covers_seeds"] else " With a single seed, that leaves out the luck of training."
+        caveat += " They started from different models." if change["models_differ"] else ""
         sentences.append(f"{sentence}: {_points(change)} points.{caveat}")
     return sentences or [f"There is only one arm, {first['name']}, so nothing to compare it with."]
 
