@@ -59,12 +59,21 @@ def test_choices_come_from_development_questions_and_tables_show_what_has_run(st
     held_out = questions("words-untrained.jsonl")
     assert len(held_out) == 6
     assert held_out.isdisjoint(questions("words-prompt-bare.jsonl") | questions("goldilocks-1/rollouts.jsonl"))
-    rows = {line.split(" | ")[0]: line for line in table_lines(study, TABLES["pickers"])}
+    rows = {line.split(" | ")[0]: line for line in table_lines(study, TABLES["pickers-mixed"])}
     summaries = [json.loads((study.out / f"goldilocks-{seed}/summary.json").read_text()) for seed in (0, 1)]
     assert ", ".join(f"{100 * summary['after']['accuracy']:.1f}" for summary in summaries) in rows["| goldilocks"]
     assert "not run" in rows["| dapo"]
     assert any(line.startswith("- goldilocks − uniform") for line in rows)
     assert "?" not in study.result("uniform-0").read_text()
+
+
+def test_the_easy_subject_asks_the_same_questions_and_trains_on_their_own_kind(study):
+    from splits import singleop_problems, word_problems
+
+    easy, mixed = (split(study.data, 5, 5) for split in (singleop_problems, word_problems))
+    assert (easy.development, easy.held_out) == (mixed.development, mixed.held_out)
+    assert {task.id[0] for task in easy.training} == {"1"}
+    assert {task.id[0] for task in mixed.training} == {"1", "2", "3"}
 
 
 def test_finished_jobs_are_skipped_and_a_failure_holds_up_only_what_needs_it(tmp_path):

@@ -37,19 +37,16 @@ class Table:
 
 
 FENCE = {"reply_start": "```python\n", "stop": "```"}
+WORD_PROMPTS: dict[str, Settings] = {
+    "bare": {},
+    "sentence": {"instruction": "Answer in one short sentence."},
+    "equation": {"instruction": "Reply with the equation only."},
+    "answer-is": {"reply_start": "The answer is"},
+    "calculation-is": {"reply_start": "The calculation is"},
+}
 SUBJECTS = {
-    "words": Subject(
-        form={"max_new_tokens": 32},
-        prompts={
-            "bare": {},
-            "sentence": {"instruction": "Answer in one short sentence."},
-            "equation": {"instruction": "Reply with the equation only."},
-            "answer-is": {"reply_start": "The answer is"},
-            "calculation-is": {"reply_start": "The calculation is"},
-        },
-        baseline="uniform",
-        development=100,
-    ),
+    "singleop": Subject({"max_new_tokens": 32}, WORD_PROMPTS, baseline="uniform-easy", development=100),
+    "words": Subject({"max_new_tokens": 32}, WORD_PROMPTS, baseline="uniform", development=100),
     "code": Subject(
         form={"max_new_tokens": 80, "code_seconds": 0.5},
         prompts={
@@ -69,6 +66,9 @@ TUNINGS = {f"rate-{rate:g}": {"lr": rate} for rate in (1e-4, 3e-4, 1e-3)} | {
 
 # Arms that discard groups or hold votes take the steps that give about their table's rollouts.
 ARMS = {
+    "uniform-easy": Arm("singleop", 40, {"method": "uniform"}),
+    "goldilocks-easy": Arm("singleop", 40, {"method": "goldilocks"}),
+    "dapo-easy": Arm("singleop", 16, {"method": "dapo"}),
     "uniform": Arm("words", 40, {"method": "uniform"}),
     "goldilocks": Arm("words", 40, {"method": "goldilocks"}),
     "dapo": Arm("words", 20, {"method": "dapo"}),
@@ -84,7 +84,11 @@ ARMS = {
 }
 
 TABLES = {
-    "pickers": Table(["uniform", "goldilocks", "dapo"], [("goldilocks", "uniform"), ("goldilocks", "dapo")]),
+    "pickers": Table(
+        ["uniform-easy", "goldilocks-easy", "dapo-easy"],
+        [("goldilocks-easy", "uniform-easy"), ("goldilocks-easy", "dapo-easy")],
+    ),
+    "pickers-mixed": Table(["uniform", "goldilocks", "dapo"], [("goldilocks", "uniform"), ("goldilocks", "dapo")]),
     # Within its first epoch, `uniform` is a random curriculum of the same size.
     "retrieval": Table(
         ["uniform", "goldilocks", "ttc", "nearest", "ttc+goldilocks"],

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from design import Design, Settings
-from splits import Split, code_problems, tier_short_problems, word_problems
+from splits import Split, code_problems, singleop_problems, tier_short_problems, word_problems
 
 import stepwell
 from stepwell.evaluation.records import Evaluation
@@ -94,7 +94,9 @@ class Study:
 
     def _split(self, subject: str) -> Split:
         sizes = self.design.subjects[subject].development, self.design.held_out
-        return code_problems(self._tiered, *sizes) if subject == "code" else word_problems(self.data, *sizes)
+        if subject == "code":
+            return code_problems(self._tiered, *sizes)
+        return (singleop_problems if subject == "singleop" else word_problems)(self.data, *sizes)
 
     def _form(self, subject: str, prompt: str | None = None) -> Settings:
         own = self.design.subjects[subject]
