@@ -64,6 +64,9 @@ def test_choices_come_from_development_questions_and_tables_show_what_has_run(st
     assert ", ".join(f"{100 * summary['after']['accuracy']:.1f}" for summary in summaries) in rows["| goldilocks"]
     assert "not run" in rows["| dapo"]
     assert any(line.startswith("- goldilocks − uniform") for line in rows)
+    tuned = study.read("words-fast")["curve"][-1]
+    assert (tuned["cost"]["steps"], len(tuned["right"])) == (1, 10)
+    assert "words-fast/adapter" in tiny.lines(study.out / "words-fast.jsonl")[0]["model"]
     assert "?" not in study.result("uniform-0").read_text()
 
 

@@ -17,6 +17,8 @@ class Subject:
     prompts: dict[str, Settings]
     baseline: str
     development: int
+    halfway: bool = True
+    """Whether its arms with answers are also evaluated after half their steps."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ SUBJECTS = {
         },
         baseline="average",
         development=60,
+        halfway=False,
     ),
 }
 

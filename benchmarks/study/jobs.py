@@ -114,7 +114,7 @@ class Study:
     def _try_tuning(self, name: str, subject: str, tuning: str) -> None:
         split, arm = self._split(subject), self.design.arms[self.design.subjects[subject].baseline]
         settings = self._form(subject) | arm.settings | self.design.tunings[tuning] | {"steps": arm.steps // 2}
-        self._train(name, settings, data=split.training, eval=split.development)
+        self._train(name, subject, settings, split.development, data=split.training)
 
     def _run_arm(self, name: str, seed: int) -> None:
         arm = self.design.arms[name]
@@ -123,11 +123,12 @@ class Study:
             self._evaluate(f"{name}-{seed}", split.held_out, settings)
             return
         settings["steps"] = arm.steps
-        tasks = {"eval": split.held_out} | ({"targets": split.held_out} if arm.aimed else {})
+        tasks = {"targets": split.held_out} if arm.aimed else {}
         if arm.labelled:  # A choice made with answers is not open to a user who has none.
-            settings |= self.design.tunings[self.best(self.tuning_trials(arm.subject))] | {"eval_every": arm.steps // 2}
+            settings |= self.design.tunings[self.best(self.tuning_trials(arm.subject))]
+            settings |= {"eval_every": arm.steps // 2} if self.design.subjects[arm.subject].halfway else {}
             tasks["data"] = split.training
-        self._train(f"{name}-{seed}", settings, **tasks)
+        self._train(f"{name}-{seed}", arm.subject, settings, split.held_out, **tasks)
 
     def _evaluate(self, name: str, tasks: list[stepwell.Task], settings: Settings) -> None:
         path = self.out / f"{name}.jsonl"
@@ -135,12 +136,19 @@ class Study:
         point = _point(Evaluation.load(path)) | {"cost": {"rollouts": len(tasks) * settings.get("samples", 0)}}
         self._keep(name, settings, {"curve": [point]})
 
-    def _train(self, name: str, settings: Settings, **tasks: list[stepwell.Task]) -> None:
+    def _train(self, name: str, subject: str, settings: Settings, asked: list[stepwell.Task], **tasks: Any) -> None:
         folder = RunFolder(self.out / name)
+        # A run that evaluates itself also evaluates its start, which is the same for every arm.
+        tasks |= {"eval": asked} if "eval_every" in settings or "targets" in tasks else {}
         summary = stepwell.train(self.design.model, out=folder.path, resume=True, **tasks, **settings)
+        curve = [_point(Evaluation.load(path)) for path in folder.evaluations()]
+        if not curve:
+            path = self.out / f"{name}.jsonl"
+            stepwell.evaluate(str(folder.path), asked, out=path, **self._form(subject))
+            curve = [_point(Evaluation.load(path)) | {"cost": summary["cost"]}]
         silent = [line["zero_variance_fraction"] for line in read_lines(folder.path / "metrics.jsonl")]
         found = {"data": summary["data"], "guard": summary.get("guard"), "without_signal": fmean(silent)}
-        self._keep(name, settings, found | {"curve": [_point(Evaluation.load(p)) for p in folder.evaluations()]})
+        self._keep(name, settings, found | {"curve": curve})
 
     def _keep(self, name: str, settings: Settings, found: dict[str, Any]) -> None:
         head = {
