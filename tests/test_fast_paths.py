@@ -176,6 +176,26 @@ def test_running_out_of_memory_shrinks_the_micro_batch_and_keeps_the_gradient(ca
     assert learner.gradient_checkpointing
 
 
+def test_running_out_of_memory_in_sampling_takes_fewer_rows_and_keeps_the_samples(caplog):
+    policy = tiny.policy(vocabulary=VOCABULARY)
+    sampler, ended, room = SharedSampler(policy, 64, 10**6), [], [3]
+    expected = sample(sampler)
+
+    def refuse(_, inputs):
+        if len(inputs[0]) > room[0] and sum(ended):
+            raise torch.OutOfMemoryError
+
+    policy.model.model.norm.register_forward_pre_hook(refuse)
+    requests = [Request(prompt, 6, seed) for seed, prompt in enumerate(PROMPTS)]
+    found = sampler.sample(requests, SAMPLING, lambda tokens: tokens[-1] == tiny.EOS, ended.append)
+    assert "3 responses at a time" in caplog.text
+    assert [c.token_ids for group in found for c in group] == [c.token_ids for group in expected for c in group]
+    assert sum(ended) == 30
+    room[0] = 0
+    with pytest.raises(StepwellError, match="single response"):
+        sample(sampler)
+
+
 @pytest.mark.parametrize("family", tiny.PLAIN_ONLY)
 def test_other_architectures_fall_back_and_say_so(family, caplog):
     policy = tiny.policy(family, vocabulary=VOCABULARY)

@@ -1,5 +1,6 @@
 """The fast sampler: each distinct prompt or partial completion is computed once."""
 
+import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from torch import Tensor
 from stepwell.engine.attention import KeysValues
 from stepwell.engine.bursts import Repeat, decode_burst, repeat_plainly
 from stepwell.engine.decode_cache import DecodeCache
+from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import (
     Completion,
@@ -24,6 +26,9 @@ from stepwell.engine.sampling import (
 )
 from stepwell.engine.tree import Tokens, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
+from stepwell.errors import StepwellError
+
+log = logging.getLogger(__name__)
 
 PREFILL_TOKENS = 2048
 SHORTEST_PREFIX = 48
@@ -51,7 +56,7 @@ class Branch:
         self.logprobs.append(logprob)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SharedSampler:
     policy: Policy
     max_rows: int
@@ -65,26 +70,47 @@ class SharedSampler:
     ) -> list[list[Completion]]:
         if not requests:
             return []
-        with self.policy.for_sampling(), self.policy.shared_attention():
-            kind = _BurstDecoding if self.burst_tokens > 1 else _Decoding
-            return kind(self, requests, sampling, stops).run(progress)
+        kind = _BurstDecoding if self.burst_tokens > 1 else _Decoding
+        reported = 0
+        while True:
+            decoding = kind(self, requests, sampling, stops, reported)
+            try:
+                with self.policy.for_sampling(), self.policy.shared_attention():
+                    return decoding.run(progress)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            reported, rows, row_tokens = decoding.reported, decoding.rows, decoding.row_tokens
+            del decoding
+            self._use_less_memory(rows, row_tokens)
+
+    def _use_less_memory(self, rows: int, row_tokens: int) -> None:
+        release_memory()
+        if rows == 1:
+            raise StepwellError(
+                "Out of memory while sampling a single response. Lower --max-new-tokens or --max-prompt-tokens."
+            )
+        self.cache_tokens = rows // 2 * row_tokens
+        log.warning("Out of memory. Sampling again, with %d responses at a time.", rows // 2)
 
 
 class _Decoding:
     in_bursts = False
 
-    def __init__(self, sampler: SharedSampler, requests: Sequence[Request], sampling: Sampling, stops: StopRule):
+    def __init__(
+        self, sampler: SharedSampler, requests: Sequence[Request], sampling: Sampling, stops: StopRule, reported: int
+    ) -> None:
+        self.reported = reported
+        """How many samples `progress` has been told of, in this attempt or an earlier one."""
         self.sampler, self.policy, self.sampling, self.stops = sampler, sampler.policy, sampling, stops
         prompts = [request.prompt for request in requests]
         # Every prompt keeps a token of its own, whose output gives the first logits.
         shared = min(common_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
         shared = shared if shared >= SHORTEST_PREFIX else 0
-        row_tokens = max(map(len, prompts)) - shared + sampling.max_new_tokens
+        self.row_tokens = max(map(len, prompts)) - shared + sampling.max_new_tokens
         wanted = sum(request.count for request in requests)
-        self.rows = max(1, min(sampler.max_rows, sampler.cache_tokens // row_tokens, wanted))
-
-        prefix = self._prefill([prompts[0][:shared]], {})[2] if shared else {}
-        self.cache = DecodeCache(self.rows, row_tokens, prefix, self.policy.device, fused=self.in_bursts)
+        self.rows = max(1, min(sampler.max_rows, sampler.cache_tokens // self.row_tokens, wanted))
+        self.prefix = prompts[0][:shared]
         self.waiting = deque(
             Branch(
                 index, request.prompt[shared:], {s: request.noise(s) for s in range(request.count)[i : i + self.rows]}
@@ -96,8 +122,13 @@ class _Decoding:
         self.finished: list[dict[int, Completion]] = [{} for _ in requests]
 
     def run(self, progress: Progress) -> list[list[Completion]]:
+        prefix = self._prefill([self.prefix], {})[2] if self.prefix else {}
+        self.cache = DecodeCache(self.rows, self.row_tokens, prefix, self.policy.device, fused=self.in_bursts)
+        ended = 0
         while self.live or self.waiting:
-            progress(self._step())
+            ended += self._step()
+            progress(max(0, ended - self.reported))
+            self.reported = max(ended, self.reported)
         return [[samples[index] for index in range(len(samples))] for samples in self.finished]
 
     def _step(self) -> int:
