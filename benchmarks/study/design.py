@@ -81,9 +81,9 @@ ARMS = {
     "ttrl": Arm("singleop", 70, {"method": "ttrl", "final_votes": 0}, aimed=True, labelled=False),
     "ttcs": Arm("singleop", 20, {"method": "ttcs", "final_votes": 0}, aimed=True, labelled=False),
     "self-consistency": Arm("singleop", 0, {"samples": 22, "temperature": 0.7}, aimed=True, labelled=False),
-    "average": Arm("code", 48, {"method": "tarot", "tier_policy": "average"}),
-    "forward": Arm("code", 48, {"method": "tarot", "tier_policy": "forward-uniform"}),
-    "adaptive": Arm("code", 48, {"method": "tarot", "tier_policy": "adaptive"}),
+    "average": Arm("code", 30, {"method": "tarot", "tier_policy": "average"}),
+    "forward": Arm("code", 30, {"method": "tarot", "tier_policy": "forward-uniform"}),
+    "adaptive": Arm("code", 30, {"method": "tarot", "tier_policy": "adaptive"}),
 }
 
 TABLES = {
