@@ -70,6 +70,20 @@ def test_choices_come_from_development_questions_and_tables_show_what_has_run(st
     assert "?" not in study.result("uniform-0").read_text()
 
 
+def test_a_trial_never_meets_the_held_out_questions(study):
+    from design import Table
+    from tables import table_lines
+
+    arms = study.design.arms | {"trial": replace(study.design.arms["uniform"], trial=True)}
+    study = replace(study, design=replace(study.design, seeds=(0,), arms=arms))
+    for job in study.jobs(["trial"]):
+        job.work()
+    asked = {point["questions"] for point in study.read("trial-0")["curve"]}
+    assert asked == {study.read("words-prompt-bare")["curve"][0]["questions"]}
+    untrained = next(line for line in table_lines(study, Table(["trial"], [])) if "untrained, best" in line)
+    assert f"| {study.accuracy('words-prompt-bare'):.1%} " in untrained
+
+
 def test_the_easy_subject_asks_the_same_questions_and_trains_on_their_own_kind(study):
     from splits import singleop_problems, word_problems
 

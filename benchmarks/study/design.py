@@ -30,6 +30,8 @@ class Arm:
     aimed: bool = False
     """Whether it is given the held-out questions, without their answers, as targets."""
     labelled: bool = True
+    trial: bool = False
+    """Whether it is asked the development questions, since a setting may be chosen by it."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ ARMS = {
     "uniform-easy": Arm("singleop", 40, {"method": "uniform"}),
     "goldilocks-easy": Arm("singleop", 40, {"method": "goldilocks"}),
     "dapo-easy": Arm("singleop", 16, {"method": "dapo"}),
+    "uniform-trial": Arm("singleop", 40, {"method": "uniform"}, trial=True),
+    "goldilocks-trial": Arm("singleop", 40, {"method": "goldilocks"}, trial=True),
+    "milder-trial": Arm("singleop", 40, {"method": "goldilocks", "candidates": 3}, trial=True),
     "uniform": Arm("words", 40, {"method": "uniform"}),
     "goldilocks": Arm("words", 40, {"method": "goldilocks"}),
     "dapo": Arm("words", 20, {"method": "dapo"}),
@@ -90,6 +95,14 @@ TABLES = {
     "pickers": Table(
         ["uniform-easy", "goldilocks-easy", "dapo-easy"],
         [("goldilocks-easy", "uniform-easy"), ("goldilocks-easy", "dapo-easy")],
+    ),
+    "picker-trials": Table(
+        ["uniform-trial", "goldilocks-trial", "milder-trial"],
+        [
+            ("goldilocks-trial", "uniform-trial"),
+            ("milder-trial", "uniform-trial"),
+            ("milder-trial", "goldilocks-trial"),
+        ],
     ),
     "pickers-mixed": Table(["uniform", "goldilocks", "dapo"], [("goldilocks", "uniform"), ("goldilocks", "dapo")]),
     # Within its first epoch, `uniform` is a random curriculum of the same size.

@@ -119,16 +119,17 @@ class Study:
     def _run_arm(self, name: str, seed: int) -> None:
         arm = self.design.arms[name]
         split, settings = self._split(arm.subject), self._form(arm.subject) | arm.settings | {"seed": seed}
+        asked = split.development if arm.trial else split.held_out
         if not arm.steps:
-            self._evaluate(f"{name}-{seed}", split.held_out, settings)
+            self._evaluate(f"{name}-{seed}", asked, settings)
             return
         settings["steps"] = arm.steps
-        tasks = {"targets": split.held_out} if arm.aimed else {}
+        tasks = {"targets": asked} if arm.aimed else {}
         if arm.labelled:  # A choice made with answers is not open to a user who has none.
             settings |= self.design.tunings[self.best(self.tuning_trials(arm.subject))]
             settings |= {"eval_every": arm.steps // 2} if self.design.subjects[arm.subject].halfway else {}
             tasks["data"] = split.training
-        self._train(f"{name}-{seed}", arm.subject, settings, split.held_out, **tasks)
+        self._train(f"{name}-{seed}", arm.subject, settings, asked, **tasks)
 
     def _evaluate(self, name: str, tasks: list[stepwell.Task], settings: Settings) -> None:
         path = self.out / f"{name}.jsonl"

@@ -30,7 +30,7 @@ def _difference(new: Points, old: Points) -> str:
     if len({point["questions"] for point in new + old}) > 1:
         sys.exit("These results are for different questions. Check the data files, or start a new results folder.")
     found = seeded_difference(*([shares(point) for point in points] for points in (old, new)))
-    return "{:+.1f} ({:.1f} to {:.1f})".format(*(100 * x for x in (found["accuracy"], *found["interval"])))
+    return "{:+z.1f} ({:z.1f} to {:z.1f})".format(*(100 * x for x in (found["accuracy"], *found["interval"])))
 
 
 def _cost(points: Points, name: str) -> float:
@@ -64,11 +64,13 @@ def _arm_row(name: str, runs: list[dict[str, Any]], untrained: Points) -> str:
 
 
 def table_lines(study: Study, table: Table) -> Iterator[str]:
-    subject = study.design.arms[table.arms[0]].subject
+    first = study.design.arms[table.arms[0]]
+    subject = first.subject
     if not study.result(f"{subject}-untrained").exists():
         yield "Not run."
         return
-    untrained = study.read(f"{subject}-untrained")["curve"]
+    start = max(study.prompt_trials(subject), key=study.accuracy) if first.trial else f"{subject}-untrained"
+    untrained = study.read(start)["curve"]
     names = {arm: [f"{arm}-{seed}" for seed in study.design.seeds] for arm in table.arms}
     runs = {arm: [study.read(name) for name in own if study.result(name).exists()] for arm, own in names.items()}
     yield _row(HEAD)
