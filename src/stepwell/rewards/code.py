@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from stepwell.errors import StepwellError, describe
+from stepwell.python_source import parse_python
 from stepwell.rewards.code_blocks import extract_code
 from stepwell.sandbox.client import FAILURES, ForkServer, server_count
 from stepwell.sandbox.names import suite_names
 from stepwell.sandbox.suites import Result, run_suite
 from stepwell.settings.grading import RewardSettings
 from stepwell.tasks.records import CodeSuite, Rollout, Task, Verdict
-from stepwell.tasks.suites import parse_python
 
 log = logging.getLogger(__name__)
 

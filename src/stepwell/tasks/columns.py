@@ -4,11 +4,11 @@ import ast
 import json
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from stepwell.python_source import parse_quietly
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.limits import excess
 from stepwell.tasks.report import Report, RowProblem
@@ -58,9 +58,7 @@ def structured(value: Any) -> Any:
 
 
 def _python_literal(text: str) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        tree = ast.parse(text.strip(), mode="eval")
+    tree = parse_quietly(text.strip(), "eval")
     if any(isinstance(node, ast.Constant) and _is_joined(node, text) for node in ast.walk(tree)):
         raise ValueError("NumPy prints lists without commas, and Python would join their strings")
     return ast.literal_eval(tree)

@@ -3,10 +3,10 @@
 import ast
 import json
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from stepwell.python_source import parse_python
 from stepwell.tasks.columns import Columns, find, structured
 from stepwell.tasks.records import CodeSuite, CodeTest
 from stepwell.tasks.report import RowProblem
@@ -43,15 +43,6 @@ def _is_math(info: Mapping[str, Any]) -> bool:
 def _lines(value: Any) -> str:
     value = structured(value)
     return "\n".join(map(str, value)) if isinstance(value, list) else str(value or "")
-
-
-def parse_python(source: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
 
 
 def _script_suite(script: str, function: Any, question: str, setup: str) -> CodeSuite:

@@ -1,12 +1,12 @@
 """From proposed inputs to validated tests. Both builders' proposals go through here."""
 
-import ast
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from stepwell.python_source import read_literal
 from stepwell.tasks.records import TIERS, CodeTest
 from stepwell.tiering.oracle import Oracle, Outcome
 from stepwell.tiering.problems import LITERAL_ERRORS, Arguments, Input, Problem
@@ -98,7 +98,7 @@ def as_test(problem: Problem, given: Input, output: str) -> CodeTest:
     if isinstance(given, str):
         return CodeTest(style="stdio", input=given, expected=(output,))
     try:
-        value = ast.literal_eval(output)
+        value = read_literal(output)
     except LITERAL_ERRORS:
         raise Unusable("the result can't be written down") from None
     if problem.style == "call":

@@ -1,12 +1,12 @@
 """Tiers without a model: vary the examples' inputs, and sort them by what can be measured."""
 
-import ast
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from stepwell.python_source import read_literal
 from stepwell.seeds import derive_seed
 from stepwell.tasks.records import TIERS
 from stepwell.tiering.cases import Draft, Proposal, leaves
@@ -57,7 +57,7 @@ def tier_of(values: Sequence[Any], examples: Sequence[Sequence[Any]], *, new_bra
 
 def _result_kind(output: str) -> Any:
     with suppress(*LITERAL_ERRORS):
-        value = ast.literal_eval(output)
+        value = read_literal(output)
         return float if type(value) is int else type(value)
     return None
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.python_source import parse_python, read_literal
 from stepwell.rewards.code_blocks import extract_code
 from stepwell.sandbox.names import suite_names
 from stepwell.tasks.columns import find, structured
 from stepwell.tasks.records import CodeSuite, CodeTest, Task
 from stepwell.tasks.report import RowProblem
-from stepwell.tasks.suites import parse_python
 
 SOLUTION_COLUMNS = (
     *("reference_solution", "gold_standard_solution", "canonical_solution"),
@@ -86,7 +86,7 @@ def arguments_of(call: ast.Call) -> Arguments | None:
     try:
         values = [ast.literal_eval(node) for node in (*call.args, *(keyword.value for keyword in call.keywords))]
         arguments = Arguments(tuple(values), tuple(str(keyword.arg) for keyword in call.keywords))
-        ast.literal_eval(f"[{', '.join(map(_source, values))}]")  # 1e999 reads, but can't be written back.
+        read_literal(f"[{', '.join(map(_source, values))}]")  # 1e999 reads, but can't be written back.
     except LITERAL_ERRORS:
         return None
     return arguments if all(keyword.arg for keyword in call.keywords) else None
