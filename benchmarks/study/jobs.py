@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -67,8 +67,11 @@ class Study:
     def accuracy(self, name: str) -> float:
         return fmean(shares(self.read(name)["curve"][-1]).values())
 
+    def winner(self, trials: Iterable[str]) -> str:
+        return max(trials, key=self.accuracy)
+
     def best(self, trials: dict[str, str]) -> str:
-        return trials[max(trials, key=self.accuracy)]
+        return trials[self.winner(trials)]
 
     def jobs(self, arms: list[str]) -> Iterator[Job]:
         """Seed by seed, after the choices that they rest on."""

@@ -69,7 +69,7 @@ def table_lines(study: Study, table: Table) -> Iterator[str]:
     if not study.result(f"{subject}-untrained").exists():
         yield "Not run."
         return
-    start = max(study.prompt_trials(subject), key=study.accuracy) if first.trial else f"{subject}-untrained"
+    start = study.winner(study.prompt_trials(subject)) if first.trial else f"{subject}-untrained"
     untrained = study.read(start)["curve"]
     names = {arm: [f"{arm}-{seed}" for seed in study.design.seeds] for arm in table.arms}
     runs = {arm: [study.read(name) for name in own if study.result(name).exists()] for arm, own in names.items()}
