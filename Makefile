@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # The release that the published figures were measured with. Anything from 2.11 on is supported.
 TORCH ?= torch==2.13.0
 OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+# The install compiles nothing, so without a bytecode cache each child process would take twice as long to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
