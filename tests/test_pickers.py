@@ -112,9 +112,20 @@ def test_unscorable_groups_teach_nothing_and_other_scales_are_understood():
     assert picker.replay[-1].spread == 0.5
 
 
-def test_fewer_tasks_than_picks():
+@pytest.mark.parametrize("rest", [0, 1, 3])
+def test_a_picked_task_rests_for_just_as_long_as_asked(rest):
+    tasks = [Task(id=str(n), question=str(n)) for n in range(120)]
+    last, gaps = {}, []
+    for step, groups in enumerate(simulate(goldilocks(tasks, epsilon=0, rest_steps=rest), [10] * 15)):
+        gaps += [step - last[group.task.id] for group in groups if group.task.id in last]
+        last |= {group.task.id: step for group in groups}
+    assert min(gaps) == rest + 1
+
+
+@pytest.mark.parametrize("rest", [0, 5])
+def test_fewer_tasks_than_picks(rest):
     tasks = [Task(id=str(n), question=str(n)) for n in range(3)]
-    assert {group.task.id for group in simulate(goldilocks(tasks), [1, 1])[1]} == {"0", "1", "2"}
+    assert {group.task.id for group in simulate(goldilocks(tasks, rest_steps=rest), [1, 1])[1]} == {"0", "1", "2"}
 
 
 def test_the_papers_teacher_learns_the_spread_of_unseen_questions():

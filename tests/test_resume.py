@@ -23,7 +23,7 @@ from stepwell.runs.folder import RunFolder
 @pytest.mark.parametrize(
     "settings",
     [
-        {"method": "goldilocks", "replay_size": 6},
+        {"method": "goldilocks", "replay_size": 6, "rest_steps": 2},
         {"method": "goldilocks", "teacher": "lm", "teacher_every": 6, "teacher_lr": 0.01, "candidates": 3},
         {
             "method": "uniform",

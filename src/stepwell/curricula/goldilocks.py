@@ -26,12 +26,14 @@ class Goldilocks(Picker):
         candidates: int = 16,
         epsilon: float = 0.1,
         replay_size: int = 512,
+        rest_steps: int = 0,
         seed: int = 0,
     ) -> None:
         self.tasks = tasks
         self.teacher = teacher
         self.candidates = candidates
         self.epsilon = epsilon
+        self.rest_steps = rest_steps
         self.replay: deque[Outcome] = deque(maxlen=replay_size)
         self._rng = random.Random(derive_seed(seed, "goldilocks"))
         self._seen: set[int] = set()
@@ -47,6 +49,9 @@ class Goldilocks(Picker):
         drawn = self._rng.sample(range(len(self.tasks)), min(count * self.candidates, len(self.tasks)))
         pools = [drawn[pick % len(drawn) :: count] for pick in range(count)]
         pools = [pool[:1] if self._rng.random() < self.epsilon else pool for pool in pools]
+        resting = {outcome.question for outcome in self.replay if self._step - outcome.step < self.rest_steps}
+        if resting:
+            pools = [[index for index in pool if self.tasks[index].question not in resting] or pool for pool in pools]
         indices = sorted({index for pool in pools for index in pool})
         forecast = self.teacher.forecast([self.tasks[index].question for index in indices])
         place = {index: position for position, index in enumerate(indices)}

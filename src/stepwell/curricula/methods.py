@@ -72,6 +72,7 @@ def _goldilocks(tasks: Sequence[Task], settings: TrainSettings) -> Picker:
         candidates=settings.candidates,
         epsilon=settings.epsilon,
         replay_size=settings.replay_size,
+        rest_steps=settings.rest_steps,
         seed=settings.seed,
     )
 

@@ -79,6 +79,7 @@ class PickerSettings(Settings):
     teacher_model: PathText | None = setting(None, "Default: all-MiniLM-L6-v2, or the student's base model for lm.")
     candidates: int = setting(16, "Random candidates that the teacher scores for each pick.", ge=1)
     epsilon: float = setting(0.1, "Share of picks made at random.", ge=0, le=1)
+    rest_steps: int = setting(0, "Steps for which the teacher passes over a task after picking it.", ge=0)
     replay_size: int | None = setting(
         None, "Groups that the teacher remembers. Default: 512, or 64 for lm.", ge=1, le=4096
     )
