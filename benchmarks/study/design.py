@@ -73,10 +73,12 @@ TUNINGS = {f"rate-{rate:g}": {"lr": rate} for rate in (1e-4, 3e-4, 1e-3)} | {
 ARMS = {
     "uniform-easy": Arm("singleop", 40, {"method": "uniform"}),
     "goldilocks-easy": Arm("singleop", 40, {"method": "goldilocks"}),
+    "rested-easy": Arm("singleop", 40, {"method": "goldilocks", "rest_steps": 8}),
     "dapo-easy": Arm("singleop", 16, {"method": "dapo"}),
     "uniform-trial": Arm("singleop", 40, {"method": "uniform"}, trial=True),
     "goldilocks-trial": Arm("singleop", 40, {"method": "goldilocks"}, trial=True),
     "milder-trial": Arm("singleop", 40, {"method": "goldilocks", "candidates": 3}, trial=True),
+    "rested-trial": Arm("singleop", 40, {"method": "goldilocks", "rest_steps": 8}, trial=True),
     "uniform": Arm("words", 40, {"method": "uniform"}),
     "goldilocks": Arm("words", 40, {"method": "goldilocks"}),
     "dapo": Arm("words", 20, {"method": "dapo"}),
@@ -93,15 +95,22 @@ ARMS = {
 
 TABLES = {
     "pickers": Table(
-        ["uniform-easy", "goldilocks-easy", "dapo-easy"],
-        [("goldilocks-easy", "uniform-easy"), ("goldilocks-easy", "dapo-easy")],
+        ["uniform-easy", "goldilocks-easy", "rested-easy", "dapo-easy"],
+        [
+            ("goldilocks-easy", "uniform-easy"),
+            ("goldilocks-easy", "dapo-easy"),
+            ("rested-easy", "uniform-easy"),
+            ("rested-easy", "goldilocks-easy"),
+        ],
     ),
     "picker-trials": Table(
-        ["uniform-trial", "goldilocks-trial", "milder-trial"],
+        ["uniform-trial", "goldilocks-trial", "milder-trial", "rested-trial"],
         [
             ("goldilocks-trial", "uniform-trial"),
             ("milder-trial", "uniform-trial"),
             ("milder-trial", "goldilocks-trial"),
+            ("rested-trial", "uniform-trial"),
+            ("rested-trial", "goldilocks-trial"),
         ],
     ),
     "pickers-mixed": Table(["uniform", "goldilocks", "dapo"], [("goldilocks", "uniform"), ("goldilocks", "dapo")]),
