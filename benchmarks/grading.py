@@ -17,9 +17,9 @@ from contextlib import closing
 from math_verify import parse, verify
 
 import stepwell
+from stepwell.core.records import CodeSuite, CodeTest
 from stepwell.rewards.code import CodeGrader
 from stepwell.settings.grading import RewardSettings
-from stepwell.tasks.records import CodeSuite, CodeTest
 
 TESTS_EACH = 3
 WORKING = "She starts with {a} and then gets {b} more, so we add the two amounts: {a} + {b} = {n}.\n\n"

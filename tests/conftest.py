@@ -57,6 +57,6 @@ def private_cache(tmp_path, monkeypatch):
 def endpoint(monkeypatch):
     import chat_server
 
-    monkeypatch.setattr("stepwell.endpoint.FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("stepwell.core.endpoint.FIRST_PAUSE_SECONDS", 0)
     with chat_server.serving() as server:
         yield server

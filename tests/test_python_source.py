@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stepwell.python_source import parse_python, read_literal
+from stepwell.core.python_source import parse_python, read_literal
 
 NESTED = repr([[number, (number, [number])] for number in range(300)])
 

@@ -16,7 +16,7 @@ import torch
 from tiny import outcome
 
 import stepwell
-from stepwell.runs import atomic
+from stepwell.core import atomic
 from stepwell.runs.folder import RunFolder
 
 

@@ -11,11 +11,11 @@ from tiny import outcome
 
 import stepwell
 from stepwell import InputError, Task, Verdict
+from stepwell.core.records import TIERS, CodeSuite, CodeTest
 from stepwell.curricula.tarot import tier_rates, tiered_return
 from stepwell.curricula.tier_controller import Controller, progression
 from stepwell.curricula.tier_policies import fixed_policy
 from stepwell.settings.tiers import TarotSettings
-from stepwell.tasks.records import TIERS, CodeSuite, CodeTest
 
 
 def by_tier(*values):

@@ -15,10 +15,10 @@ from design import Design, Settings
 from splits import Split, code_problems, singleop_problems, tier_short_problems, word_problems
 
 import stepwell
+from stepwell.core.atomic import write_text
+from stepwell.core.seeds import derive_seed
 from stepwell.evaluation.records import Evaluation
-from stepwell.runs.atomic import write_text
 from stepwell.runs.folder import RunFolder, read_lines
-from stepwell.seeds import derive_seed
 
 FORMAT_VERSION = 1
 MARKS = {True: "1", False: "0", None: "-"}

@@ -10,19 +10,19 @@ from accelerate.utils import broadcast_object_list
 from datasets import Dataset
 from transformers import TrainerCallback
 
-from stepwell.curricula.base import Curriculum
+from stepwell.core.atomic import new_file
+from stepwell.core.curriculum import Curriculum
+from stepwell.core.errors import InputError
+from stepwell.core.records import Group, Rollout, Task, Verdict
+from stepwell.core.settings import validated
+from stepwell.core.terminal import show_messages
 from stepwell.curricula.context import Context
 from stepwell.curricula.methods import find_method
-from stepwell.errors import InputError
 from stepwell.rewards.choosing import build_reward
-from stepwell.runs.atomic import new_file
-from stepwell.settings.base import validated
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
 from stepwell.settings.objects import separate
 from stepwell.settings.toml import FORMAT_VERSION, check_version
-from stepwell.tasks.records import Group, Rollout, Task, Verdict
-from stepwell.terminal import show_messages
 from stepwell.training.problems import load_problems
 
 __all__ = ["Bridge"]

@@ -7,8 +7,8 @@ import typer
 
 from stepwell import __version__
 from stepwell.cli import data_commands, model_commands, result_commands
-from stepwell.errors import InputError, StepwellError
-from stepwell.terminal import console, printable, show_messages
+from stepwell.core.errors import InputError, StepwellError
+from stepwell.core.terminal import console, printable, show_messages
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("train")(model_commands.train)

@@ -8,10 +8,10 @@ import typer
 
 import stepwell
 from stepwell.cli.options import with_settings
+from stepwell.core.terminal import console, printable
 from stepwell.ranks.launch import launched_rank
 from stepwell.reports.sentences import evaluation_text, tiers_text, training_text
 from stepwell.settings.commands import EvalSettings, SelectSettings, TiersSettings, TrainSettings
-from stepwell.terminal import console, printable
 
 
 @with_settings(TrainSettings)

@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from stepwell.settings.base import Settings, flag
+from stepwell.core.settings import Settings, flag
 
 PANELS = {
     "ModelSettings": "Model",

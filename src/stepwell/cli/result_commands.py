@@ -6,9 +6,9 @@ from pathlib import Path
 import typer
 
 import stepwell
+from stepwell.core.terminal import printable
 from stepwell.reports.pages import comparison_page
 from stepwell.reports.tables import tables, verdicts
-from stepwell.terminal import printable
 
 
 def compare(

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from stepwell.curricula.base import Picker
-from stepwell.rewards.base import Reward
+from stepwell.core.curriculum import Picker
+from stepwell.core.records import Group, Task
+from stepwell.core.reward import Reward
 from stepwell.settings.commands import TrainSettings
-from stepwell.tasks.records import Group, Task
 
 
 class Solver(Protocol):

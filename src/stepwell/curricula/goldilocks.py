@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
-from stepwell.averages import mean_or_none
-from stepwell.curricula.base import Picker
+from stepwell.core.averages import mean_or_none
+from stepwell.core.curriculum import Picker
+from stepwell.core.records import Group, Task
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.teacher import Outcome, Teacher
-from stepwell.seeds import derive_seed
-from stepwell.tasks.records import Group, Task
 
 
 class Goldilocks(Picker):

@@ -8,9 +8,9 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor
 
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.encoder import Encoder
 from stepwell.curricula.teacher import Forecast, Outcome
-from stepwell.seeds import derive_seed
 
 BATCH = 8
 LORA_RANK = 8

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from stepwell.curricula.base import Curriculum, Picker
+from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import suggestion
 from stepwell.curricula.context import Context, MakePicker
 from stepwell.curricula.scoring import Scoring
 from stepwell.curricula.staged import Staged
 from stepwell.curricula.tarot import tiered_scoring
 from stepwell.curricula.ttrl import Frontier, MajorityScoring
 from stepwell.curricula.uniform import Dapo, InOrder, Uniform
-from stepwell.errors import InputError
-from stepwell.seeds import derive_seed
-from stepwell.settings.base import suggestion
 from stepwell.settings.commands import TrainSettings
-from stepwell.tasks.records import Task
 
 Source = Callable[[Context, MakePicker], Curriculum]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.rewards.base import Reward
-from stepwell.tasks.records import Group, Verdict
+from stepwell.core.records import Group, Verdict
+from stepwell.core.reward import Reward
 
 
 class Scoring:

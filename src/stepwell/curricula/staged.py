@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.curricula.base import Curriculum, Phased, side_step
-from stepwell.tasks.records import Group, Task
+from stepwell.core.curriculum import Curriculum, Phased, side_step
+from stepwell.core.records import Group, Task
 
 
 class Staged(Phased):

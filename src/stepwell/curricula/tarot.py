@@ -8,14 +8,14 @@ from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any
 
+from stepwell.core.errors import InputError
+from stepwell.core.records import TIERS, Group, Task, Verdict
+from stepwell.core.reward import scored
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context
 from stepwell.curricula.scoring import Scoring
 from stepwell.curricula.tier_controller import Controller, progression
 from stepwell.curricula.tier_policies import ByTier, fixed_policy
-from stepwell.errors import InputError
-from stepwell.rewards.base import scored
-from stepwell.seeds import derive_seed
-from stepwell.tasks.records import TIERS, Group, Task, Verdict
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from stepwell.core.records import TIERS
 from stepwell.curricula.tier_policies import FORWARD, REVERSED, ByTier, normalised
-from stepwell.tasks.records import TIERS
 
 WEIGHT_FLOOR = 0.1
 MEMORY = 0.75

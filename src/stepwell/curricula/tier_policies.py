@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from stepwell.core.records import TIERS
 from stepwell.settings.tiers import TarotSettings
-from stepwell.tasks.records import TIERS
 
 ByTier = dict[str, float]
 

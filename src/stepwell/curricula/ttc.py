@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.curricula.base import Curriculum, Picker
+from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core.records import Group, Task
+from stepwell.core.seeds import derive_seed
 from stepwell.retrieval.retriever import Retriever
 from stepwell.retrieval.rows import task_row
-from stepwell.seeds import derive_seed
-from stepwell.tasks.records import Group, Task
 
 WITHIN_REACH = (0.25, 0.6)
 MIN_CANDIDATES = 1000

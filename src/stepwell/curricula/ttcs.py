@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, Literal
 
+from stepwell.core.records import Group, Task
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context, MakePicker
 from stepwell.curricula.ttrl import Frontier, VotedTask, on_frontier, voting_rule
 from stepwell.curricula.uniform import Uniform
-from stepwell.seeds import derive_seed
 from stepwell.synthesis.synthesizer import Synthesizer
 from stepwell.synthesis.variants import Variant
 from stepwell.tasks.overlap import question_key
-from stepwell.tasks.records import Group, Task
 
 # The kind of entry and its place: ("target", index, None) or ("variant", index, label or None).
 Entry = tuple[str, int, str | None]

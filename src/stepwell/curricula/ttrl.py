@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from stepwell.curricula.base import Phased, Picker
+from stepwell.core.curriculum import Phased, Picker
+from stepwell.core.records import Group, Task, Verdict
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context
 from stepwell.curricula.scoring import Scoring
 from stepwell.rewards.equivalence import equivalent
 from stepwell.rewards.voting import Voting, majority
-from stepwell.seeds import derive_seed
 from stepwell.settings.commands import TrainSettings
-from stepwell.tasks.records import Group, Task, Verdict
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

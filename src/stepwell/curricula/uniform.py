@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.curricula.base import Picker
-from stepwell.seeds import derive_seed
-from stepwell.tasks.records import Group, Task
+from stepwell.core.curriculum import Picker
+from stepwell.core.records import Group, Task
+from stepwell.core.seeds import derive_seed
 
 
 class InOrder(Picker):

@@ -4,6 +4,7 @@ import logging
 from dataclasses import fields
 from typing import Any
 
+from stepwell.core.settings import Settings
 from stepwell.engine.backend import Backend, choose_backend
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
@@ -12,7 +13,6 @@ from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter, PromptFormat
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampler, Sampling
-from stepwell.settings.base import Settings
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions
 from stepwell.settings.model import ModelSettings

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from stepwell.core.errors import describe
 from stepwell.engine.bursts import FEWEST_REPLAYS, repeat_as_graph
 from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
 from stepwell.engine.shared_sampler import SharedSampler
-from stepwell.errors import describe
 
 log = logging.getLogger(__name__)
 

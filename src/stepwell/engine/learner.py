@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stepwell.core.errors import StepwellError
+from stepwell.core.records import Group
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
 from stepwell.engine.passes import Pass, Sample, token_logprobs
 from stepwell.engine.policy import Policy
-from stepwell.errors import StepwellError
-from stepwell.tasks.records import Group
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from stepwell.core.errors import InputError, describe
+from stepwell.core.seeds import derive_seed
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.policy import Policy
-from stepwell.errors import InputError, describe
-from stepwell.seeds import derive_seed
 
 LOAD_ERRORS = (OSError, ValueError, KeyError, RuntimeError, SafetensorError)
 

@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from stepwell.core.records import Group
 from stepwell.engine.passes import Sample
-from stepwell.tasks.records import Group
 
 MAX_LOG_RATIO = 20.0
 STD_FLOOR = 1e-4

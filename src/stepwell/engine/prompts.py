@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepwell.core.errors import InputError, describe
+from stepwell.core.records import Message, Task
 from stepwell.engine.tree import Tokens
-from stepwell.errors import InputError, describe
-from stepwell.tasks.records import Message, Task
 
 THINKING_TAGS = ("<think>", "</think>")
 BASE_MODEL_STOP = "\nQuestion:"

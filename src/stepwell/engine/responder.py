@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stepwell.core.errors import InputError
+from stepwell.core.records import Group, Rollout, Task
+from stepwell.core.seeds import derive_seed
 from stepwell.engine.prompts import Prompter
 from stepwell.engine.sampling import Progress, Request, Sampler, Sampling, unwatched
-from stepwell.errors import InputError
-from stepwell.seeds import derive_seed
-from stepwell.tasks.records import Group, Rollout, Task
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepwell.core.errors import StepwellError
 from stepwell.engine.tree import Tokens
-from stepwell.errors import StepwellError
 
 Progress = Callable[[int], None]
 """Called after every token or burst with the number of completions that it ended. It may raise to abandon sampling."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepwell.core.errors import StepwellError
 from stepwell.engine.attention import KeysValues
 from stepwell.engine.bursts import Repeat, decode_burst, repeat_plainly
 from stepwell.engine.decode_cache import DecodeCache
@@ -26,7 +27,6 @@ from stepwell.engine.sampling import (
 )
 from stepwell.engine.tree import Tokens, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
-from stepwell.errors import StepwellError
 
 log = logging.getLogger(__name__)
 

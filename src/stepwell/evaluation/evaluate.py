@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import validated
+from stepwell.core.terminal import show_messages
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
 from stepwell.rewards.choosing import build_reward, scorable
 from stepwell.runs.folder import model_source, run_at
-from stepwell.seeds import derive_seed
-from stepwell.settings.base import validated
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation
 from stepwell.settings.model import PromptSettings
@@ -20,8 +22,6 @@ from stepwell.settings.objects import separate
 from stepwell.settings.toml import PYTHON_OBJECT
 from stepwell.tasks.overlap import shares_questions
 from stepwell.tasks.reading import read_tasks
-from stepwell.tasks.records import Task
-from stepwell.terminal import show_messages
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from stepwell.core.records import Task
+from stepwell.core.reward import Reward, scored
+from stepwell.core.seeds import derive_seed
+from stepwell.core.terminal import progress_bar
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
-from stepwell.rewards.base import Reward, scored
 from stepwell.rewards.voting import Voting
-from stepwell.seeds import derive_seed
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.model import PromptSettings
-from stepwell.tasks.records import Task
 from stepwell.tasks.sources import source_name
-from stepwell.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

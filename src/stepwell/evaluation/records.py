@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError, describe
+from stepwell.core.atomic import write_text, writing
+from stepwell.core.errors import InputError, describe
 from stepwell.evaluation.scores import QuestionResult
-from stepwell.runs.atomic import write_text, writing
 from stepwell.runs.folder import read_lines
 from stepwell.settings.toml import FORMAT_VERSION, check_version
 

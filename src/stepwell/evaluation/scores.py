@@ -8,13 +8,13 @@ from itertools import compress
 from statistics import fmean
 from typing import Any
 
-from stepwell.averages import mean_or_none
-from stepwell.errors import StepwellError
+from stepwell.core.averages import mean_or_none
+from stepwell.core.errors import StepwellError
+from stepwell.core.records import Group, Task
+from stepwell.core.seeds import derive_seed
 from stepwell.evaluation.intervals import accuracy_interval
 from stepwell.rewards.voting import Voting
-from stepwell.seeds import derive_seed
 from stepwell.tasks.overlap import question_key
-from stepwell.tasks.records import Group, Task
 
 
 def task_key(task: Task) -> str:

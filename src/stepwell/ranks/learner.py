@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stepwell.core.records import Group, Task
 from stepwell.engine.learner import Learner, Totals
 from stepwell.engine.passes import Sample
 from stepwell.ranks.team import Team, everywhere
-from stepwell.tasks.records import Group, Task
 
 BUCKET_NUMBERS = 2**24
 MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -14,9 +14,9 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from stepwell.core.errors import InputError
 from stepwell.engine.learner import Totals
 from stepwell.engine.passes import Sample
-from stepwell.errors import InputError
 from stepwell.ranks.learner import MOMENTS, TeamLearner
 from stepwell.ranks.team import everywhere
 

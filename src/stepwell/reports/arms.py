@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.settings import flag, validated
 from stepwell.evaluation.records import Evaluation
 from stepwell.runs.folder import RunFolder
-from stepwell.settings.base import flag, validated
 from stepwell.settings.commands import TrainSettings
 
 INCIDENTAL = {

@@ -8,7 +8,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from stepwell.tasks.records import TIERS
+from stepwell.core.records import TIERS
 
 Lines = Sequence[Mapping[str, Any]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 from stepwell.evaluation.intervals import latent_improvement, mean_over_seeds, seeded_difference
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, summarise

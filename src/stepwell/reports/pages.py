@@ -6,15 +6,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError, describe
+from stepwell.core.atomic import write_text
+from stepwell.core.errors import InputError, describe
+from stepwell.core.terminal import printable
 from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples
 from stepwell.reports.compare import learning_curve
 from stepwell.reports.sentences import training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
-from stepwell.runs.atomic import write_text
 from stepwell.runs.folder import RunFolder, read_lines
-from stepwell.terminal import printable
 
 GENERATOR = '<meta name="generator" content="Stepwell">'
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from stepwell.errors import InputError, describe
-from stepwell.tasks.records import Task
+from stepwell.core.errors import InputError, describe
+from stepwell.core.records import Task
 
 MAX_TOKENS = 1024
 SUBJECTS = {"code": "programming", "judged": "general knowledge", "choice": "multiple-choice", "gym": "reasoning"}

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
+from stepwell.core.records import Task
 from stepwell.tasks.overlap import question_key
-from stepwell.tasks.records import Task
 
 SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32
 BOILERPLATE_ROWS = 10

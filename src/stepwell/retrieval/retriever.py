@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.core.seeds import derive_seed
+from stepwell.core.terminal import progress_bar
 from stepwell.retrieval.near_copies import copies_of, duplicates
 from stepwell.retrieval.selectors import Posterior, nearest_picks, sift_picks
 from stepwell.retrieval.store import embeddings
 from stepwell.retrieval.vectors import Vectors, checked_matrix
-from stepwell.seeds import derive_seed
 from stepwell.settings.retrieval import RetrievalSettings
-from stepwell.tasks.records import Task
-from stepwell.terminal import progress_bar
 
 if TYPE_CHECKING:
     from stepwell.retrieval.embedders import Embedder

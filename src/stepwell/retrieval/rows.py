@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError
-from stepwell.runs.atomic import new_file
-from stepwell.tasks.records import CodeSuite, CodeTest, Task
+from stepwell.core.atomic import new_file
+from stepwell.core.errors import InputError
+from stepwell.core.records import CodeSuite, CodeTest, Task
 
 FORMAT_VERSION = 1
 SUFFIXES = (".jsonl", ".parquet")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 from stepwell.retrieval.vectors import Vectors, checked_matrix
 
 TIE = 1e-10

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stepwell.cache import cache_folder
-from stepwell.errors import InputError, StepwellError, describe
-from stepwell.tasks.records import Task
-from stepwell.terminal import progress_bar
+from stepwell.core.cache import cache_folder
+from stepwell.core.errors import InputError, StepwellError, describe
+from stepwell.core.records import Task
+from stepwell.core.terminal import progress_bar
 
 if TYPE_CHECKING:
     from stepwell.retrieval.embedders import Embedder

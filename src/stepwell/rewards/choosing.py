@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.errors import InputError
-from stepwell.rewards.base import Reward
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.core.reward import Reward
 from stepwell.rewards.reference import ReferenceReward
 from stepwell.rewards.user import UserReward, load_function
 from stepwell.settings.grading import RewardSettings
-from stepwell.tasks.records import Task
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from stepwell.errors import StepwellError, describe
-from stepwell.python_source import parse_python
+from stepwell.core.errors import StepwellError, describe
+from stepwell.core.python_source import parse_python
+from stepwell.core.records import CodeSuite, Rollout, Task, Verdict
 from stepwell.rewards.code_blocks import extract_code
 from stepwell.sandbox.client import FAILURES, ForkServer, server_count
 from stepwell.sandbox.names import suite_names
 from stepwell.sandbox.suites import Result, run_suite
 from stepwell.settings.grading import RewardSettings
-from stepwell.tasks.records import CodeSuite, Rollout, Task, Verdict
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from stepwell.python_source import parse_python
+from stepwell.core.python_source import parse_python
+from stepwell.core.records import CodeSuite
 from stepwell.rewards.extraction import outside_thinking
-from stepwell.tasks.records import CodeSuite
 
 MAX_CODE_CHARACTERS = 200_000
 MAX_BLOCKS = 32

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from stepwell.errors import InputError
-from stepwell.rewards.base import Reward
+from stepwell.core.errors import InputError
+from stepwell.core.records import Group, Rollout, Task, Verdict
+from stepwell.core.reward import Reward
+from stepwell.core.settings import suggestion, validated
+from stepwell.core.terminal import show_messages
 from stepwell.rewards.choosing import build_reward
-from stepwell.settings.base import suggestion, validated
 from stepwell.settings.commands import GradeSettings
 from stepwell.tasks.answers import scalar_text
 from stepwell.tasks.columns import find, has_column
 from stepwell.tasks.reading import Reading, Skipped, read_sources
-from stepwell.tasks.records import Group, Rollout, Task, Verdict
 from stepwell.tasks.report import RowProblem
-from stepwell.terminal import show_messages
 
 log = logging.getLogger(__name__)
 

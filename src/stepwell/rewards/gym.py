@@ -2,10 +2,10 @@
 
 from dataclasses import astuple
 
+from stepwell.core.records import Rollout, Task, Verdict
 from stepwell.rewards.extraction import extract_answer, free_form_answer
 from stepwell.rewards.worker import Worker, WorkerFailed
 from stepwell.settings.grading import RewardSettings
-from stepwell.tasks.records import Rollout, Task, Verdict
 
 
 class GymGrader:

@@ -6,10 +6,10 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
+from stepwell.core.records import Rollout, Task, Verdict
 from stepwell.rewards.extraction import free_form_answer
 from stepwell.rewards.judge_cache import DecisionCache
 from stepwell.settings.grading import AnswerFormat
-from stepwell.tasks.records import Rollout, Task, Verdict
 
 log = logging.getLogger(__name__)
 

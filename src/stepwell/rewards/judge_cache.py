@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing, suppress
 
-from stepwell.cache import cache_folder
+from stepwell.core.cache import cache_folder
 
 CACHE_FILE = "judge-v1.sqlite"
 

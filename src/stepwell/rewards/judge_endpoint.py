@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from stepwell.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
+from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
 from stepwell.rewards.extraction import outside_thinking
 from stepwell.settings.grading import RewardSettings
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.records import Group, Rollout, Task, Verdict
+from stepwell.core.reward import Reward
 from stepwell.rewards.answers import grade_answer
-from stepwell.rewards.base import Reward
 from stepwell.rewards.code import CodeGrader
 from stepwell.rewards.equivalence import Equivalence, is_words
 from stepwell.rewards.gym import GymGrader
 from stepwell.rewards.judge import NEEDS_JUDGE, Backend, Judge
 from stepwell.rewards.judge_endpoint import EndpointJudge
 from stepwell.settings.grading import RewardSettings
-from stepwell.tasks.records import Group, Rollout, Task, Verdict
 
 
 class ReferenceReward(Reward):

@@ -14,11 +14,11 @@ from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
-from stepwell.errors import InputError, describe
-from stepwell.rewards.base import Reward
-from stepwell.seeds import derive_seed
-from stepwell.settings.base import suggestion
-from stepwell.tasks.records import Group, Task, Verdict
+from stepwell.core.errors import InputError, describe
+from stepwell.core.records import Group, Task, Verdict
+from stepwell.core.reward import Reward
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import suggestion
 
 RewardFunction = Callable[..., Any]
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stepwell.core.records import Group, Rollout, Task
 from stepwell.rewards.answers import chosen_letter
 from stepwell.rewards.equivalence import equivalent
 from stepwell.rewards.extraction import extract_answer
 from stepwell.rewards.numbers import parse_number, plain_text
 from stepwell.settings.grading import AnswerFormat
-from stepwell.tasks.records import Group, Rollout, Task
 
 _WORKED_SUM = re.compile(r"(?:[-+*/×÷x\d\s.,()]|\\times|\\div|\\cdot)+=")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")

@@ -11,7 +11,7 @@ import weakref
 from contextlib import suppress
 from typing import IO, Any
 
-from stepwell.errors import StepwellError
+from stepwell.core.errors import StepwellError
 from stepwell.sandbox.client import cannot_confine
 from stepwell.sandbox.confinement import Confinement, Unavailable
 

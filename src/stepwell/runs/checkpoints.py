@@ -12,8 +12,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from stepwell.errors import InputError, describe
-from stepwell.runs.atomic import PARTIAL, new_folder, remove_folder
+from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
+from stepwell.core.errors import InputError, describe
 from stepwell.settings.toml import FORMAT_VERSION, check_version
 
 

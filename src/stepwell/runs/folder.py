@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from stepwell.errors import InputError
-from stepwell.runs.atomic import PARTIAL, sync, writing
+from stepwell.core.atomic import PARTIAL, sync, writing
+from stepwell.core.errors import InputError
 from stepwell.settings.toml import read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 from stepwell.sandbox.confinement import package_folders
 from stepwell.sandbox.wire import receive, send
 

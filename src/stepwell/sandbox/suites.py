@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from multiprocessing.connection import Pipe
 from typing import IO, Literal
 
+from stepwell.core.records import CodeSuite, CodeTest
 from stepwell.sandbox.client import ForkServer
 from stepwell.sandbox.names import Names
 from stepwell.sandbox.wire import receive
-from stepwell.tasks.records import CodeSuite, CodeTest
 
 OUTPUT_UNIT = 2**20
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stepwell.core.errors import InputError, describe
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Progress
-from stepwell.errors import InputError, describe
 from stepwell.serving.sampler import Generated
 
 MEMORY_SHARE = 0.35

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from stepwell.core.atomic import writing
+from stepwell.core.errors import StepwellError
 from stepwell.engine.learner import Learner
 from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter
 from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, finish_reason
-from stepwell.errors import StepwellError
-from stepwell.runs.atomic import writing
 
 Generated = tuple[Sequence[int], Sequence[float]]
 """A completion's tokens and their log-probabilities."""

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from stepwell.endpoint import Endpoint, RequestFailed
+from stepwell.core.endpoint import Endpoint, RequestFailed
+from stepwell.core.errors import InputError, StepwellError
 from stepwell.engine.sampling import Progress
-from stepwell.errors import InputError, StepwellError
 from stepwell.serving.sampler import Generated
 
 CONCURRENT_GROUPS = 256

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import field_validator
 
-from stepwell.settings.base import Settings, setting
+from stepwell.core.settings import Settings, setting
 
 
 class DataSettings(Settings):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.model import PromptSettings
 

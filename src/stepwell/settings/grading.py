@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from stepwell.settings.base import Settings, TextList, setting
-from stepwell.settings.endpoint import EndpointUrl, KeyVariable
+from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
+from stepwell.core.settings import Settings, TextList, setting
 
 AnswerFormat = Literal["any", "marked", "boxed"]
 

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from stepwell.settings.base import PathText, Settings, TextList, setting
-from stepwell.settings.endpoint import EndpointUrl, KeyVariable
+from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
+from stepwell.core.settings import PathText, Settings, TextList, setting
 
 LABEL_FREE = frozenset({"ttrl", "ttcs", "rzero"})
 

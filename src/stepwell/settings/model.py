@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from stepwell.settings.base import JsonObject, PathText, Settings, TextList, setting
+from stepwell.core.settings import JsonObject, PathText, Settings, TextList, setting
 
 
 class PromptSettings(Settings):

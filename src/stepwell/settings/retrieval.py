@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from stepwell.settings.base import PathText, Settings, setting
+from stepwell.core.settings import PathText, Settings, setting
 
 
 class RetrievalSettings(Settings):

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from stepwell.settings.base import JsonObject, Settings, setting
-from stepwell.settings.endpoint import EndpointUrl, KeyVariable
+from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
+from stepwell.core.settings import JsonObject, Settings, setting
 
 
 class ServingSettings(Settings):

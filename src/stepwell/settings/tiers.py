@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stepwell.settings.base import Settings, setting
-from stepwell.tasks.records import TIERS
+from stepwell.core.records import TIERS
+from stepwell.core.settings import Settings, setting
 
 
 def _listed(value: Any) -> Any:

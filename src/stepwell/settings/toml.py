@@ -7,8 +7,8 @@ from typing import Any
 
 import tomli_w
 
-from stepwell.errors import InputError, describe
-from stepwell.settings.base import Settings
+from stepwell.core.errors import InputError, describe
+from stepwell.core.settings import Settings
 
 FORMAT_VERSION = 1
 PYTHON_OBJECT = "<python object>"

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.records import Message, Task
 from stepwell.rewards.extraction import extract_answer, outside_thinking
 from stepwell.settings.label_free import SynthesisSettings
-from stepwell.tasks.records import Message, Task
 
 PLACEHOLDER = "{question}"
 

@@ -7,16 +7,16 @@ from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any, Literal
 
+from stepwell.core.errors import InputError
+from stepwell.core.records import Group, Task, Verdict
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context
 from stepwell.curricula.ttrl import on_frontier, voting_rule
 from stepwell.curricula.uniform import Uniform
-from stepwell.errors import InputError
 from stepwell.rewards.voting import Vote
-from stepwell.seeds import derive_seed
 from stepwell.synthesis.prompts import SynthesisPrompt
 from stepwell.synthesis.similarity import cluster_shares, reference_similarity
 from stepwell.synthesis.variants import Variant, VariantReward
-from stepwell.tasks.records import Group, Task, Verdict
 
 log = logging.getLogger(__name__)
 

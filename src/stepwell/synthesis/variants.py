@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from stepwell.core.records import Task
 from stepwell.settings.label_free import SynthesisSettings
-from stepwell.tasks.records import Task
 
 
 @dataclass(kw_only=True)

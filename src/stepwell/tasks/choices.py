@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 from stepwell.tasks.answers import scalar_text
 from stepwell.tasks.columns import Columns, find, structured
 from stepwell.tasks.report import Report, RowProblem

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from stepwell.python_source import parse_quietly
+from stepwell.core.python_source import parse_quietly
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.limits import excess
 from stepwell.tasks.report import Report, RowProblem

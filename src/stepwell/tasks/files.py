@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
-from stepwell.errors import InputError, describe
+from stepwell.core.errors import InputError, describe
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.delimited import delimited_rows
 from stepwell.tasks.json_rows import json_rows

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.columns import Columns, find
 from stepwell.tasks.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, checked_lines, row_error

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
+from stepwell.core.records import CodeSuite, Kind, Message, Task
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.answers import (
     is_prose,
@@ -17,7 +18,6 @@ from stepwell.tasks.choices import Options, read_options
 from stepwell.tasks.columns import Columns, find, has_column, normal_name, structured
 from stepwell.tasks.delimited import DELIMITERS
 from stepwell.tasks.limits import row_error
-from stepwell.tasks.records import CodeSuite, Kind, Message, Task
 from stepwell.tasks.report import Report, RowProblem
 from stepwell.tasks.suites import read_suite
 

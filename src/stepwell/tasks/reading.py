@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepwell.errors import InputError
-from stepwell.settings.base import suggestion
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.core.settings import suggestion
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.choices import Options, answer_letters
 from stepwell.tasks.columns import has_column, is_blank
 from stepwell.tasks.layouts import RowReader
 from stepwell.tasks.limits import excess, row_error
-from stepwell.tasks.records import Task
 from stepwell.tasks.report import Report, RowProblem
 from stepwell.tasks.sources import Source, each_source, open_source
 

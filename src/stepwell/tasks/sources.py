@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from stepwell.errors import InputError, describe
-from stepwell.seeds import derive_seed
-from stepwell.settings.base import suggestion, validated
+from stepwell.core.errors import InputError, describe
+from stepwell.core.records import GymItem, Task
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import suggestion, validated
 from stepwell.settings.data import DataSettings
 from stepwell.tasks.arithmetic import SPLITS, arithmetic_rows
 from stepwell.tasks.files import SUFFIXES, file_rows
-from stepwell.tasks.records import GymItem, Task
 from stepwell.tasks.report import Report
 
 Rows = Iterator[tuple[str, Any]]

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.python_source import parse_python
+from stepwell.core.python_source import parse_python
+from stepwell.core.records import CodeSuite, CodeTest
 from stepwell.tasks.columns import Columns, find, structured
-from stepwell.tasks.records import CodeSuite, CodeTest
 from stepwell.tasks.report import RowProblem
 
 TIER_NAMES = {"medium": "intermediate", "high": "complex"}

@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from stepwell.runs.atomic import writing
+from stepwell.core.atomic import writing
 
 FORMAT_VERSION = 1
 

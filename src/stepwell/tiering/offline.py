@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from stepwell.python_source import read_literal
-from stepwell.seeds import derive_seed
-from stepwell.tasks.records import TIERS
+from stepwell.core.python_source import read_literal
+from stepwell.core.records import TIERS
+from stepwell.core.seeds import derive_seed
 from stepwell.tiering.cases import Draft, Proposal, leaves
 from stepwell.tiering.mutation import SMALL_NUMBER, Aim, Mutator, is_number, is_sized, vary_together
 from stepwell.tiering.oracle import Oracle, Outcome

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from stepwell.errors import StepwellError, describe
+from stepwell.core.errors import StepwellError, describe
+from stepwell.core.terminal import progress_bar
 from stepwell.sandbox.client import FAILURES, server_count
-from stepwell.terminal import progress_bar
 from stepwell.tiering.oracle import Oracle
 
 Item = TypeVar("Item")

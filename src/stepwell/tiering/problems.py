@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.python_source import parse_python, read_literal
+from stepwell.core.python_source import parse_python, read_literal
+from stepwell.core.records import CodeSuite, CodeTest, Task
 from stepwell.rewards.code_blocks import extract_code
 from stepwell.sandbox.names import suite_names
 from stepwell.tasks.columns import find, structured
-from stepwell.tasks.records import CodeSuite, CodeTest, Task
 from stepwell.tasks.report import RowProblem
 
 SOLUTION_COLUMNS = (

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from stepwell.python_source import parse_python
+from stepwell.core.python_source import parse_python
 from stepwell.rewards.extraction import outside_thinking
 from stepwell.tiering.cases import Proposal
 from stepwell.tiering.problems import Problem, arguments_of

@@ -7,15 +7,15 @@ from functools import cached_property
 from threading import Event
 from typing import TYPE_CHECKING, Protocol
 
-from stepwell.endpoint import ChatEndpoint, RequestFailed
-from stepwell.errors import StepwellError
+from stepwell.core.endpoint import ChatEndpoint, RequestFailed
+from stepwell.core.errors import StepwellError
+from stepwell.core.records import Task
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import validated
 from stepwell.runs.folder import model_source
-from stepwell.seeds import derive_seed
-from stepwell.settings.base import validated
 from stepwell.settings.commands import EvalSettings, TiersSettings
 from stepwell.settings.defaults import resolve_evaluation
 from stepwell.settings.model import LoadingSettings
-from stepwell.tasks.records import Task
 from stepwell.tiering.requests import REPLY_STARTS
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepwell.errors import StepwellError
+from stepwell.core.errors import StepwellError
+from stepwell.core.records import TIERS
+from stepwell.core.terminal import progress_bar
 from stepwell.settings.commands import TiersSettings
-from stepwell.tasks.records import TIERS
-from stepwell.terminal import progress_bar
 from stepwell.tiering.cases import Draft
 from stepwell.tiering.journal import Journal
 from stepwell.tiering.oracle import Oracle

@@ -3,9 +3,9 @@
 import logging
 from functools import partial
 
+from stepwell.core.reward import Reward
 from stepwell.curricula.context import Context
 from stepwell.curricula.methods import Method
-from stepwell.rewards.base import Reward
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
 from stepwell.training.audit import VoteAudit

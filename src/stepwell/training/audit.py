@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from stepwell.averages import mean_or_none
-from stepwell.rewards.base import Reward
-from stepwell.tasks.records import Group, Task
+from stepwell.core.averages import mean_or_none
+from stepwell.core.records import Group, Task
+from stepwell.core.reward import Reward
 
 
 class VoteAudit:

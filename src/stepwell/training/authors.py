@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
+from stepwell.core.errors import StepwellError
+from stepwell.core.records import Group, Rollout, Task
 from stepwell.curricula.context import Author
-from stepwell.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
 from stepwell.engine.assembly import sampling_of
 from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
-from stepwell.errors import StepwellError
 from stepwell.settings.commands import TrainSettings
-from stepwell.tasks.records import Group, Rollout, Task
 from stepwell.training.engines import Engines
 from stepwell.training.solver import ExtraWork
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from stepwell.core.records import Group
 from stepwell.rewards.equivalence import equivalent
 from stepwell.rewards.voting import is_copied, majority
-from stepwell.tasks.records import Group
 
 LIMITS = {
     "anchored": ("agreement with the starting model's votes", -0.10),

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.settings import flag, validated
 from stepwell.runs.folder import RunFolder
-from stepwell.settings.base import flag, validated
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.toml import read_config, refuse_missing_objects
 from stepwell.tasks.sources import split_options

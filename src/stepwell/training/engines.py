@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stepwell.core.atomic import PARTIAL
+from stepwell.core.errors import InputError
 from stepwell.engine.assembly import build_backend, build_learner, build_responder, model_facts, sampling_of
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.policy import Policy
 from stepwell.engine.responder import Responder
-from stepwell.errors import InputError
 from stepwell.ranks.learner import TeamLearner
 from stepwell.ranks.sampler import TeamSampler
 from stepwell.ranks.team import Team, everywhere
-from stepwell.runs.atomic import PARTIAL
 from stepwell.runs.folder import model_source
 from stepwell.serving.local import LocalClient
 from stepwell.serving.sampler import Shelf, VllmSampler

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+from stepwell.core.records import Task
+from stepwell.core.seeds import derive_seed
 from stepwell.rewards.voting import Voting, stated_answer
-from stepwell.seeds import derive_seed
 from stepwell.settings.commands import TrainSettings
 from stepwell.tasks.overlap import question_key
-from stepwell.tasks.records import Task
 from stepwell.training.collapse import Signals, read_signals, symptoms
 from stepwell.training.solver import TrainedSolver
 

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.errors import StepwellError
+from stepwell.core.errors import StepwellError
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from stepwell.core.atomic import write_text
 from stepwell.evaluation.intervals import accuracy_interval, latent_improvement, paired_change
-from stepwell.runs.atomic import write_text
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.toml import FORMAT_VERSION, config_text

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.core.reward import Reward
 from stepwell.retrieval.retriever import cleaned
-from stepwell.rewards.base import Reward
 from stepwell.rewards.choosing import scorable
 from stepwell.settings.commands import TrainSettings
 from stepwell.tasks.overlap import hold_out, shares_questions, without_questions
 from stepwell.tasks.reading import read_tasks
-from stepwell.tasks.records import Task
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder

@@ -7,15 +7,15 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-from stepwell.errors import InputError, RunInterrupted
+from stepwell.core.atomic import new_folder, remove_folder, write_text
+from stepwell.core.errors import InputError, RunInterrupted
+from stepwell.core.records import Group
+from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
 from stepwell.retrieval.rows import write_rows
-from stepwell.runs.atomic import new_folder, remove_folder, write_text
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.toml import FORMAT_VERSION, config_text
-from stepwell.tasks.records import Group
-from stepwell.terminal import progress_bar
 from stepwell.training.exams import Exams
 from stepwell.training.health import Health
 from stepwell.training.problems import Problems

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from stepwell.core.records import Group, Task
 from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
-from stepwell.tasks.records import Group, Task
 
 
 @dataclass

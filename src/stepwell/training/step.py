@@ -4,15 +4,15 @@ import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from stepwell.averages import mean_or_none
-from stepwell.curricula.base import Curriculum, side_step
+from stepwell.core.averages import mean_or_none
+from stepwell.core.curriculum import Curriculum, side_step
+from stepwell.core.records import Group, Verdict
+from stepwell.core.reward import with_verdicts
+from stepwell.core.seeds import derive_seed
 from stepwell.curricula.scoring import Scoring
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
-from stepwell.rewards.base import with_verdicts
-from stepwell.seeds import derive_seed
 from stepwell.settings.commands import TrainSettings
-from stepwell.tasks.records import Group, Verdict
 from stepwell.training.audit import VoteAudit
 from stepwell.training.guard import Guard
 from stepwell.training.solver import ExtraWork, TrainedSolver

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from stepwell.errors import InputError
-from stepwell.seeds import derive_seed
+from stepwell.core.errors import InputError
+from stepwell.core.seeds import derive_seed
 from stepwell.settings.commands import TrainSettings
 
 Track = Callable[[int, Mapping[str, Any]], None]

@@ -7,16 +7,16 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from stepwell.curricula.base import Curriculum, Picker
+from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core.errors import InputError, StepwellError
+from stepwell.core.terminal import show_messages
 from stepwell.curricula.methods import Method, find_method
-from stepwell.errors import InputError, StepwellError
 from stepwell.ranks.launch import launched_rank
 from stepwell.reports.pages import report
 from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.objects import separate
-from stepwell.terminal import show_messages
 from stepwell.training.configuration import requested_values, run_settings
 from stepwell.training.per_target import train_per_target
 from stepwell.training.problems import Problems, load_problems

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.tasks.records import Group, Task
+from stepwell.core.records import Group, Task
 
 
 class Curriculum(ABC):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stepwell.tasks.records import Group, Task, Verdict
+from stepwell.core.records import Group, Task, Verdict
 
 
 class Reward(ABC):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from stepwell.errors import StepwellError, describe
+from stepwell.core.errors import StepwellError, describe
 
 PARTIAL = ".partial"
 

@@ -9,8 +9,8 @@ import urllib.request
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.errors import InputError
-from stepwell.tasks.records import Message
+from stepwell.core.errors import InputError
+from stepwell.core.records import Message
 
 CHAT_PATH = "/chat/completions"
 CONCURRENT_REQUESTS = 8

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from stepwell.errors import InputError
+from stepwell.core.errors import InputError
 
 
 class Settings(BaseModel):
