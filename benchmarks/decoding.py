@@ -11,12 +11,12 @@ from functools import partial
 import torch
 from phases import clock
 
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.engine.backend import CUDA_BURST_TOKENS, choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy, load_tokenizer
 from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import read_tasks
 
 
 def main(model: str, device: str | None, prompts: int, group_size: int, new_tokens: int) -> None:

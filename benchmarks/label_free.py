@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import correlation, fmean
 
 import stepwell
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.reports.sentences import accuracy_line, evaluation_text, training_text
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import read_tasks
 from stepwell.training.collapse import Signals
 from stepwell.training.guard import ANCHOR_VOTES, panel
 

@@ -11,8 +11,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import read_tasks
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 
 
 def read(path: Path) -> tuple[float, float]:

@@ -12,8 +12,8 @@ import subprocess
 import sys
 
 import stepwell
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import read_tasks
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 
 SOLUTION_COLUMNS = ("code", "canonical_solution", "gold_standard_solution")
 

@@ -23,8 +23,8 @@ import torch
 
 import stepwell
 from stepwell.curricula.uniform import InOrder
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import read_tasks
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.training.step import Trainer
 
 GROUP, RATE, RANK = 8, 3e-4, 16

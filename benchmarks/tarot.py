@@ -10,10 +10,10 @@ import json
 from pathlib import Path
 
 import stepwell
+from stepwell.data.overlap import hold_out
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.reports.sentences import accuracy_line, training_text
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.overlap import hold_out
-from stepwell.tasks.reading import read_tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST_SOLUTION, HELD_OUT, ROOMY_TOKENS = 120, 150, 256

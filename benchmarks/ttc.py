@@ -11,10 +11,10 @@ from collections import Counter
 from pathlib import Path
 
 import stepwell
+from stepwell.data.overlap import hold_out
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.reports.sentences import training_text
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.overlap import hold_out
-from stepwell.tasks.reading import read_tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORPUS = ("singleop.jsonl.gz", "multiarith.jsonl.gz", "math500.json.gz", "mbpp.jsonl.gz", "mmlu_stem.jsonl.gz")

@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import stepwell
-from stepwell.settings.data import DataSettings
-from stepwell.tasks import limits
-from stepwell.tasks.columns import KNOWN_COLUMNS
-from stepwell.tasks.reading import read_sources, read_tasks
+from stepwell.data import limits
+from stepwell.data.columns import KNOWN_COLUMNS
+from stepwell.data.reading import read_sources, read_tasks
+from stepwell.data.settings import DataSettings
 
 ROWS = [
     {"question": 'A café sells 27 "buns";\nhow many, then?', "answer": "27"},

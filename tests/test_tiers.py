@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import stepwell
 from stepwell import InputError, StepwellError
 from stepwell.core.records import TIERS
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import read_tasks
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.tiering.mutation import Aim, Mutator, vary_together
 from stepwell.tiering.offline import tier_of
 from stepwell.tiering.requests import DESCRIPTIONS

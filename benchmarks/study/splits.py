@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stepwell import Task, tiers
-from stepwell.retrieval.near_copies import copies_of
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.overlap import hold_out, without_questions
-from stepwell.tasks.reading import read_tasks
+from stepwell.data.near_copies import copies_of
+from stepwell.data.overlap import hold_out, without_questions
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 
 WORD_PROBLEMS = ("singleop.jsonl.gz", "svamp.json.gz", "multiarith.jsonl.gz")
 CODE_PROBLEMS = "mbpp.jsonl.gz"

@@ -9,10 +9,10 @@ import typer
 from stepwell.cli.options import with_settings
 from stepwell.core.settings import validated
 from stepwell.core.terminal import console, printable
+from stepwell.data.reading import Reading, read_sources
+from stepwell.data.settings import DataSettings
 from stepwell.rewards.grading import grade_rows
 from stepwell.settings.commands import GradeSettings
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.reading import Reading, read_sources
 
 SOURCES = typer.Argument(metavar="FILE...", help="Files, Hub names or generators.")
 PREVIEW_CHARACTERS = 300

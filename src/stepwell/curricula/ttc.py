@@ -10,8 +10,8 @@ import numpy as np
 from stepwell.core.curriculum import Curriculum, Picker
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
+from stepwell.data.rows import task_row
 from stepwell.retrieval.retriever import Retriever
-from stepwell.retrieval.rows import task_row
 
 WITHIN_REACH = (0.25, 0.6)
 MIN_CANDIDATES = 1000

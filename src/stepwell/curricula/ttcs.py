@@ -11,9 +11,9 @@ from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context, MakePicker
 from stepwell.curricula.ttrl import Frontier, VotedTask, on_frontier, voting_rule
 from stepwell.curricula.uniform import Uniform
+from stepwell.data.overlap import question_key
 from stepwell.synthesis.synthesizer import Synthesizer
 from stepwell.synthesis.variants import Variant
-from stepwell.tasks.overlap import question_key
 
 # The kind of entry and its place: ("target", index, None) or ("variant", index, label or None).
 Entry = tuple[str, int, str | None]

@@ -11,6 +11,8 @@ from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
+from stepwell.data.overlap import shares_questions
+from stepwell.data.reading import read_tasks
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
 from stepwell.rewards.choosing import build_reward, scorable
@@ -20,8 +22,6 @@ from stepwell.settings.defaults import resolve_evaluation
 from stepwell.settings.model import PromptSettings
 from stepwell.settings.objects import separate
 from stepwell.settings.toml import PYTHON_OBJECT
-from stepwell.tasks.overlap import shares_questions
-from stepwell.tasks.reading import read_tasks
 
 log = logging.getLogger(__name__)
 

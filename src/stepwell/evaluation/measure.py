@@ -10,13 +10,13 @@ from stepwell.core.records import Task
 from stepwell.core.reward import Reward, scored
 from stepwell.core.seeds import derive_seed
 from stepwell.core.terminal import progress_bar
+from stepwell.data.sources import source_name
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
 from stepwell.rewards.voting import Voting
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.model import PromptSettings
-from stepwell.tasks.sources import source_name
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from stepwell.core.averages import mean_or_none
 from stepwell.core.errors import StepwellError
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
+from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import accuracy_interval
 from stepwell.rewards.voting import Voting
-from stepwell.tasks.overlap import question_key
 
 
 def task_key(task: Task) -> str:

@@ -11,7 +11,7 @@ from stepwell.core.errors import InputError
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.terminal import progress_bar
-from stepwell.retrieval.near_copies import copies_of, duplicates
+from stepwell.data.near_copies import copies_of, duplicates
 from stepwell.retrieval.selectors import Posterior, nearest_picks, sift_picks
 from stepwell.retrieval.store import embeddings
 from stepwell.retrieval.vectors import Vectors, checked_matrix

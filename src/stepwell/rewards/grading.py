@@ -10,12 +10,12 @@ from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.reward import Reward
 from stepwell.core.settings import suggestion, validated
 from stepwell.core.terminal import show_messages
+from stepwell.data.answers import scalar_text
+from stepwell.data.columns import find, has_column
+from stepwell.data.reading import Reading, Skipped, read_sources
+from stepwell.data.report import RowProblem
 from stepwell.rewards.choosing import build_reward
 from stepwell.settings.commands import GradeSettings
-from stepwell.tasks.answers import scalar_text
-from stepwell.tasks.columns import find, has_column
-from stepwell.tasks.reading import Reading, Skipped, read_sources
-from stepwell.tasks.report import RowProblem
 
 log = logging.getLogger(__name__)
 

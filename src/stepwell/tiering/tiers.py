@@ -13,10 +13,10 @@ from stepwell.core.errors import InputError
 from stepwell.core.records import TIERS, Task
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
-from stepwell.retrieval.rows import check_destination, suite_fields, write_rows
+from stepwell.data.reading import read_tasks
+from stepwell.data.rows import check_destination, suite_fields, write_rows
 from stepwell.settings.commands import TiersSettings
 from stepwell.settings.objects import separate
-from stepwell.tasks.reading import read_tasks
 from stepwell.tiering.cases import Draft
 from stepwell.tiering.offline import OfflineBuilder
 from stepwell.tiering.oracle import Oracle

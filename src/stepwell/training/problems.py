@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from stepwell.core.errors import InputError
 from stepwell.core.records import Task
 from stepwell.core.reward import Reward
+from stepwell.data.overlap import hold_out, shares_questions, without_questions
+from stepwell.data.reading import read_tasks
 from stepwell.retrieval.retriever import cleaned
 from stepwell.rewards.choosing import scorable
 from stepwell.settings.commands import TrainSettings
-from stepwell.tasks.overlap import hold_out, shares_questions, without_questions
-from stepwell.tasks.reading import read_tasks
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder

@@ -11,8 +11,8 @@ from stepwell.core.atomic import new_folder, remove_folder, write_text
 from stepwell.core.errors import InputError, RunInterrupted
 from stepwell.core.records import Group
 from stepwell.core.terminal import progress_bar
+from stepwell.data.rows import write_rows
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
-from stepwell.retrieval.rows import write_rows
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.toml import FORMAT_VERSION, config_text

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from stepwell.core.errors import InputError
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
+from stepwell.data.reading import read_tasks
+from stepwell.data.rows import check_destination, task_row, write_rows
 from stepwell.retrieval.retriever import Retriever, cleaned
-from stepwell.retrieval.rows import check_destination, task_row, write_rows
 from stepwell.runs.folder import model_source
 from stepwell.settings.commands import SelectSettings
 from stepwell.settings.defaults import EMBEDDING_MODEL
 from stepwell.settings.objects import separate
-from stepwell.tasks.reading import read_tasks
 
 if TYPE_CHECKING:
     from stepwell.retrieval.embedders import Embedder

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from stepwell.core.python_source import parse_quietly
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.limits import excess
-from stepwell.tasks.report import Report, RowProblem
+from stepwell.data.limits import excess
+from stepwell.data.report import Report, RowProblem
+from stepwell.data.settings import DataSettings
 
 # In order of preference. A dot reaches into a nested object.
 KNOWN_COLUMNS = {

@@ -8,13 +8,13 @@ from typing import Any
 from stepwell.core.errors import InputError
 from stepwell.core.records import Task
 from stepwell.core.settings import suggestion
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.choices import Options, answer_letters
-from stepwell.tasks.columns import has_column, is_blank
-from stepwell.tasks.layouts import RowReader
-from stepwell.tasks.limits import excess, row_error
-from stepwell.tasks.report import Report, RowProblem
-from stepwell.tasks.sources import Source, each_source, open_source
+from stepwell.data.choices import Options, answer_letters
+from stepwell.data.columns import has_column, is_blank
+from stepwell.data.layouts import RowReader
+from stepwell.data.limits import excess, row_error
+from stepwell.data.report import Report, RowProblem
+from stepwell.data.settings import DataSettings
+from stepwell.data.sources import Source, each_source, open_source
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from stepwell.core.errors import InputError
-from stepwell.tasks.answers import scalar_text
-from stepwell.tasks.columns import Columns, find, structured
-from stepwell.tasks.report import Report, RowProblem
+from stepwell.data.answers import scalar_text
+from stepwell.data.columns import Columns, find, structured
+from stepwell.data.report import Report, RowProblem
 
 _PREFIXES = ("", "option_", "choice_")
 _FIRST_OPTION = tuple(f"{prefix}a" for prefix in _PREFIXES)

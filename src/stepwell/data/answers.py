@@ -5,9 +5,9 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from stepwell.tasks.columns import is_blank, normal_name, structured
-from stepwell.tasks.latex import last_box
-from stepwell.tasks.report import RowProblem
+from stepwell.data.columns import is_blank, normal_name, structured
+from stepwell.data.latex import last_box
+from stepwell.data.report import RowProblem
 
 LONGEST_BARE_SOLUTION = 80
 

@@ -13,10 +13,10 @@ from stepwell.core.errors import InputError, describe
 from stepwell.core.records import GymItem, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import suggestion, validated
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.arithmetic import SPLITS, arithmetic_rows
-from stepwell.tasks.files import SUFFIXES, file_rows
-from stepwell.tasks.report import Report
+from stepwell.data.arithmetic import SPLITS, arithmetic_rows
+from stepwell.data.files import SUFFIXES, file_rows
+from stepwell.data.report import Report
+from stepwell.data.settings import DataSettings
 
 Rows = Iterator[tuple[str, Any]]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
 from stepwell.core.records import Task
-from stepwell.tasks.overlap import question_key
+from stepwell.data.overlap import question_key
 
 SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32
 BOILERPLATE_ROWS = 10

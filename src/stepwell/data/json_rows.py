@@ -6,10 +6,10 @@ from itertools import chain
 from typing import IO, Any
 
 from stepwell.core.errors import InputError
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.columns import Columns, find
-from stepwell.tasks.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, checked_lines, row_error
-from stepwell.tasks.report import Report
+from stepwell.data.columns import Columns, find
+from stepwell.data.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, checked_lines, row_error
+from stepwell.data.report import Report
+from stepwell.data.settings import DataSettings
 
 
 def json_rows(stream: IO[str], settings: DataSettings, split: str | None, report: Report) -> Iterator[tuple[str, Any]]:

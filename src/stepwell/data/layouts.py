@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from stepwell.core.records import CodeSuite, Kind, Message, Task
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.answers import (
+from stepwell.data.answers import (
     is_prose,
     may_be_accounting_negative,
     may_have_decimal_comma,
@@ -14,12 +13,13 @@ from stepwell.tasks.answers import (
     scalar_text,
     with_decimal_point,
 )
-from stepwell.tasks.choices import Options, read_options
-from stepwell.tasks.columns import Columns, find, has_column, normal_name, structured
-from stepwell.tasks.delimited import DELIMITERS
-from stepwell.tasks.limits import row_error
-from stepwell.tasks.report import Report, RowProblem
-from stepwell.tasks.suites import read_suite
+from stepwell.data.choices import Options, read_options
+from stepwell.data.columns import Columns, find, has_column, normal_name, structured
+from stepwell.data.delimited import DELIMITERS
+from stepwell.data.limits import row_error
+from stepwell.data.report import Report, RowProblem
+from stepwell.data.settings import DataSettings
+from stepwell.data.suites import read_suite
 
 DECLARED_KINDS: dict[str, Kind] = {"verifier": "judged", **{kind: kind for kind in get_args(Kind) if kind != "gym"}}
 

@@ -7,10 +7,10 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from stepwell.core.errors import InputError
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.columns import KNOWN_COLUMNS, Columns, has_column, normal_name
-from stepwell.tasks.limits import MAX_ROW_CHARACTERS, checked_lines, row_error
-from stepwell.tasks.report import Report
+from stepwell.data.columns import KNOWN_COLUMNS, Columns, has_column, normal_name
+from stepwell.data.limits import MAX_ROW_CHARACTERS, checked_lines, row_error
+from stepwell.data.report import Report
+from stepwell.data.settings import DataSettings
 
 DELIMITERS = {",": "CSV", ";": "CSV with semicolons", "\t": "TSV", "|": "CSV with bars"}
 HEADER_SEARCH_LINES = 50

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from stepwell.core.errors import InputError, describe
-from stepwell.settings.data import DataSettings
-from stepwell.tasks.delimited import delimited_rows
-from stepwell.tasks.json_rows import json_rows
-from stepwell.tasks.report import Report
+from stepwell.data.delimited import delimited_rows
+from stepwell.data.json_rows import json_rows
+from stepwell.data.report import Report
+from stepwell.data.settings import DataSettings
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".gz")
 SNIFF_BYTES = 4096

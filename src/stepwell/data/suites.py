@@ -8,8 +8,8 @@ from typing import Any
 
 from stepwell.core.python_source import parse_python
 from stepwell.core.records import CodeSuite, CodeTest
-from stepwell.tasks.columns import Columns, find, structured
-from stepwell.tasks.report import RowProblem
+from stepwell.data.columns import Columns, find, structured
+from stepwell.data.report import RowProblem
 
 TIER_NAMES = {"medium": "intermediate", "high": "complex"}
 
