@@ -5,21 +5,21 @@ The names in `__all__` are the public interface. Importing them doesn't load tor
 
 from importlib.metadata import version
 
+from stepwell.commands.evaluate import evaluate
+from stepwell.commands.export import export
+from stepwell.commands.grade import grade
+from stepwell.commands.select import select
+from stepwell.commands.tiers import tiers
+from stepwell.commands.train import train
 from stepwell.core.curriculum import Curriculum
 from stepwell.core.errors import InputError, RunInterrupted, StepwellError
 from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.reward import Reward
-from stepwell.evaluation.evaluate import evaluate
 from stepwell.reports.compare import compare
 from stepwell.reports.pages import report
 from stepwell.retrieval.selectors import sift
 from stepwell.rewards.equivalence import equivalent
 from stepwell.rewards.extraction import final_answer
-from stepwell.rewards.grading import grade
-from stepwell.runs.export import export
-from stepwell.tiering.tiers import tiers
-from stepwell.training.select import select
-from stepwell.training.train import train
 
 __version__ = version("stepwell")
 __all__ = [

@@ -10,6 +10,7 @@ from accelerate.utils import broadcast_object_list
 from datasets import Dataset
 from transformers import TrainerCallback
 
+from stepwell.commands.objects import separate
 from stepwell.core.atomic import new_file
 from stepwell.core.curriculum import Curriculum
 from stepwell.core.errors import InputError
@@ -21,7 +22,6 @@ from stepwell.curricula.methods import find_method
 from stepwell.rewards.choosing import build_reward
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
-from stepwell.settings.objects import separate
 from stepwell.settings.toml import FORMAT_VERSION, check_version
 from stepwell.training.problems import load_problems
 

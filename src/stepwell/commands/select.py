@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stepwell.commands.objects import separate
 from stepwell.core.errors import InputError
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
@@ -14,7 +15,6 @@ from stepwell.retrieval.retriever import Retriever, cleaned
 from stepwell.runs.folder import model_source
 from stepwell.settings.commands import SelectSettings
 from stepwell.settings.defaults import EMBEDDING_MODEL
-from stepwell.settings.objects import separate
 
 if TYPE_CHECKING:
     from stepwell.retrieval.embedders import Embedder

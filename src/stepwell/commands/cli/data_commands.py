@@ -6,12 +6,12 @@ from typing import Any
 
 import typer
 
-from stepwell.cli.options import with_settings
+from stepwell.commands.cli.options import with_settings
+from stepwell.commands.grade import grade_rows
 from stepwell.core.settings import validated
 from stepwell.core.terminal import console, printable
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
-from stepwell.rewards.grading import grade_rows
 from stepwell.settings.commands import GradeSettings
 
 SOURCES = typer.Argument(metavar="FILE...", help="Files, Hub names or generators.")

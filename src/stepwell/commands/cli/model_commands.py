@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 import stepwell
-from stepwell.cli.options import with_settings
+from stepwell.commands.cli.options import with_settings
 from stepwell.core.terminal import console, printable
 from stepwell.ranks.launch import launched_rank
 from stepwell.reports.sentences import evaluation_text, tiers_text, training_text

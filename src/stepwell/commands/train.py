@@ -7,6 +7,8 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+from stepwell.commands.configuration import requested_values, run_settings
+from stepwell.commands.objects import separate
 from stepwell.core.curriculum import Curriculum, Picker
 from stepwell.core.errors import InputError, StepwellError
 from stepwell.core.terminal import show_messages
@@ -16,8 +18,6 @@ from stepwell.reports.pages import report
 from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
-from stepwell.settings.objects import separate
-from stepwell.training.configuration import requested_values, run_settings
 from stepwell.training.per_target import train_per_target
 from stepwell.training.problems import Problems, load_problems
 from stepwell.training.signals import deferred_signals

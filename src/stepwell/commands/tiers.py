@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stepwell.commands.objects import separate
 from stepwell.core.errors import InputError
 from stepwell.core.records import TIERS, Task
 from stepwell.core.settings import validated
@@ -16,7 +17,6 @@ from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, suite_fields, write_rows
 from stepwell.settings.commands import TiersSettings
-from stepwell.settings.objects import separate
 from stepwell.tiering.cases import Draft
 from stepwell.tiering.offline import OfflineBuilder
 from stepwell.tiering.oracle import Oracle

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stepwell.commands.objects import separate
 from stepwell.core.errors import InputError
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
@@ -20,7 +21,6 @@ from stepwell.runs.folder import model_source, run_at
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation
 from stepwell.settings.model import PromptSettings
-from stepwell.settings.objects import separate
 from stepwell.settings.toml import PYTHON_OBJECT
 
 log = logging.getLogger(__name__)

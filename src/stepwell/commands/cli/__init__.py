@@ -6,7 +6,7 @@ import sys
 import typer
 
 from stepwell import __version__
-from stepwell.cli import data_commands, model_commands, result_commands
+from stepwell.commands.cli import data_commands, model_commands, result_commands
 from stepwell.core.errors import InputError, StepwellError
 from stepwell.core.terminal import console, printable, show_messages
 

@@ -1,0 +1,5 @@
+"""The entry point that an installed `stepwell` script imports."""
+
+from stepwell.commands.cli import main
+
+__all__ = ["main"]

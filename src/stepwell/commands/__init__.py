@@ -1,0 +1,1 @@
+"""The Python functions and the command line, which wire the rest together."""
