@@ -18,8 +18,8 @@ from math_verify import parse, verify
 
 import stepwell
 from stepwell.core.records import CodeSuite, CodeTest
-from stepwell.rewards.code import CodeGrader
-from stepwell.settings.grading import RewardSettings
+from stepwell.grading.code import CodeGrader
+from stepwell.grading.settings import RewardSettings
 
 TESTS_EACH = 3
 WORKING = "She starts with {a} and then gets {b} more, so we add the two amounts: {a} + {b} = {n}.\n\n"

@@ -12,7 +12,7 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.sandbox import client
+from stepwell.grading.sandbox import client
 
 CASES = tiny.lines(Path(__file__).parent / "cases/code.jsonl")
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]

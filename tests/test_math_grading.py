@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import stepwell
 from stepwell import Rollout, Task
-from stepwell.rewards.answers import grade_answer
-from stepwell.rewards.equivalence import Equivalence, quick_compare
-from stepwell.rewards.extraction import extract_answer, free_form_answer
+from stepwell.grading.answers import grade_answer
+from stepwell.grading.equivalence import Equivalence, quick_compare
+from stepwell.grading.extraction import extract_answer, free_form_answer
 
 CASES = [json.loads(line) for line in (Path(__file__).parent / "cases/math.jsonl").read_text().splitlines()]
 

@@ -6,7 +6,7 @@ from pytest import approx
 import stepwell
 from stepwell import Group, InputError, Rollout, Task
 from stepwell.curricula.ttrl import on_frontier
-from stepwell.rewards.voting import Voting, majority
+from stepwell.grading.voting import Voting, majority
 from stepwell.settings.label_free import SynthesisSettings
 from stepwell.synthesis.prompts import SynthesisPrompt
 from stepwell.synthesis.similarity import cluster_shares, reference_similarity

@@ -15,11 +15,11 @@ from stepwell.core.curriculum import Curriculum
 from stepwell.core.errors import InputError, RunInterrupted, StepwellError
 from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.reward import Reward
+from stepwell.grading.equivalence import equivalent
+from stepwell.grading.extraction import final_answer
 from stepwell.reports.compare import compare
 from stepwell.reports.pages import report
 from stepwell.retrieval.selectors import sift
-from stepwell.rewards.equivalence import equivalent
-from stepwell.rewards.extraction import final_answer
 
 __version__ = version("stepwell")
 __all__ = [

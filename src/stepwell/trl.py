@@ -19,7 +19,7 @@ from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.curricula.context import Context
 from stepwell.curricula.methods import find_method
-from stepwell.rewards.choosing import build_reward
+from stepwell.grading.choosing import build_reward
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
 from stepwell.settings.toml import FORMAT_VERSION, check_version

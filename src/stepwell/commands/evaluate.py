@@ -16,7 +16,7 @@ from stepwell.data.overlap import shares_questions
 from stepwell.data.reading import read_tasks
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
-from stepwell.rewards.choosing import build_reward, scorable
+from stepwell.grading.choosing import build_reward, scorable
 from stepwell.runs.folder import model_source, run_at
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation

@@ -14,7 +14,7 @@ from stepwell.data.answers import scalar_text
 from stepwell.data.columns import find, has_column
 from stepwell.data.reading import Reading, Skipped, read_sources
 from stepwell.data.report import RowProblem
-from stepwell.rewards.choosing import build_reward
+from stepwell.grading.choosing import build_reward
 from stepwell.settings.commands import GradeSettings
 
 log = logging.getLogger(__name__)

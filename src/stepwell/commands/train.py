@@ -13,9 +13,9 @@ from stepwell.core.curriculum import Curriculum, Picker
 from stepwell.core.errors import InputError, StepwellError
 from stepwell.core.terminal import show_messages
 from stepwell.curricula.methods import Method, find_method
+from stepwell.grading.choosing import build_reward
 from stepwell.ranks.launch import launched_rank
 from stepwell.reports.pages import report
-from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
 from stepwell.training.per_target import train_per_target

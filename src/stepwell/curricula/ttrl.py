@@ -10,8 +10,8 @@ from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context
 from stepwell.curricula.scoring import Scoring
-from stepwell.rewards.equivalence import equivalent
-from stepwell.rewards.voting import Voting, majority
+from stepwell.grading.equivalence import equivalent
+from stepwell.grading.voting import Voting, majority
 from stepwell.settings.commands import TrainSettings
 
 

@@ -14,7 +14,7 @@ from stepwell.data.sources import source_name
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
-from stepwell.rewards.voting import Voting
+from stepwell.grading.voting import Voting
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.model import PromptSettings
 

@@ -14,7 +14,7 @@ from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import accuracy_interval
-from stepwell.rewards.voting import Voting
+from stepwell.grading.voting import Voting
 
 
 def task_key(task: Task) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stepwell.core.errors import InputError
 from stepwell.core.records import Message, Task
-from stepwell.rewards.extraction import extract_answer, outside_thinking
+from stepwell.grading.extraction import extract_answer, outside_thinking
 from stepwell.settings.label_free import SynthesisSettings
 
 PLACEHOLDER = "{question}"

@@ -13,7 +13,7 @@ from stepwell.core.seeds import derive_seed
 from stepwell.curricula.context import Context
 from stepwell.curricula.ttrl import on_frontier, voting_rule
 from stepwell.curricula.uniform import Uniform
-from stepwell.rewards.voting import Vote
+from stepwell.grading.voting import Vote
 from stepwell.synthesis.prompts import SynthesisPrompt
 from stepwell.synthesis.similarity import cluster_shares, reference_similarity
 from stepwell.synthesis.variants import Variant, VariantReward

@@ -8,11 +8,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from stepwell.core.records import CodeSuite
-from stepwell.sandbox.client import ForkServer
-from stepwell.sandbox.names import suite_names
-from stepwell.sandbox.suites import output_lines, program_sources, run_suite, script_streams
-from stepwell.sandbox.wire import receive
-from stepwell.settings.grading import SandboxSettings
+from stepwell.grading.sandbox.client import ForkServer
+from stepwell.grading.sandbox.names import suite_names
+from stepwell.grading.sandbox.suites import output_lines, program_sources, run_suite, script_streams
+from stepwell.grading.sandbox.wire import receive
+from stepwell.grading.settings import SandboxSettings
 from stepwell.tiering.problems import Input, Problem
 
 MAX_OUTPUT_BYTES = 2**18

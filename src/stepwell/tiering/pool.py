@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from stepwell.core.errors import StepwellError, describe
 from stepwell.core.terminal import progress_bar
-from stepwell.sandbox.client import FAILURES, server_count
+from stepwell.grading.sandbox.client import FAILURES, server_count
 from stepwell.tiering.oracle import Oracle
 
 Item = TypeVar("Item")

@@ -10,8 +10,8 @@ from stepwell.core.python_source import parse_python, read_literal
 from stepwell.core.records import CodeSuite, CodeTest, Task
 from stepwell.data.columns import find, structured
 from stepwell.data.report import RowProblem
-from stepwell.rewards.code_blocks import extract_code
-from stepwell.sandbox.names import suite_names
+from stepwell.grading.code_blocks import extract_code
+from stepwell.grading.sandbox.names import suite_names
 
 SOLUTION_COLUMNS = (
     *("reference_solution", "gold_standard_solution", "canonical_solution"),

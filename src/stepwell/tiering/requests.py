@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from stepwell.core.python_source import parse_python
-from stepwell.rewards.extraction import outside_thinking
+from stepwell.grading.extraction import outside_thinking
 from stepwell.tiering.cases import Proposal
 from stepwell.tiering.problems import Problem, arguments_of
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from stepwell.core.records import Group
-from stepwell.rewards.equivalence import equivalent
-from stepwell.rewards.voting import is_copied, majority
+from stepwell.grading.equivalence import equivalent
+from stepwell.grading.voting import is_copied, majority
 
 LIMITS = {
     "anchored": ("agreement with the starting model's votes", -0.10),

@@ -8,7 +8,7 @@ from typing import Any
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
 from stepwell.data.overlap import question_key
-from stepwell.rewards.voting import Voting, stated_answer
+from stepwell.grading.voting import Voting, stated_answer
 from stepwell.settings.commands import TrainSettings
 from stepwell.training.collapse import Signals, read_signals, symptoms
 from stepwell.training.solver import TrainedSolver

@@ -11,8 +11,8 @@ from stepwell.core.records import Task
 from stepwell.core.reward import Reward
 from stepwell.data.overlap import hold_out, shares_questions, without_questions
 from stepwell.data.reading import read_tasks
+from stepwell.grading.choosing import scorable
 from stepwell.retrieval.retriever import cleaned
-from stepwell.rewards.choosing import scorable
 from stepwell.settings.commands import TrainSettings
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from stepwell.data.latex import Box, last_box
-from stepwell.rewards.numbers import NUMBER, parse_number, plain_text
-from stepwell.settings.grading import AnswerFormat
+from stepwell.grading.numbers import NUMBER, parse_number, plain_text
+from stepwell.grading.settings import AnswerFormat
 
 MAX_ANSWER_CHARACTERS = 1000
 MAX_JOINED_BOXES = 16

@@ -8,8 +8,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from stepwell.sandbox import seccomp
-from stepwell.sandbox.syscalls import OTHERS
+from stepwell.grading.sandbox import seccomp
+from stepwell.grading.sandbox.syscalls import OTHERS
 
 WRITE_FILE, READ_FILE, READ_DIR, REMOVE_FILE, MAKE_FILE, TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 5, 1 << 8, 1 << 14
 RIGHTS_IN_VERSION = {1: 13, 2: 14}

@@ -4,8 +4,8 @@ import re
 from functools import cache, lru_cache
 from typing import Literal
 
-from stepwell.rewards.numbers import parse_number, plain_text
-from stepwell.rewards.worker import Worker, WorkerFailed
+from stepwell.grading.numbers import parse_number, plain_text
+from stepwell.grading.worker import Worker, WorkerFailed
 
 Outcome = Literal["same", "different", "too slow", "unreadable reference"]
 
@@ -65,7 +65,7 @@ class Equivalence:
 
     def __init__(self, seconds: float = 5.0) -> None:
         self._seconds = seconds
-        self._worker = Worker("stepwell.rewards.symbolic")
+        self._worker = Worker("stepwell.grading.symbolic")
         self._symbolic = lru_cache(maxsize=65536)(self._ask)
 
     def compare(self, reference: str, answer: str) -> Outcome:

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
 
-from stepwell.sandbox.wire import decode, encode, receive, send
+from stepwell.grading.sandbox.wire import decode, encode, receive, send
 
 # Comparisons and arithmetic are absent on purpose: the candidate must not decide them.
 OPERATIONS: dict[str, Callable[..., Any]] = {

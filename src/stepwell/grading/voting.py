@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.core.records import Group, Rollout, Task
-from stepwell.rewards.answers import chosen_letter
-from stepwell.rewards.equivalence import equivalent
-from stepwell.rewards.extraction import extract_answer
-from stepwell.rewards.numbers import parse_number, plain_text
-from stepwell.settings.grading import AnswerFormat
+from stepwell.grading.answers import chosen_letter
+from stepwell.grading.equivalence import equivalent
+from stepwell.grading.extraction import extract_answer
+from stepwell.grading.numbers import parse_number, plain_text
+from stepwell.grading.settings import AnswerFormat
 
 _WORKED_SUM = re.compile(r"(?:[-+*/×÷x\d\s.,()]|\\times|\\div|\\cdot)+=")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")

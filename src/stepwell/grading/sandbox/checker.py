@@ -9,7 +9,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from stepwell.sandbox.wire import decode, encode, receive, send
+from stepwell.grading.sandbox.wire import decode, encode, receive, send
 
 
 class CandidateGone(BaseException):

@@ -17,8 +17,8 @@ from typing import Any
 import psutil
 
 from stepwell.core.errors import InputError
-from stepwell.sandbox.confinement import package_folders
-from stepwell.sandbox.wire import receive, send
+from stepwell.grading.sandbox.confinement import package_folders
+from stepwell.grading.sandbox.wire import receive, send
 
 START_SECONDS = 60
 WATCH_SECONDS = 0.02
@@ -34,7 +34,7 @@ package, folders, *arguments = json.loads(sys.argv[1])
 sys.modules["stepwell"] = types.ModuleType("stepwell")
 sys.modules["stepwell"].__path__ = [package]
 sys.path += folders
-from stepwell.sandbox.server import serve
+from stepwell.grading.sandbox.server import serve
 serve(*arguments)
 """
 
@@ -72,7 +72,7 @@ class ForkServer:
         environment = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch}
         environment["PYTHONHASHSEED"] = str(hash_seed)
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        setup = [str(Path(__file__).parents[1]), package_folders(), theirs.fileno(), self._scratch, unconfined]
+        setup = [str(Path(__file__).parents[2]), package_folders(), theirs.fileno(), self._scratch, unconfined]
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-S", "-P", "-B", "-c", BOOTSTRAP, json.dumps(setup)],

@@ -8,9 +8,9 @@ from typing import Any
 from stepwell.core.errors import InputError
 from stepwell.core.records import Task
 from stepwell.core.reward import Reward
-from stepwell.rewards.reference import ReferenceReward
-from stepwell.rewards.user import UserReward, load_function
-from stepwell.settings.grading import RewardSettings
+from stepwell.grading.reference import ReferenceReward
+from stepwell.grading.settings import RewardSettings
+from stepwell.grading.user import UserReward, load_function
 
 log = logging.getLogger(__name__)
 

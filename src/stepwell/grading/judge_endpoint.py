@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
-from stepwell.rewards.extraction import outside_thinking
-from stepwell.settings.grading import RewardSettings
+from stepwell.grading.extraction import outside_thinking
+from stepwell.grading.settings import RewardSettings
 
 GIVE_UP_AFTER = 16
 

@@ -9,9 +9,9 @@ from multiprocessing.connection import Pipe
 from typing import IO, Literal
 
 from stepwell.core.records import CodeSuite, CodeTest
-from stepwell.sandbox.client import ForkServer
-from stepwell.sandbox.names import Names
-from stepwell.sandbox.wire import receive
+from stepwell.grading.sandbox.client import ForkServer
+from stepwell.grading.sandbox.names import Names
+from stepwell.grading.sandbox.wire import receive
 
 OUTPUT_UNIT = 2**20
 

@@ -7,13 +7,13 @@ from functools import cached_property
 from stepwell.core.errors import InputError
 from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.reward import Reward
-from stepwell.rewards.answers import grade_answer
-from stepwell.rewards.code import CodeGrader
-from stepwell.rewards.equivalence import Equivalence, is_words
-from stepwell.rewards.gym import GymGrader
-from stepwell.rewards.judge import NEEDS_JUDGE, Backend, Judge
-from stepwell.rewards.judge_endpoint import EndpointJudge
-from stepwell.settings.grading import RewardSettings
+from stepwell.grading.answers import grade_answer
+from stepwell.grading.code import CodeGrader
+from stepwell.grading.equivalence import Equivalence, is_words
+from stepwell.grading.gym import GymGrader
+from stepwell.grading.judge import NEEDS_JUDGE, Backend, Judge
+from stepwell.grading.judge_endpoint import EndpointJudge
+from stepwell.grading.settings import RewardSettings
 
 
 class ReferenceReward(Reward):
@@ -68,6 +68,6 @@ def _judge_backend(settings: RewardSettings) -> Backend | None:
         return None
     if settings.judge_url:
         return EndpointJudge(settings)
-    from stepwell.rewards.judge_local import LocalJudge
+    from stepwell.grading.judge_local import LocalJudge
 
     return LocalJudge(settings.judge)

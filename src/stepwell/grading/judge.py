@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from stepwell.core.records import Rollout, Task, Verdict
-from stepwell.rewards.extraction import free_form_answer
-from stepwell.rewards.judge_cache import DecisionCache
-from stepwell.settings.grading import AnswerFormat
+from stepwell.grading.extraction import free_form_answer
+from stepwell.grading.judge_cache import DecisionCache
+from stepwell.grading.settings import AnswerFormat
 
 log = logging.getLogger(__name__)
 

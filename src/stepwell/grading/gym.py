@@ -3,15 +3,15 @@
 from dataclasses import astuple
 
 from stepwell.core.records import Rollout, Task, Verdict
-from stepwell.rewards.extraction import extract_answer, free_form_answer
-from stepwell.rewards.worker import Worker, WorkerFailed
-from stepwell.settings.grading import RewardSettings
+from stepwell.grading.extraction import extract_answer, free_form_answer
+from stepwell.grading.settings import RewardSettings
+from stepwell.grading.worker import Worker, WorkerFailed
 
 
 class GymGrader:
     def __init__(self, settings: RewardSettings) -> None:
         self.settings = settings
-        self._worker = Worker("stepwell.rewards.gym_scorer", must_confine=not settings.unconfined_code)
+        self._worker = Worker("stepwell.grading.gym_scorer", must_confine=not settings.unconfined_code)
 
     def grade(self, task: Task, rollout: Rollout) -> Verdict:
         if task.gym_item is None:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from stepwell.core.errors import StepwellError, describe
 from stepwell.core.python_source import parse_python
 from stepwell.core.records import CodeSuite, Rollout, Task, Verdict
-from stepwell.rewards.code_blocks import extract_code
-from stepwell.sandbox.client import FAILURES, ForkServer, server_count
-from stepwell.sandbox.names import suite_names
-from stepwell.sandbox.suites import Result, run_suite
-from stepwell.settings.grading import RewardSettings
+from stepwell.grading.code_blocks import extract_code
+from stepwell.grading.sandbox.client import FAILURES, ForkServer, server_count
+from stepwell.grading.sandbox.names import suite_names
+from stepwell.grading.sandbox.suites import Result, run_suite
+from stepwell.grading.settings import RewardSettings
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import re
 from string import ascii_uppercase as LETTERS
 
 from stepwell.core.records import Rollout, Task, Verdict
-from stepwell.rewards.equivalence import Equivalence, quick_compare
-from stepwell.rewards.extraction import extract_answer, marked_clause, outside_thinking
-from stepwell.rewards.numbers import plain_text
-from stepwell.settings.grading import AnswerFormat
+from stepwell.grading.equivalence import Equivalence, quick_compare
+from stepwell.grading.extraction import extract_answer, marked_clause, outside_thinking
+from stepwell.grading.numbers import plain_text
+from stepwell.grading.settings import AnswerFormat
 
 _LABELLED = re.compile(r"(?:(?i:option|choice)\s)?\(?\s?([A-Za-z])\s?(?:[).:]\s*(.*))?", re.DOTALL)
 

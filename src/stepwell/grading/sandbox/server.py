@@ -16,9 +16,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from stepwell.sandbox import candidate, checker, tracer
-from stepwell.sandbox.confinement import Confinement, Unavailable
-from stepwell.sandbox.wire import receive, send
+from stepwell.grading.sandbox import candidate, checker, tracer
+from stepwell.grading.sandbox.confinement import Confinement, Unavailable
+from stepwell.grading.sandbox.wire import receive, send
 
 PRELOADED = ("bisect", "copy", "heapq", "itertools", "math", "re", "string", "typing")
 MAX_FILE_BYTES = 16 * 2**20

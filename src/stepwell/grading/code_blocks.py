@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from stepwell.core.python_source import parse_python
 from stepwell.core.records import CodeSuite
-from stepwell.rewards.extraction import outside_thinking
+from stepwell.grading.extraction import outside_thinking
 
 MAX_CODE_CHARACTERS = 200_000
 MAX_BLOCKS = 32

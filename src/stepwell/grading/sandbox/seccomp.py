@@ -4,7 +4,7 @@ import errno
 import os
 import struct
 
-from stepwell.sandbox.syscalls import ALLOWED, OTHERS
+from stepwell.grading.sandbox.syscalls import ALLOWED, OTHERS
 
 ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
