@@ -20,9 +20,9 @@ from stepwell.core.terminal import show_messages
 from stepwell.curricula.context import Context
 from stepwell.curricula.methods import find_method
 from stepwell.grading.choosing import build_reward
+from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
-from stepwell.settings.toml import FORMAT_VERSION, check_version
 from stepwell.training.problems import load_problems
 
 __all__ = ["Bridge"]

@@ -9,9 +9,9 @@ from typing import Any
 from stepwell.core.errors import InputError
 from stepwell.core.settings import flag, validated
 from stepwell.data.sources import split_options
+from stepwell.runs.config import read_config, refuse_missing_objects
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
-from stepwell.settings.toml import read_config, refuse_missing_objects
 
 log = logging.getLogger(__name__)
 

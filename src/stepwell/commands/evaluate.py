@@ -14,14 +14,14 @@ from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.overlap import shares_questions
 from stepwell.data.reading import read_tasks
+from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
 from stepwell.grading.choosing import build_reward, scorable
+from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import model_source, run_at
 from stepwell.settings.commands import EvalSettings
 from stepwell.settings.defaults import resolve_evaluation
-from stepwell.settings.model import PromptSettings
-from stepwell.settings.toml import PYTHON_OBJECT
 
 log = logging.getLogger(__name__)
 

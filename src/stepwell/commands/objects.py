@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.settings.toml import PYTHON_OBJECT
+from stepwell.runs.config import PYTHON_OBJECT
 
 SINGLE = ("model", "tokenizer", "method")
 SEVERAL = ("data", "eval", "targets", "reward")

@@ -13,8 +13,8 @@ from stepwell.core.curriculum import Curriculum, Picker
 from stepwell.core.errors import InputError, StepwellError
 from stepwell.core.terminal import show_messages
 from stepwell.curricula.methods import Method, find_method
+from stepwell.engine.ranks.launch import launched_rank
 from stepwell.grading.choosing import build_reward
-from stepwell.ranks.launch import launched_rank
 from stepwell.reports.pages import report
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
@@ -54,7 +54,7 @@ def train(
     if launched_rank() is None:
         return _train(requested, objects, resume, None)
 
-    from stepwell.ranks.team import Team
+    from stepwell.engine.ranks.team import Team
     from stepwell.training.engines import Engines
 
     team = Team()

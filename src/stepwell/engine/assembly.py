@@ -13,9 +13,9 @@ from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter, PromptFormat
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampler, Sampling
+from stepwell.engine.settings import ModelSettings
 from stepwell.settings.commands import EvalSettings, TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions
-from stepwell.settings.model import ModelSettings
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from stepwell.core.terminal import progress_bar
 from stepwell.data.sources import source_name
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
+from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
 from stepwell.grading.voting import Voting
 from stepwell.settings.commands import EvalSettings, TrainSettings
-from stepwell.settings.model import PromptSettings
 
 log = logging.getLogger(__name__)
 

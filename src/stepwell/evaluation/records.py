@@ -9,8 +9,8 @@ from typing import Any
 from stepwell.core.atomic import write_text, writing
 from stepwell.core.errors import InputError, describe
 from stepwell.evaluation.scores import QuestionResult
+from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.folder import read_lines
-from stepwell.settings.toml import FORMAT_VERSION, check_version
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from stepwell.evaluation.intervals import latent_improvement, mean_over_seeds, s
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, summarise
 from stepwell.reports.arms import Arm, check_comparable, group_seeds, read_entry
-from stepwell.settings.toml import FORMAT_VERSION
+from stepwell.runs.config import FORMAT_VERSION
 
 COSTS = ("steps", "rollouts", "generated_tokens", "seconds")
 

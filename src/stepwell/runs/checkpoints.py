@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
 from stepwell.core.errors import InputError, describe
-from stepwell.settings.toml import FORMAT_VERSION, check_version
+from stepwell.runs.config import FORMAT_VERSION, check_version
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from stepwell.core.atomic import PARTIAL, sync, writing
 from stepwell.core.errors import InputError
-from stepwell.settings.toml import read_config
+from stepwell.runs.config import read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")
 LOCK = ".lock"

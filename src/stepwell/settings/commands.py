@@ -7,9 +7,9 @@ from pydantic import model_validator
 from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
 from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import LoadingSettings, ModelSettings, PromptSettings
 from stepwell.grading.settings import RewardSettings, SandboxSettings
 from stepwell.settings.label_free import LABEL_FREE, SynthesisSettings, VoteSettings
-from stepwell.settings.model import LoadingSettings, ModelSettings, PromptSettings
 from stepwell.settings.retrieval import RetrievalSettings, TtcSettings
 from stepwell.settings.serving import ServingSettings
 from stepwell.settings.tiers import TarotSettings

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.core.errors import InputError
+from stepwell.engine.settings import PromptSettings
 from stepwell.settings.commands import EvalSettings, TrainSettings
-from stepwell.settings.model import PromptSettings
 
 LARGE_MODEL = 10**9
 LONG_RESPONSE = 2048

@@ -12,10 +12,10 @@ from stepwell.core.errors import StepwellError
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import validated
+from stepwell.engine.settings import LoadingSettings
 from stepwell.runs.folder import model_source
 from stepwell.settings.commands import EvalSettings, TiersSettings
 from stepwell.settings.defaults import resolve_evaluation
-from stepwell.settings.model import LoadingSettings
 from stepwell.tiering.requests import REPLY_STARTS
 
 if TYPE_CHECKING:

@@ -13,14 +13,14 @@ from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.policy import Policy
+from stepwell.engine.ranks.learner import TeamLearner
+from stepwell.engine.ranks.sampler import TeamSampler
+from stepwell.engine.ranks.team import Team, everywhere
 from stepwell.engine.responder import Responder
-from stepwell.ranks.learner import TeamLearner
-from stepwell.ranks.sampler import TeamSampler
-from stepwell.ranks.team import Team, everywhere
+from stepwell.engine.vllm.local import LocalClient
+from stepwell.engine.vllm.sampler import Shelf, VllmSampler
+from stepwell.engine.vllm.server import ServerClient
 from stepwell.runs.folder import model_source
-from stepwell.serving.local import LocalClient
-from stepwell.serving.sampler import Shelf, VllmSampler
-from stepwell.serving.server import ServerClient
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import UNLIMITED_CONTEXT, resolve_training
 from stepwell.training.solver import TrainedSolver
@@ -115,7 +115,7 @@ class Engines:
 
     def _learner_class(self, settings: TrainSettings) -> type[Learner]:
         if self.team and settings.shard:
-            from stepwell.ranks.sharded import ShardedLearner
+            from stepwell.engine.ranks.sharded import ShardedLearner
 
             return ShardedLearner
         return TeamLearner if self.team else Learner

@@ -10,9 +10,9 @@ from typing import Any
 from stepwell.core.atomic import write_text
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import accuracy_interval, latent_improvement, paired_change
+from stepwell.runs.config import FORMAT_VERSION, config_text
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
-from stepwell.settings.toml import FORMAT_VERSION, config_text
 from stepwell.training.problems import Problems
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from stepwell.core.terminal import progress_bar
 from stepwell.data.rows import write_rows
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from stepwell.runs.config import FORMAT_VERSION, config_text
 from stepwell.runs.folder import RunFolder
-from stepwell.settings.toml import FORMAT_VERSION, config_text
 from stepwell.training.exams import Exams
 from stepwell.training.health import Health
 from stepwell.training.problems import Problems

@@ -9,7 +9,7 @@ import typer
 import stepwell
 from stepwell.commands.cli.options import with_settings
 from stepwell.core.terminal import console, printable
-from stepwell.ranks.launch import launched_rank
+from stepwell.engine.ranks.launch import launched_rank
 from stepwell.reports.sentences import evaluation_text, tiers_text, training_text
 from stepwell.settings.commands import EvalSettings, SelectSettings, TiersSettings, TrainSettings
 

@@ -17,8 +17,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from stepwell.core.errors import InputError
 from stepwell.engine.learner import Totals
 from stepwell.engine.passes import Sample
-from stepwell.ranks.learner import MOMENTS, TeamLearner
-from stepwell.ranks.team import everywhere
+from stepwell.engine.ranks.learner import MOMENTS, TeamLearner
+from stepwell.engine.ranks.team import everywhere
 
 FILLER = Sample(prompt=(0,), completion=(0,), old_logprobs=(0.0,))
 

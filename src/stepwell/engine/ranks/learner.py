@@ -12,7 +12,7 @@ from torch import Tensor
 from stepwell.core.records import Group, Task
 from stepwell.engine.learner import Learner, Totals
 from stepwell.engine.passes import Sample
-from stepwell.ranks.team import Team, everywhere
+from stepwell.engine.ranks.team import Team, everywhere
 
 BUCKET_NUMBERS = 2**24
 MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -9,7 +9,7 @@ from typing import Any
 from stepwell.core.endpoint import Endpoint, RequestFailed
 from stepwell.core.errors import InputError, StepwellError
 from stepwell.engine.sampling import Progress
-from stepwell.serving.sampler import Generated
+from stepwell.engine.vllm.sampler import Generated
 
 CONCURRENT_GROUPS = 256
 REQUEST_SECONDS = 3600

@@ -8,7 +8,7 @@ from typing import Any
 from stepwell.core.errors import InputError, describe
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Progress
-from stepwell.serving.sampler import Generated
+from stepwell.engine.vllm.sampler import Generated
 
 MEMORY_SHARE = 0.35
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from stepwell.engine.ranks.learner import TeamLearner
+from stepwell.engine.ranks.team import Team, everywhere
 from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, unwatched
-from stepwell.ranks.learner import TeamLearner
-from stepwell.ranks.team import Team, everywhere
 
 
 class TeamSampler:
