@@ -15,9 +15,9 @@ from statistics import correlation, fmean
 import stepwell
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
+from stepwell.methods.voting.collapse import Signals
+from stepwell.methods.voting.guard import ANCHOR_VOTES, panel
 from stepwell.reports.sentences import accuracy_line, evaluation_text, training_text
-from stepwell.training.collapse import Signals
-from stepwell.training.guard import ANCHOR_VOTES, panel
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS, NEW_TOKENS, TEMPERATURE = 100, 24, 0.7

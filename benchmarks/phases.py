@@ -21,7 +21,7 @@ from stepwell.engine.learner import Learner
 from stepwell.engine.linear import HAS_ONEDNN
 from stepwell.engine.policy import Policy
 from stepwell.engine.shared_sampler import SharedSampler, _Decoding
-from stepwell.training.step import Trainer
+from stepwell.loop.step import Trainer
 
 PHASES = {
     "the rest": (Trainer, "step"),

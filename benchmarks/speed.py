@@ -22,10 +22,10 @@ from typing import Any
 import torch
 
 import stepwell
-from stepwell.curricula.uniform import InOrder
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.training.step import Trainer
+from stepwell.loop.step import Trainer
+from stepwell.methods.uniform import InOrder
 
 GROUP, RATE, RANK = 8, 3e-4, 16
 READY = "ready for a step"

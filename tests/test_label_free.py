@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM
 
 import stepwell
 from stepwell import InputError, RunInterrupted, StepwellError
+from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import load_checkpoint
-from stepwell.training.step import Trainer
 
 TARGETS = [{"id": f"t{n}", "question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(8)]
 TABLES = ("variants", "synthesizer", "answers", "guard")

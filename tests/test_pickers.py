@@ -9,12 +9,12 @@ import pytest
 import tiny
 
 from stepwell import Group, Rollout, Task, Verdict
-from stepwell.curricula.encoder import Encoder
-from stepwell.curricula.goldilocks import Goldilocks
-from stepwell.curricula.gp_teacher import GaussianProcessTeacher
-from stepwell.curricula.lm_teacher import LanguageModelTeacher
-from stepwell.curricula.teacher import Outcome
-from stepwell.curricula.uniform import Uniform
+from stepwell.methods.goldilocks.encoder import Encoder
+from stepwell.methods.goldilocks.gp_teacher import GaussianProcessTeacher
+from stepwell.methods.goldilocks.lm_teacher import LanguageModelTeacher
+from stepwell.methods.goldilocks.picker import Goldilocks
+from stepwell.methods.goldilocks.teacher import Outcome
+from stepwell.methods.uniform import Uniform
 
 
 class Endless(Sequence):

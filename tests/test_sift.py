@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell.retrieval import selectors, vectors
-from stepwell.retrieval.selectors import Posterior, nearest_picks
+from stepwell.methods.ttc import selectors, vectors
+from stepwell.methods.ttc.selectors import Posterior, nearest_picks
 
 
 def unit(rows):

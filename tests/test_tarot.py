@@ -12,10 +12,10 @@ from tiny import outcome
 import stepwell
 from stepwell import InputError, Task, Verdict
 from stepwell.core.records import TIERS, CodeSuite, CodeTest
-from stepwell.curricula.tarot import tier_rates, tiered_return
-from stepwell.curricula.tier_controller import Controller, progression
-from stepwell.curricula.tier_policies import fixed_policy
-from stepwell.settings.tiers import TarotSettings
+from stepwell.methods.tarot.controller import Controller, progression
+from stepwell.methods.tarot.policies import fixed_policy
+from stepwell.methods.tarot.scorer import tier_rates, tiered_return
+from stepwell.methods.tarot.settings import TarotSettings
 
 
 def by_tier(*values):

@@ -14,10 +14,10 @@ from stepwell import InputError, StepwellError
 from stepwell.core.records import TIERS
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.tiering.mutation import Aim, Mutator, vary_together
-from stepwell.tiering.offline import tier_of
-from stepwell.tiering.requests import DESCRIPTIONS
-from stepwell.tiering.stdin_layout import parse_input, render_input
+from stepwell.methods.tarot.tiering.mutation import Aim, Mutator, vary_together
+from stepwell.methods.tarot.tiering.offline import tier_of
+from stepwell.methods.tarot.tiering.requests import DESCRIPTIONS
+from stepwell.methods.tarot.tiering.stdin_layout import parse_input, render_input
 
 TOTAL = {
     "task_id": "total",

@@ -12,8 +12,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stepwell
-from stepwell.curricula.methods import METHODS, Method
-from stepwell.curricula.uniform import Uniform
+from stepwell.methods.combining import METHODS, Method
+from stepwell.methods.uniform import Uniform
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import ModelFacts, resolve_training
 

@@ -5,12 +5,12 @@ from pytest import approx
 
 import stepwell
 from stepwell import Group, InputError, Rollout, Task
-from stepwell.curricula.ttrl import on_frontier
 from stepwell.grading.voting import Voting, majority
-from stepwell.settings.label_free import SynthesisSettings
-from stepwell.synthesis.prompts import SynthesisPrompt
-from stepwell.synthesis.similarity import cluster_shares, reference_similarity
-from stepwell.synthesis.variants import VariantReward
+from stepwell.methods.ttcs.prompts import SynthesisPrompt
+from stepwell.methods.ttcs.similarity import cluster_shares, reference_similarity
+from stepwell.methods.ttcs.variants import VariantReward
+from stepwell.methods.voting.scorer import on_frontier
+from stepwell.methods.voting.settings import SynthesisSettings
 
 
 @pytest.mark.parametrize(

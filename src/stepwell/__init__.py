@@ -17,9 +17,9 @@ from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.reward import Reward
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.extraction import final_answer
+from stepwell.methods.ttc.selectors import sift
 from stepwell.reports.compare import compare
 from stepwell.reports.pages import report
-from stepwell.retrieval.selectors import sift
 
 __version__ = version("stepwell")
 __all__ = [

@@ -17,13 +17,13 @@ from stepwell.core.errors import InputError
 from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
-from stepwell.curricula.context import Context
-from stepwell.curricula.methods import find_method
 from stepwell.grading.choosing import build_reward
+from stepwell.loop.context import Context
+from stepwell.loop.problems import load_problems
+from stepwell.methods.combining import find_method
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.settings.commands import TrainSettings
 from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
-from stepwell.training.problems import load_problems
 
 __all__ = ["Bridge"]
 

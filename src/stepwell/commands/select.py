@@ -11,13 +11,13 @@ from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, task_row, write_rows
-from stepwell.retrieval.retriever import Retriever, cleaned
+from stepwell.methods.ttc.retriever import Retriever, cleaned
 from stepwell.runs.folder import model_source
 from stepwell.settings.commands import SelectSettings
 from stepwell.settings.defaults import EMBEDDING_MODEL
 
 if TYPE_CHECKING:
-    from stepwell.retrieval.embedders import Embedder
+    from stepwell.methods.ttc.embedders import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
 def _embedder(settings: SelectSettings, objects: dict[str, Any]) -> tuple["Embedder", SelectSettings, str]:
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.loading import load_for_inference, load_tokenizer
-    from stepwell.retrieval.embedders import PolicyEmbedder, SentenceEmbedder
+    from stepwell.methods.ttc.embedders import PolicyEmbedder, SentenceEmbedder
 
     hardware = choose_hardware(settings.device, settings.dtype)
     name, device = settings.embedder or ("policy" if settings.model else EMBEDDING_MODEL), str(hardware.device)

@@ -16,13 +16,13 @@ from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, suite_fields, write_rows
+from stepwell.methods.tarot.tiering.cases import Draft
+from stepwell.methods.tarot.tiering.offline import OfflineBuilder
+from stepwell.methods.tarot.tiering.oracle import Oracle
+from stepwell.methods.tarot.tiering.pool import OraclePool
+from stepwell.methods.tarot.tiering.problems import read_problem, solutions_of
+from stepwell.methods.tarot.tiering.written import WrittenBuilder
 from stepwell.settings.commands import TiersSettings
-from stepwell.tiering.cases import Draft
-from stepwell.tiering.offline import OfflineBuilder
-from stepwell.tiering.oracle import Oracle
-from stepwell.tiering.pool import OraclePool
-from stepwell.tiering.problems import read_problem, solutions_of
-from stepwell.tiering.written import WrittenBuilder
 
 FORMAT_VERSION = 1
 OFFLINE_LIMITS = {"max_lines": 50_000, "seconds": 1.0}

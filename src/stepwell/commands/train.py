@@ -12,19 +12,19 @@ from stepwell.commands.objects import separate
 from stepwell.core.curriculum import Curriculum, Picker
 from stepwell.core.errors import InputError, StepwellError
 from stepwell.core.terminal import show_messages
-from stepwell.curricula.methods import Method, find_method
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.grading.choosing import build_reward
+from stepwell.loop.problems import Problems, load_problems
+from stepwell.loop.signals import deferred_signals
+from stepwell.loop.tracking import check_trackers
+from stepwell.methods.combining import Method, find_method
+from stepwell.methods.ttc.per_target import train_per_target
 from stepwell.reports.pages import report
 from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
-from stepwell.training.per_target import train_per_target
-from stepwell.training.problems import Problems, load_problems
-from stepwell.training.signals import deferred_signals
-from stepwell.training.tracking import check_trackers
 
 if TYPE_CHECKING:
-    from stepwell.training.engines import Engines
+    from stepwell.loop.engines import Engines
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def train(
         return _train(requested, objects, resume, None)
 
     from stepwell.engine.ranks.team import Team
-    from stepwell.training.engines import Engines
+    from stepwell.loop.engines import Engines
 
     team = Team()
     # A launcher signals every rank. Only the first decides when to stop, so that the step is saved.
@@ -84,8 +84,8 @@ def _train(
 
             def execute(place: RunFolder, tasks: Problems) -> dict[str, Any]:
                 # Imported late, so that bad input is refused before torch loads.
-                from stepwell.training.assembly import assemble
-                from stepwell.training.engines import Engines
+                from stepwell.loop.assembly import assemble
+                from stepwell.loop.engines import Engines
 
                 own = chosen.model_copy(update={"out": str(place.path), "per_target": False})
                 with closing(engines or Engines(objects, None)) as in_use:

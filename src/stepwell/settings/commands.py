@@ -9,10 +9,10 @@ from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import LoadingSettings, ModelSettings, PromptSettings
 from stepwell.grading.settings import RewardSettings, SandboxSettings
-from stepwell.settings.label_free import LABEL_FREE, SynthesisSettings, VoteSettings
-from stepwell.settings.retrieval import RetrievalSettings, TtcSettings
+from stepwell.methods.tarot.settings import TarotSettings
+from stepwell.methods.ttc.settings import RetrievalSettings, TtcSettings
+from stepwell.methods.voting.settings import LABEL_FREE, SynthesisSettings, VoteSettings
 from stepwell.settings.serving import ServingSettings
-from stepwell.settings.tiers import TarotSettings
 
 
 class RunSettings(Settings):

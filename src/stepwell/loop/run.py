@@ -1,0 +1,207 @@
+"""A run from its first evaluation to its summary, with checkpoints on the way."""
+
+import json
+import logging
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from stepwell.core.atomic import new_folder, remove_folder, write_text
+from stepwell.core.errors import InputError, RunInterrupted
+from stepwell.core.records import Group
+from stepwell.core.terminal import progress_bar
+from stepwell.data.rows import write_rows
+from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
+from stepwell.loop.exams import Exams
+from stepwell.loop.health import Health
+from stepwell.loop.problems import Problems
+from stepwell.loop.signals import StopRequest, deferred_signals
+from stepwell.loop.step import Trainer
+from stepwell.loop.tracking import trackers
+from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from stepwell.runs.config import FORMAT_VERSION, config_text
+from stepwell.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
+
+
+@dataclass
+class Record:
+    """The part of a checkpoint that describes the run itself."""
+
+    data_fingerprint: str
+    step: int = 0
+    side_steps: int = 0
+    """Since that step."""
+    cost: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0))
+    before: dict[str, Any] | None = None
+    before_shares: Shares = field(default_factory=list)
+    health: dict[str, int] = field(default_factory=dict)
+    log_sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Run:
+    def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
+        self.folder, self.trainer, self.problems = folder, trainer, problems
+        self.settings = trainer.settings
+        self.learner = trainer.solver.learner
+        self.record = Record(problems.fingerprint())
+        self.health = Health()
+        self.exams = Exams(folder, trainer, problems)
+        self._stop = StopRequest()
+        self._saved_at: tuple[int, int] | None = None
+
+    def execute(self) -> dict[str, Any]:
+        self._restore()
+        self._begin()
+        with (
+            deferred_signals() as self._stop,
+            trackers(self.settings, self.folder.path, self.record.step) as self._track,
+        ):
+            if self.problems.evaluation and self.record.before is None:
+                self.record.before, self.record.before_shares = self._evaluate(0)
+                log.info("Accuracy before training: %.1f%%.", 100 * self.record.before["accuracy"])
+                self._save()
+            while self.record.step < self.settings.steps and not self.trainer.guard.stops:
+                self._honour_stop()
+                if self.exams.is_due(self.record.step):
+                    accuracy = self._evaluate(self.record.step)[0]["accuracy"]
+                    log.info("Accuracy after step %d: %.1f%%.", self.record.step, 100 * accuracy)
+                if not self._side_step():
+                    self._step()
+                if (self.record.side_steps or self.record.step) % self.settings.save_every == 0:
+                    self._save()
+            self._save()
+            guard = self.trainer.guard.conclude()
+            self._save_result()
+            self._write_tables(self.trainer.scoring.final_tables())
+            summary = self._summary() | self.trainer.scoring.summary() | ({"guard": guard} if guard else {})
+            write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
+        return summary
+
+    def _restore(self) -> None:
+        checkpoint = load_checkpoint(self.folder.checkpoints)
+        if checkpoint is None:
+            if self.folder.summary.exists():
+                raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
+            return
+        record = Record(**checkpoint.record)
+        if record.data_fingerprint != self.record.data_fingerprint:
+            raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
+        if record.step > self.settings.steps:
+            raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
+        self.learner.load_weights(checkpoint.weights)
+        self.trainer.load_state_dict(checkpoint.state)
+        self.record, self.health, self._saved_at = record, Health(**record.health), (record.step, record.side_steps)
+        log.info("Resuming after step %d.", record.step)
+
+    def _begin(self) -> None:
+        # These would go stale as the run goes on. The checkpoint holds the same weights.
+        if self.record.step < self.settings.steps:
+            self.folder.summary.unlink(missing_ok=True)
+            remove_folder(self.folder.path / self._result_name)
+            self.exams.rewind(self.record.step)
+        write_text(self.folder.config, config_text(self.settings))
+        self.folder.rewind_logs(self.record.log_sizes)
+        self._write_tables()
+
+    def _write_tables(self, more: dict[str, list[dict[str, Any]]] | None = None) -> None:
+        checks = {"guard": self.trainer.guard.checks} if self.trainer.guard.checks else {}
+        for name, rows in (self.trainer.curriculum.tables() | checks | (more or {})).items():
+            write_rows(self.folder.path / f"{name}.jsonl", rows)
+
+    def _side_step(self) -> bool:
+        if done := self.trainer.side_step():
+            log.info("%s", done)
+            self.record.side_steps += 1
+            self._write_tables()
+        return bool(done)
+
+    def _step(self) -> None:
+        s, number = self.settings, self.record.step + 1
+        with progress_bar(f"Step {number}/{s.steps}", s.prompts_per_step * (s.group_size or 0)) as advance:
+            metrics, groups = self.trainer.step(number, advance)
+        self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in groups))
+        self.folder.append("metrics.jsonl", [metrics])
+        self.record.step, self.record.side_steps = number, 0
+        for name in COSTS:
+            self.record.cost[name] += metrics.get(name, 0)
+        log.info("%s", _progress_line(metrics, s.steps, self.record.cost["seconds"] / number))
+        self._track(number, metrics)
+        self.health.check(metrics)
+
+    def _save(self) -> None:
+        position = self.record.step, self.record.side_steps
+        if self._saved_at == position:
+            return
+        self.record.health, self.record.log_sizes = asdict(self.health), self.folder.log_sizes()
+        checkpoint = Checkpoint(asdict(self.record), self.learner.weights(), self.trainer.state_dict())
+        save_checkpoint(self.folder.checkpoints, self.record.step, checkpoint, self.record.side_steps)
+        self._saved_at = position
+
+    def _honour_stop(self) -> None:
+        if self._stop.signal_number:
+            if self.record.step or self.record.side_steps:
+                self._save()
+                self._write_tables()
+                self._save_result()
+            raise RunInterrupted(
+                f"Stopped after step {self.record.step}. Go on with: stepwell train --resume --out {self.folder.path}",
+                self._stop.signal_number,
+            )
+
+    def _evaluate(self, step: int | None) -> tuple[dict[str, Any], Shares]:
+        result, shares = self.exams.take(step, self._cost, self._honour_stop)
+        self._track(self.record.step, {"eval": result})
+        return result, shares
+
+    @property
+    def _cost(self) -> dict[str, float]:
+        return {"steps": self.record.step, **self.record.cost}
+
+    @property
+    def _result_name(self) -> str:
+        return "adapter" if self.learner.policy.adapter else "model"
+
+    def _save_result(self) -> None:
+        with new_folder(self.folder.path / self._result_name) as partial:
+            self.learner.save(partial)
+            self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
+
+    def _summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": self.settings.method}
+        if self.problems.evaluation:
+            after, shares = self._evaluate(None)
+            summary |= {"before": self.record.before, "after": after, "transductive": after["transductive"]}
+            summary["change"] = paired_change(self.record.before_shares, shares)
+            summary["latent_improvement"] = latent_improvement(summary["before"], after)
+        packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
+        return summary | {
+            "cost": self._cost,
+            "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
+            "versions": {"python": platform.python_version(), **packages},
+        }
+
+
+def _rollout_line(step: int, group: Group) -> dict[str, Any]:
+    return {
+        "step": step,
+        "id": group.task.id,
+        "question": group.task.question,
+        "responses": [rollout.text for rollout in group.rollouts],
+        "rewards": [verdict.score for verdict in group.verdicts],
+        "reasons": [verdict.reason for verdict in group.verdicts],
+        "finish": [rollout.finish for rollout in group.rollouts],
+    }
+
+
+def _progress_line(metrics: dict[str, Any], steps: int, mean_seconds: float) -> str:
+    reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
+    silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
+    return (
+        f"step {metrics['step']:>{len(str(steps))}}/{steps}  reward {reward}  groups with signal {1 - silent:4.0%}  "
+        f"{metrics['seconds']:5.1f} s  {(steps - metrics['step']) * mean_seconds / 60:.1f} min left"
+    )

@@ -1,0 +1,123 @@
+"""The models that write tests: a local one, or one behind an endpoint."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from threading import Event
+from typing import TYPE_CHECKING, Protocol
+
+from stepwell.core.endpoint import ChatEndpoint, RequestFailed
+from stepwell.core.errors import StepwellError
+from stepwell.core.records import Task
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import validated
+from stepwell.engine.settings import LoadingSettings
+from stepwell.methods.tarot.tiering.requests import REPLY_STARTS
+from stepwell.runs.folder import model_source
+from stepwell.settings.commands import EvalSettings, TiersSettings
+from stepwell.settings.defaults import resolve_evaluation
+
+if TYPE_CHECKING:
+    from stepwell.engine.responder import Responder
+    from stepwell.engine.sampling import Sampling
+
+LOCAL_BATCH = 32
+LOCAL_TEMPERATURE = 0.8
+REFUSED = (400, 413, 422)
+"""Statuses that are about one request, such as its length."""
+
+
+@dataclass(frozen=True)
+class Request:
+    key: str
+    text: str
+    form: str
+
+
+Keep = Callable[[str, str], None]
+"""Takes a request's key and its reply."""
+
+
+class Writer(Protocol):
+    def write(self, requests: Sequence[Request], keep: Keep) -> dict[str, str]:
+        """Hands over each reply as it arrives. Returns why any requests got none, by key."""
+
+
+class EndpointWriter:
+    def __init__(self, s: TiersSettings) -> None:
+        assert s.url and s.model
+        self.settings = s
+        self.endpoint = ChatEndpoint(s.url, s.model, key_env=s.key_env, seconds=s.request_seconds, retries=s.retries)
+
+    def write(self, requests: Sequence[Request], keep: Keep) -> dict[str, str]:
+        s, stop = self.settings, Event()
+        # Reasoning models refuse these, so they are sent only when asked for.
+        options = {"temperature": s.temperature, "max_tokens": s.max_new_tokens}
+        options = {name: value for name, value in options.items() if value is not None}
+        failures: dict[str, RequestFailed] = {}
+
+        def ask(request: Request) -> None:
+            try:
+                if not stop.is_set():
+                    keep(request.key, self.endpoint.complete([{"role": "user", "content": request.text}], **options))
+            except RequestFailed as failure:
+                failures[request.key] = failure
+                if failure.status not in REFUSED:
+                    stop.set()
+
+        with ThreadPoolExecutor(s.concurrency) as pool:
+            try:
+                list(pool.map(ask, requests))
+            finally:
+                stop.set()  # Replies that are on their way are still waited for, and kept.
+        if fatal := next((failure for failure in failures.values() if failure.status not in REFUSED), None):
+            raise StepwellError(
+                f"A request to {self.endpoint.url} failed ({fatal}). Check --url, --model and the key in ${s.key_env}, "
+                "then run the same command again. The replies so far are kept."
+            )
+        return {key: f"the endpoint refused the request ({failure})" for key, failure in failures.items()}
+
+
+class LocalWriter:
+    def __init__(self, settings: TiersSettings) -> None:
+        self.settings = settings
+
+    @cached_property
+    def _loaded(self) -> tuple[dict[str, "Responder"], "Sampling"]:
+        """Only once a reply is missing, so that a rerun from the journal needs no model."""
+        from stepwell.engine.assembly import build_responder, model_facts, sampling_of
+        from stepwell.engine.backend import choose_backend
+        from stepwell.engine.hardware import choose_hardware
+        from stepwell.engine.loading import load_for_inference, load_tokenizer
+
+        s = self.settings
+        source = model_source(s.model)
+        policy = load_for_inference(source, choose_hardware(s.device, s.dtype))
+        tokenizer = load_tokenizer(source, s.tokenizer)
+        facts = model_facts(policy, tokenizer)
+        given = s.model_dump(include={*LoadingSettings.model_fields, "max_new_tokens"})
+        temperature = LOCAL_TEMPERATURE if s.temperature is None else s.temperature
+        asking = resolve_evaluation(
+            validated(EvalSettings, given | {"instruction": "", "temperature": temperature}), facts
+        )
+        sampler = choose_backend(policy).sampler
+        # A large model may need to think first, and keeps to the format unaided.
+        starts = {form: "" if facts.large else start for form, start in REPLY_STARTS.items()}
+        return {
+            form: build_responder(asking.model_copy(update={"reply_start": start}), policy, tokenizer, sampler)
+            for form, start in starts.items()
+        }, sampling_of(asking)
+
+    def write(self, requests: Sequence[Request], keep: Keep) -> dict[str, str]:
+        responders, sampling = self._loaded
+        failures: dict[str, str] = {}
+        for form, responder in responders.items():
+            tasks = [Task(id=request.key, question=request.text) for request in requests if request.form == form]
+            failures |= {task.id: "the prompt is too long" for task in tasks if not responder.fits(task)}
+            tasks = [task for task in tasks if task.id not in failures]
+            for start in range(0, len(tasks), LOCAL_BATCH):
+                batch = tasks[start : start + LOCAL_BATCH]
+                for group in responder.respond(batch, 1, sampling, derive_seed(batch[0].id)):
+                    keep(group.task.id, group.rollouts[0].text)
+        return failures

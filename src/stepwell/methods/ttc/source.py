@@ -1,0 +1,118 @@
+"""TTC-RL: train on tasks retrieved from a corpus for the targets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core.records import Group, Task
+from stepwell.core.seeds import derive_seed
+from stepwell.data.rows import task_row
+from stepwell.methods.ttc.retriever import Retriever
+
+WITHIN_REACH = (0.25, 0.6)
+MIN_CANDIDATES = 1000
+MAX_SHIFT = 0.5
+
+
+def _logit(success: Any) -> Any:
+    clamped = np.clip(success, 0.05, 0.95)
+    return np.log(clamped / (1 - clamped))
+
+
+def updated_estimates(estimates: np.ndarray, observed: dict[int, float]) -> np.ndarray:
+    """Tasks just trained on take their result. The rest move by how far those results were from their estimates."""
+    if not observed:
+        return estimates
+    trained, results = list(observed), np.array(list(observed.values()))
+    shift = np.clip(np.mean(_logit(results) - _logit(estimates[trained])), -MAX_SHIFT, MAX_SHIFT)
+    updated = 1 / (1 + np.exp(-_logit(estimates) - shift))
+    updated[trained] = results
+    return updated
+
+
+def achievable(estimates: np.ndarray) -> np.ndarray:
+    """The tasks within reach, topped up with the nearest to it. Ties all count, so corpus order plays no part."""
+    distance = np.abs(estimates - fmean(WITHIN_REACH))
+    enough = min(MIN_CANDIDATES, (len(estimates) + 1) // 2)
+    in_band = (estimates >= WITHIN_REACH[0]) & (estimates <= WITHIN_REACH[1])
+    return in_band | (distance <= np.partition(distance, enough - 1)[enough - 1])
+
+
+class Retrieved(Curriculum):
+    """Hands a selection to a picker. With `reselect_every`, it selects again among the tasks within reach."""
+
+    def __init__(
+        self,
+        retriever: Retriever,
+        make_picker: Callable[[Sequence[Task]], Picker],
+        *,
+        size: int,
+        reselect_every: int = 0,
+        seed: int = 0,
+    ) -> None:
+        self.retriever, self.size, self.reselect_every, self.seed = retriever, size, reselect_every, seed
+        self._step = 0
+        self._selections = [(1, retriever.pick(size, seed))]
+        self._estimates = np.full(len(retriever.corpus) if reselect_every else 0, 0.5)
+        self._results: list[tuple[int, float]] = []
+        self.picker = make_picker(self._selected())
+        self.refill_budget = self.picker.refill_budget
+
+    def _selected(self) -> list[Task]:
+        return [self.retriever.corpus[pick] for pick in self._selections[-1][1]]
+
+    def propose(self, count: int) -> list[Task]:
+        if self.reselect_every and self._step + 1 >= self._selections[-1][0] + self.reselect_every:
+            self._reselect()
+        return self.picker.propose(count)
+
+    def _reselect(self) -> None:
+        results = defaultdict(list)
+        for pick, success in self._results:
+            results[pick].append(success)
+        self._estimates = updated_estimates(self._estimates, {pick: fmean(each) for pick, each in results.items()})
+        picks = self.retriever.pick(self.size, derive_seed(self.seed, self._step), achievable(self._estimates))
+        self._selections.append((self._step + 1, picks))
+        self._results = []
+        self.picker.restart(self._selected())
+
+    def admit(self, group: Group) -> bool:
+        return self.picker.admit(group)
+
+    def observe(self, groups: Sequence[Group]) -> None:
+        self._step += 1
+        self.picker.observe(groups)
+        if self.reselect_every:
+            position = {id(self.retriever.corpus[pick]): pick for pick in self._selections[-1][1]}
+            self._results += [(position[id(g.task)], min(1.0, max(0.0, fmean(g.rewards)))) for g in groups if g.rewards]
+
+    def metrics(self) -> dict[str, Any]:
+        own = {"achievable_tasks": int(achievable(self._estimates).sum())} if self.reselect_every else {}
+        return self.picker.metrics() | own
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        rows = [
+            task_row(self.retriever.corpus[pick], position) | note | {"from_step": step}
+            for step, picks in self._selections
+            for position, (pick, note) in enumerate(zip(picks, self.retriever.explain(picks), strict=True))
+        ]
+        return {"curriculum": rows}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self._step,
+            "selections": self._selections,
+            "estimates": self._estimates.tolist(),
+            "results": self._results,
+            "picker": self.picker.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._step, self._selections, self._results = state["step"], state["selections"], state["results"]
+        self._estimates = np.array(state["estimates"])
+        self.picker.restart(self._selected())
+        self.picker.load_state_dict(state["picker"])

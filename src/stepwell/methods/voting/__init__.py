@@ -1,0 +1,1 @@
+"""Training on majority votes."""
