@@ -14,7 +14,7 @@ from stepwell.grading.answers import grade_answer
 from stepwell.grading.equivalence import Equivalence, quick_compare
 from stepwell.grading.extraction import extract_answer, free_form_answer
 
-CASES = [json.loads(line) for line in (Path(__file__).parent / "cases/math.jsonl").read_text().splitlines()]
+CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/math.jsonl").read_text().splitlines()]
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import tiny
 
 import stepwell
 
-RECIPES = sorted((Path(__file__).parents[1] / "recipes").glob("*.toml"))
+RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.toml"))
 SUMS = [{"question": f"{n}+1?", "answer": 2} for n in range(12)]
 CODE = [{"question": "1+1?", "tests": [{"type": "assert", "input": "assert f() > 2", "label": "basic"}]}]
 INPUTS = {

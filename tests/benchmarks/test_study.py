@@ -13,7 +13,7 @@ import tiny
 
 @pytest.fixture(autouse=True)
 def importable(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks/study")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks/study")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import tiny
 import stepwell
 from stepwell.grading.sandbox import client
 
-CASES = tiny.lines(Path(__file__).parent / "cases/code.jsonl")
+CASES = tiny.lines(Path(__file__).parents[1] / "cases/code.jsonl")
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 

@@ -10,7 +10,7 @@ import tiny
 import stepwell
 from stepwell.runs.checkpoints import load_checkpoint
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 def test_a_released_run_goes_on(tiny_model, tmp_path, monkeypatch):

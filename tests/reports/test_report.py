@@ -95,7 +95,7 @@ def test_tiers_and_a_comparison(small, visit, tmp_path):
 
 
 def test_a_released_run_has_a_report_and_no_other_file_is_overwritten(tmp_path):
-    run = Path(__file__).parent / "released/format-1"
+    run = Path(__file__).parents[1] / "released/format-1"
     assert "Accuracy before" in stepwell.report(run, tmp_path / "old.html").read_text()
     mine = tiny.write_lines(tmp_path / "mine.html", SUMS)
     for arguments, message in [((run, mine), "no page of Stepwell's"), ((tmp_path,), "not a run folder")]:

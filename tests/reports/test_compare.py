@@ -131,7 +131,7 @@ def test_a_real_run_pairs_with_evaluation_files(quick, tmp_path):
 
 
 def test_what_cant_be_compared_says_what_to_do(run, tmp_path):
-    old = shutil.copytree(Path(__file__).parent / "released/format-1", tmp_path / "old")
+    old = shutil.copytree(Path(__file__).parents[1] / "released/format-1", tmp_path / "old")
     unfinished = run("ttc", 0, 5)
     (unfinished / "summary.json").unlink()
     for path, message in [(old, "stepwell eval --model"), (unfinished, "--resume"), (tmp_path, "neither a run")]:
