@@ -17,7 +17,7 @@ from contextlib import closing
 from math_verify import parse, verify
 
 import stepwell
-from stepwell.core.records import CodeSuite, CodeTest
+from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.grading.code import CodeGrader
 from stepwell.grading.settings import RewardSettings
 

@@ -17,13 +17,14 @@ from stepwell.core.errors import InputError
 from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
+from stepwell.data.instructions import conversation, instructions
 from stepwell.grading.choosing import build_reward
 from stepwell.loop.context import Context
 from stepwell.loop.problems import load_problems
 from stepwell.methods.combining import find_method
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.settings.commands import TrainSettings
-from stepwell.settings.defaults import ModelFacts, instructions, resolve_training
+from stepwell.settings.defaults import ModelFacts, resolve_training
 
 __all__ = ["Bridge"]
 
@@ -48,7 +49,9 @@ class Bridge:
         problems = load_problems(s, objects, self._grader, keep_columns=True)
         self._problems = problems.cleaned(s) if self._method.source else problems
         self._tasks = [*self._problems.train, *self._problems.evaluation]
-        self._instructions = instructions(s, large=False, own_reward=False, boxed_only=s.answer_format == "boxed")
+        self._instructions = instructions(
+            s.instruction, large=False, own_reward=False, boxed_only=s.answer_format == "boxed"
+        )
         self._is_cut_off: Callable[[Sequence[int]], bool] = lambda _: False
         self._curriculum: Curriculum | None = None
         self._picked: list[Task] = []
@@ -57,10 +60,8 @@ class Bridge:
         self.eval_dataset = Dataset.from_list(rows[len(self.dataset) :]) if self._problems.evaluation else None
 
     def _row(self, index: int) -> dict[str, Any]:
-        task = self._tasks[index]
-        text = "\n\n".join(filter(None, [task.question, self._instructions.get(task.kind)]))
-        turns = list(task.messages or [{"role": "user", "content": text}])
-        return {"prompt": text if self._settings.chat is False else turns, INDEX_COLUMN: index}
+        turns = conversation(self._tasks[index], self._instructions)
+        return {"prompt": turns[-1]["content"] if self._settings.chat is False else turns, INDEX_COLUMN: index}
 
     def reward(
         self, completions: list[Any], completion_ids: list[list[int]], stepwell_task: list[int], **_: Any

@@ -11,7 +11,7 @@ from tiny import outcome
 
 import stepwell
 from stepwell import InputError, Task, Verdict
-from stepwell.core.records import TIERS, CodeSuite, CodeTest
+from stepwell.core.code_tests import TIERS, CodeSuite, CodeTest
 from stepwell.methods.tarot.controller import Controller, progression
 from stepwell.methods.tarot.policies import fixed_policy
 from stepwell.methods.tarot.scorer import tier_rates, tiered_return

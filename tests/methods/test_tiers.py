@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import stepwell
 from stepwell import InputError, StepwellError
-from stepwell.core.records import TIERS
+from stepwell.core.code_tests import TIERS
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.methods.tarot.tiering.mutation import Aim, Mutator, vary_together

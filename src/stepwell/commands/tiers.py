@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import separate
+from stepwell.core.code_tests import TIERS
 from stepwell.core.errors import InputError
-from stepwell.core.records import TIERS, Task
+from stepwell.core.records import Task
 from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks

@@ -4,30 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from stepwell.core.code_tests import CodeSuite
+from stepwell.core.seeds import derive_seed
+
 Message = dict[str, str]
 Kind = Literal["math", "choice", "judged", "code", "gym"]
-TIERS = ("basic", "intermediate", "complex", "edge")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CodeTest:
-    style: Literal["assert", "call", "stdio"]
-    input: str
-    """Python source that must not raise, a JSON list or object of arguments, or standard input."""
-    expected: tuple[str, ...] = ()
-    """The accepted results: return values as JSON, or standard output."""
-    tier: str | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CodeSuite:
-    tests: tuple[CodeTest, ...]
-    setup: str = ""
-    """Trusted source that runs before each assertion."""
-    function: str | None = None
-    stub: str = ""
-    """The start of the program, for problems that ask for the rest of a function."""
-    seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +39,11 @@ class Task:
     """The whole conversation, when the data gives one. `question` is then its last user turn."""
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
     """The source row, for the user's reward function."""
+
+    @property
+    def key(self) -> int:
+        """The same in every process, and for a copy without labels, so that any part can remember the task."""
+        return derive_seed(self.id, self.question, self.messages)
 
     @property
     def labelled(self) -> bool:

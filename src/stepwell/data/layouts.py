@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from stepwell.core.records import CodeSuite, Kind, Message, Task
+from stepwell.core.code_tests import CodeSuite
+from stepwell.core.records import Kind, Message, Task
 from stepwell.data.answers import (
     is_prose,
     may_be_accounting_negative,

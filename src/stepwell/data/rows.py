@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.core.atomic import new_file
+from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.core.errors import InputError
-from stepwell.core.records import CodeSuite, CodeTest, Task
+from stepwell.core.records import Task
 
 FORMAT_VERSION = 1
 SUFFIXES = (".jsonl", ".parquet")

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from stepwell.core.settings import Settings
+from stepwell.data.instructions import instructions
 from stepwell.engine.backend import Backend, choose_backend
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
@@ -15,7 +16,7 @@ from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampler, Sampling
 from stepwell.engine.settings import ModelSettings
 from stepwell.settings.commands import EvalSettings, TrainSettings
-from stepwell.settings.defaults import ModelFacts, instructions
+from stepwell.settings.defaults import ModelFacts
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def build_responder(
         chat=bool(settings.chat),
         system_prompt=settings.system_prompt,
         instructions=instructions(
-            settings,
+            settings.instruction,
             large=model_facts(policy, tokenizer).large,
             own_reward=bool(settings.reward),
             boxed_only=settings.answer_format == "boxed",

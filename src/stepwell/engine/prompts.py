@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwell.core.errors import InputError, describe
 from stepwell.core.records import Message, Task
+from stepwell.data.instructions import conversation
 from stepwell.engine.tree import Tokens
 
 THINKING_TAGS = ("<think>", "</think>")
@@ -40,11 +41,7 @@ class Prompter:
         self._reply_opening = ("<think>" if opening.rstrip().endswith("<think>") else "") + form.reply_start
 
     def messages(self, task: Task) -> list[Message]:
-        if task.messages:
-            turns = list(task.messages)
-        else:
-            instruction = self.form.instructions.get(task.kind)
-            turns = [{"role": "user", "content": f"{task.question}\n\n{instruction}" if instruction else task.question}]
+        turns = conversation(task, self.form.instructions)
         if self.form.system_prompt:
             others = [turn for turn in turns if turn["role"] != "system"]
             return [{"role": "system", "content": self.form.system_prompt}, *others]

@@ -5,8 +5,8 @@ import re
 import textwrap
 from collections.abc import Sequence
 
+from stepwell.core.code_tests import CodeSuite
 from stepwell.core.python_source import parse_python
-from stepwell.core.records import CodeSuite
 from stepwell.grading.extraction import outside_thinking
 
 MAX_CODE_CHARACTERS = 200_000

@@ -12,16 +12,17 @@ from stepwell.core.errors import InputError, describe
 class LocalJudge:
     """Compares the chances of "Yes" and "No" as the next word: one forward pass, and nothing to parse."""
 
-    def __init__(self, name: str) -> None:
-        cuda = torch.cuda.is_available()
+    def __init__(self, name: str, device: str | None = None) -> None:
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        cuda = device.startswith("cuda")
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(name)
             self.model = AutoModelForCausalLM.from_pretrained(name, dtype="auto" if cuda else torch.float32)
-        except (OSError, ValueError, KeyError) as error:
+            self.model.to(device).eval()
+        except (OSError, ValueError, KeyError, RuntimeError, AssertionError) as error:
             raise InputError(
-                f"Can't load the judge {name!r} ({describe(error)}). For an endpoint, add --judge-url."
+                f"Can't load the judge {name!r} on {device} ({describe(error)}). For an endpoint, add --judge-url."
             ) from error
-        self.model.to("cuda" if cuda else "cpu").eval()
         written = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0)
         self.identity = f"{name} {getattr(self.model.config, '_commit_hash', None) or written}"
         yes, no = (self._first_tokens(word) for word in ("Yes", "No"))

@@ -17,12 +17,12 @@ from stepwell.grading.settings import RewardSettings
 
 
 class ReferenceReward(Reward):
-    def __init__(self, settings: RewardSettings) -> None:
+    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
         self.settings = settings
         self._open = ExitStack()
         self._equivalence = self._open.enter_context(closing(Equivalence(settings.math_seconds)))
         self._gym = self._open.enter_context(closing(GymGrader(settings)))
-        self._judge = Judge(_judge_backend(settings), settings.answer_format)
+        self._judge = Judge(_judge_backend(settings, device), settings.answer_format)
 
     @cached_property
     def _code(self) -> CodeGrader:
@@ -61,7 +61,7 @@ class ReferenceReward(Reward):
         vars(self).pop("_code", None)
 
 
-def _judge_backend(settings: RewardSettings) -> Backend | None:
+def _judge_backend(settings: RewardSettings, device: str | None) -> Backend | None:
     if not settings.judge:
         if settings.judge_url:
             raise InputError("--judge-url needs --judge, with the endpoint's name for the model.")
@@ -70,4 +70,4 @@ def _judge_backend(settings: RewardSettings) -> Backend | None:
         return EndpointJudge(settings)
     from stepwell.grading.judge_local import LocalJudge
 
-    return LocalJudge(settings.judge)
+    return LocalJudge(settings.judge, device)

@@ -8,7 +8,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from stepwell.core.records import TIERS
+from stepwell.core.code_tests import TIERS
 
 Lines = Sequence[Mapping[str, Any]]
 

@@ -172,7 +172,6 @@ class TierBuildingSettings(Settings):
     data: TextList = setting([], "Coding problems with tests and reference solutions. Repeat to mix.")
     out: PathText | None = setting(None, "A new .jsonl or .parquet file.")
     tests_per_tier: int = setting(5, "Tests wanted in each tier.", ge=1, le=100)
-    solution_column: str | None = setting(None, "Column with the reference solution.")
     model: PathText | None = setting(None, "Model that writes the tests. Default: none; the examples are varied.")
     url: EndpointUrl | None = setting(None, "Base URL of an OpenAI-compatible endpoint that serves --model.")
     key_env: KeyVariable = setting("STEPWELL_WRITER_KEY", "Environment variable with the endpoint's key.")

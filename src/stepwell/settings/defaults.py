@@ -4,17 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.core.errors import InputError
-from stepwell.engine.settings import PromptSettings
 from stepwell.settings.commands import EvalSettings, TrainSettings
 
 LARGE_MODEL = 10**9
 LONG_RESPONSE = 2048
 UNLIMITED_CONTEXT = 2**20
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-
-_BOX = "Work it out step by step, then put {} in \\boxed{{}}."
-_CODE = "Reply with the complete Python solution in one ```python block."
-_TAGS = "Put your final answer between <answer> and </answer>."
 
 
 @dataclass(frozen=True)
@@ -29,19 +24,6 @@ class ModelFacts:
     @property
     def large(self) -> bool:
         return self.parameters >= LARGE_MODEL
-
-
-def instructions(settings: PromptSettings, *, large: bool, own_reward: bool, boxed_only: bool) -> dict[str, str]:
-    """The text after each kind of question. Small models follow a bare question better than a format."""
-    if settings.instruction is not None:
-        return dict.fromkeys(("math", "choice", "judged", "code", "gym"), settings.instruction)
-    if own_reward:
-        return {}
-    texts = {"code": _CODE, "choice": "Give the letter of the right option."}
-    if large or boxed_only:
-        answer = _BOX.format("your final answer")
-        texts |= {"math": answer, "judged": answer, "choice": _BOX.format("the right option's letter"), "gym": _TAGS}
-    return texts
 
 
 def evaluation_temperature(samples: int) -> float:

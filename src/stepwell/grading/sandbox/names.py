@@ -6,8 +6,8 @@ import sys
 from dataclasses import dataclass
 from functools import lru_cache
 
+from stepwell.core.code_tests import CodeSuite
 from stepwell.core.python_source import parse_python
-from stepwell.core.records import CodeSuite
 
 
 @dataclass(frozen=True)

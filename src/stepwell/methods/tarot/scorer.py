@@ -8,8 +8,9 @@ from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any
 
+from stepwell.core.code_tests import TIERS
 from stepwell.core.errors import InputError
-from stepwell.core.records import TIERS, Group, Task, Verdict
+from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.reward import scored
 from stepwell.core.seeds import derive_seed
 from stepwell.loop.context import Context

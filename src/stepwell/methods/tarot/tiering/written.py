@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepwell.core.code_tests import TIERS
 from stepwell.core.errors import StepwellError
-from stepwell.core.records import TIERS
 from stepwell.core.terminal import progress_bar
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.journal import Journal

@@ -1,0 +1,30 @@
+"""What a model is told after each question."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+from stepwell.core.records import Kind, Message, Task
+
+_BOX = "Work it out step by step, then put {} in \\boxed{{}}."
+_CODE = "Reply with the complete Python solution in one ```python block."
+_TAGS = "Put your final answer between <answer> and </answer>."
+
+
+def instructions(given: str | None, *, large: bool, own_reward: bool, boxed_only: bool) -> dict[str, str]:
+    """The text after each kind of question. Small models follow a bare question better than a format."""
+    if given is not None:
+        return dict.fromkeys(get_args(Kind), given)
+    if own_reward:
+        return {}
+    texts = {"code": _CODE, "choice": "Give the letter of the right option."}
+    if large or boxed_only:
+        answer = _BOX.format("your final answer")
+        texts |= {"math": answer, "judged": answer, "choice": _BOX.format("the right option's letter"), "gym": _TAGS}
+    return texts
+
+
+def conversation(task: Task, instructions: Mapping[str, str]) -> list[Message]:
+    """A row that is already a conversation is used as it is."""
+    if task.messages:
+        return list(task.messages)
+    return [{"role": "user", "content": "\n\n".join(filter(None, [task.question, instructions.get(task.kind)]))}]
