@@ -19,7 +19,7 @@ from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.instructions import conversation, instructions
 from stepwell.grading.choosing import build_reward
-from stepwell.loop.context import Context
+from stepwell.loop.method import Context
 from stepwell.loop.problems import load_problems
 from stepwell.methods.combining import find_method
 from stepwell.runs.config import FORMAT_VERSION, check_version

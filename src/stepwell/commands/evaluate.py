@@ -78,7 +78,7 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     from stepwell.engine.assembly import build_backend, build_responder, model_facts, sampling_of
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.loading import load_for_inference, load_tokenizer
-    from stepwell.evaluation.measure import Examiner
+    from stepwell.evaluation.measure import Evaluator
 
     policy = load_for_inference(model, choose_hardware(settings.device, settings.dtype))
     tokenizer = load_tokenizer(model, tokenizer)
@@ -86,15 +86,15 @@ def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, ta
     backend = build_backend(settings, policy)
     responder = build_responder(settings, policy, tokenizer, backend.sampler)
     usable = responder.within_limit(usable, "evaluation")
-    examiner = Examiner(settings, responder, reward, settings.samples, sampling_of(settings), settings.data)
+    evaluator = Evaluator(settings, responder, reward, settings.samples, sampling_of(settings), settings.data)
     path = Path(settings.out).expanduser() if settings.out else None
-    evaluation = Evaluation(_identity(model, settings.seed), examiner.protocol, len(usable))
+    evaluation = Evaluation(_identity(model, settings.seed), evaluator.protocol, len(usable))
     if path:
         evaluation = _continued(path, evaluation, usable) if path.exists() else evaluation
         evaluation.save(path)
-    for batch in examiner.batches(usable, len(evaluation.results)):
+    for batch in evaluator.batches(usable, len(evaluation.results)):
         evaluation.extend(path, batch)
-    return {**examiner.summary(evaluation.results), "left_out": len(tasks) - len(usable)}
+    return {**evaluator.summary(evaluation.results), "left_out": len(tasks) - len(usable)}
 
 
 def _identity(model: Any, seed: int) -> str:

@@ -24,7 +24,7 @@ from stepwell.runs.folder import RunFolder
 from stepwell.settings.commands import TrainSettings
 
 if TYPE_CHECKING:
-    from stepwell.loop.engines import Engines
+    from stepwell.engine.engines import Engines
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +54,13 @@ def train(
     if launched_rank() is None:
         return _train(requested, objects, resume, None)
 
-    from stepwell.engine.ranks.team import Team
-    from stepwell.loop.engines import Engines
+    from stepwell.engine.engines import Engines
+    from stepwell.engine.ranks.world import World
 
-    team = Team()
+    world = World()
     # A launcher signals every rank. Only the first decides when to stop, so that the step is saved.
-    with nullcontext() if team.leads else deferred_signals(quiet=True):
-        return team.lead(partial(_train, requested, objects, resume, Engines(objects, team)))
+    with nullcontext() if world.leads else deferred_signals(quiet=True):
+        return world.lead(partial(_train, requested, objects, resume, Engines(objects, world)))
 
 
 def _train(
@@ -84,8 +84,8 @@ def _train(
 
             def execute(place: RunFolder, tasks: Problems) -> dict[str, Any]:
                 # Imported late, so that bad input is refused before torch loads.
-                from stepwell.loop.assembly import assemble
-                from stepwell.loop.engines import Engines
+                from stepwell.commands.assembly import assemble
+                from stepwell.engine.engines import Engines
 
                 own = chosen.model_copy(update={"out": str(place.path), "per_target": False})
                 with closing(engines or Engines(objects, None)) as in_use:

@@ -25,7 +25,7 @@ GRADING = ("answer_format", "code_seconds", "code_reward", "judge")
 
 
 @dataclass(frozen=True)
-class Examiner:
+class Evaluator:
     """Its seeds come from the run's seed alone, so evaluating changes nothing in training."""
 
     settings: TrainSettings | EvalSettings

@@ -13,7 +13,7 @@ from stepwell.core.records import Group
 from stepwell.core.terminal import progress_bar
 from stepwell.data.rows import write_rows
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
-from stepwell.loop.exams import Exams
+from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
 from stepwell.loop.problems import Problems
 from stepwell.loop.signals import StopRequest, deferred_signals
@@ -50,7 +50,7 @@ class Run:
         self.learner = trainer.solver.learner
         self.record = Record(problems.fingerprint())
         self.health = Health()
-        self.exams = Exams(folder, trainer, problems)
+        self.evaluations = RunEvaluations(folder, trainer, problems)
         self._stop = StopRequest()
         self._saved_at: tuple[int, int] | None = None
 
@@ -67,7 +67,7 @@ class Run:
                 self._save()
             while self.record.step < self.settings.steps and not self.trainer.guard.stops:
                 self._honour_stop()
-                if self.exams.is_due(self.record.step):
+                if self.evaluations.is_due(self.record.step):
                     accuracy = self._evaluate(self.record.step)[0]["accuracy"]
                     log.info("Accuracy after step %d: %.1f%%.", self.record.step, 100 * accuracy)
                 if not self._side_step():
@@ -103,7 +103,7 @@ class Run:
         if self.record.step < self.settings.steps:
             self.folder.summary.unlink(missing_ok=True)
             remove_folder(self.folder.path / self._result_name)
-            self.exams.rewind(self.record.step)
+            self.evaluations.rewind(self.record.step)
         write_text(self.folder.config, config_text(self.settings))
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
@@ -154,7 +154,7 @@ class Run:
             )
 
     def _evaluate(self, step: int | None) -> tuple[dict[str, Any], Shares]:
-        result, shares = self.exams.take(step, self._cost, self._honour_stop)
+        result, shares = self.evaluations.take(step, self._cost, self._honour_stop)
         self._track(self.record.step, {"eval": result})
         return result, shares
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from stepwell.core.averages import mean_or_none
 from stepwell.core.curriculum import Curriculum, side_step
+from stepwell.core.parts import Scoring
 from stepwell.core.records import Group, Verdict
 from stepwell.core.reward import with_verdicts
 from stepwell.core.seeds import derive_seed
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
-from stepwell.loop.parts import Scoring
 from stepwell.loop.solver import ExtraWork, TrainedSolver
 from stepwell.methods.voting.audit import VoteAudit
 from stepwell.methods.voting.guard import Guard

@@ -8,11 +8,11 @@ from typing import Literal
 
 from stepwell.core.curriculum import Curriculum, Picker
 from stepwell.core.errors import InputError
+from stepwell.core.parts import Scoring
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import suggestion
-from stepwell.loop.context import Context, MakePicker
-from stepwell.loop.parts import Scoring
+from stepwell.loop.method import Context, MakePicker
 from stepwell.methods.staged import Staged
 from stepwell.methods.tarot.scorer import tiered_scoring
 from stepwell.methods.uniform import Dapo, InOrder, Uniform

@@ -12,23 +12,23 @@ from torch import Tensor
 from stepwell.core.records import Group, Task
 from stepwell.engine.learner import Learner, Totals
 from stepwell.engine.passes import Sample
-from stepwell.engine.ranks.team import Team, everywhere
+from stepwell.engine.ranks.world import World, everywhere
 
 BUCKET_NUMBERS = 2**24
 MOMENTS = ("exp_avg", "exp_avg_sq")
 NO_TASK = Task(id="", question="")
 
 
-class TeamLearner(Learner):
+class DataParallelLearner(Learner):
     """There is one exchange a mini-batch, so a rank with nothing to differentiate holds nobody up."""
 
-    team: Team
+    world: World
     name: str
 
-    def join(self, team: Team, name: str) -> None:
-        self.team, self.name = team, name
-        team.members[name] = self
-        self.load_own(self.policy.weights() if team.leads else None)
+    def join(self, world: World, name: str) -> None:
+        self.world, self.name = world, name
+        world.members[name] = self
+        self.load_own(self.policy.weights() if world.leads else None)
 
     @contextmanager
     def whole_weights(self) -> Iterator[None]:
@@ -46,7 +46,7 @@ class TeamLearner(Learner):
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         totals: Totals = defaultdict(float)
         if samples:
-            for share in self.team.collect(self._accumulate_share(self._share(samples), denominator)):
+            for share in self.world.collect(self._accumulate_share(self._share(samples), denominator)):
                 for name, value in share.items():
                     totals[name] += value
             self._add_up_gradients()
@@ -60,10 +60,10 @@ class TeamLearner(Learner):
         groups = defaultdict(list)
         for sample in samples:
             groups[sample.prompt].append(sample)
-        shares: list[list[Sample]] = [[] for _ in range(self.team.size)]
+        shares: list[list[Sample]] = [[] for _ in range(self.world.size)]
         for group in sorted(groups.values(), key=_tokens, reverse=True):
             min(shares, key=_tokens).extend(group)
-        return shares[self.team.rank]
+        return shares[self.world.rank]
 
     def _replicated(self) -> list[Tensor]:
         return list(self.policy.parameters.values())
@@ -80,7 +80,7 @@ class TeamLearner(Learner):
             buckets[-1].append(weight.grad)
             room -= weight.numel()
         for bucket in filter(None, buckets):
-            total = self.team.add_up(torch.cat([gradient.flatten() for gradient in bucket]))
+            total = self.world.add_up(torch.cat([gradient.flatten() for gradient in bucket]))
             for gradient, part in zip(bucket, total.split([gradient.numel() for gradient in bucket]), strict=True):
                 gradient.copy_(part.view_as(gradient))
 
@@ -91,7 +91,7 @@ class TeamLearner(Learner):
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.policy.check_fit(weights)
         self.version += 1
-        self.team.together(self.name, "load_own", (None,), lambda: self.load_own(weights))
+        self.world.together(self.name, "load_own", (None,), lambda: self.load_own(weights))
 
     def load_own(self, weights: Mapping[str, Tensor] | None) -> None:
         """Only the first rank is given the weights. They go round one by one, so no rank holds a second model."""
@@ -101,7 +101,7 @@ class TeamLearner(Learner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         steps = {index: entry["step"] for index, entry in state["optimizer"]["state"].items()}
         outline = (steps, "reference" in state)
-        self.team.together(self.name, "load_own_state", (*outline, None), lambda: self.load_own_state(*outline, state))
+        self.world.together(self.name, "load_own_state", (*outline, None), lambda: self.load_own_state(*outline, state))
 
     def load_own_state(self, steps: dict[int, Tensor], has_reference: bool, state: dict[str, Any] | None) -> None:
         weights, entries = list(self.policy.weights().values()), {}
@@ -116,7 +116,7 @@ class TeamLearner(Learner):
             self._move_reference({name: self._received(given.get(name), own) for name, own in self.reference.items()})
 
     def _received(self, given: Tensor | None, like: Tensor) -> Tensor:
-        return self.team.hand_out(given, like)
+        return self.world.hand_out(given, like)
 
 
 def _tokens(samples: list[Sample]) -> int:

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from stepwell.engine.ranks.learner import TeamLearner
-from stepwell.engine.ranks.team import Team, everywhere
+from stepwell.engine.ranks.learner import DataParallelLearner
+from stepwell.engine.ranks.world import World, everywhere
 from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, unwatched
 
 
-class TeamSampler:
+class DataParallelSampler:
     """A group stays on one rank, where it shares its prompt. Its seed, not its rank, decides what is drawn."""
 
-    def __init__(self, team: Team, name: str, own: Sampler, stops: StopRule, learner: TeamLearner | None) -> None:
-        self.team, self.name, self._own, self._stops, self._learner = team, name, own, stops, learner
-        team.members[name] = self
+    def __init__(
+        self, world: World, name: str, own: Sampler, stops: StopRule, learner: DataParallelLearner | None
+    ) -> None:
+        self.world, self.name, self._own, self._stops, self._learner = world, name, own, stops, learner
+        world.members[name] = self
 
     def sample(
         self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
@@ -25,8 +27,8 @@ class TeamSampler:
 
     @everywhere
     def sample_shares(self, requests: Sequence[Request], sampling: Sampling) -> list[list[Completion]]:
-        size = self.team.size
+        size = self.world.size
         with self._learner.whole_weights() if self._learner else nullcontext():
-            own = self._own.sample(requests[self.team.rank :: size], sampling, self._stops, unwatched)
-        shares = self.team.collect(own)
+            own = self._own.sample(requests[self.world.rank :: size], sampling, self._stops, unwatched)
+        shares = self.world.collect(own)
         return [shares[index % size][index // size] for index in range(len(requests))]

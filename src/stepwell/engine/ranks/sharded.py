@@ -17,8 +17,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from stepwell.core.errors import InputError
 from stepwell.engine.learner import Totals
 from stepwell.engine.passes import Sample
-from stepwell.engine.ranks.learner import MOMENTS, TeamLearner
-from stepwell.engine.ranks.team import everywhere
+from stepwell.engine.ranks.learner import MOMENTS, DataParallelLearner
+from stepwell.engine.ranks.world import everywhere
 
 FILLER = Sample(prompt=(0,), completion=(0,), old_logprobs=(0.0,))
 
@@ -27,7 +27,7 @@ def _local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
-class ShardedLearner(TeamLearner):
+class ShardedLearner(DataParallelLearner):
     """The decoder layers are sharded. Embeddings and the head stay whole, since logits are made in uneven chunks."""
 
     _layers: tuple[Any, ...] = ()
@@ -39,7 +39,7 @@ class ShardedLearner(TeamLearner):
         self._layers = tuple(m for m in policy.model.modules() if isinstance(m, GradientCheckpointingLayer))
         if not self._layers:
             raise InputError(f"The layers of {type(policy.model).__name__} can't be found, so leave out --shard.")
-        mesh = init_device_mesh(policy.device.type, (self.team.size,))
+        mesh = init_device_mesh(policy.device.type, (self.world.size,))
         precision = MixedPrecisionPolicy(policy.hardware.dtype, torch.float32, cast_forward_inputs=False)
         for layer in self._layers:
             fully_shard(layer, mesh=mesh, reshard_after_forward=True, mp_policy=precision)
@@ -63,14 +63,14 @@ class ShardedLearner(TeamLearner):
         """Every pass is a collective, so ranks with fewer micro-batches run ones that count for nothing."""
         totals: Totals = defaultdict(float)
         batches = self.update_pass.micro_batches(samples, self.micro_batch_tokens)
-        most = max(self.team.collect(len(batches)))
+        most = max(self.world.collect(len(batches)))
         for batch in batches:
             self._backward_micro_batch(batch, denominator, totals)
         for _ in range(most - len(batches)):
             self._backward_micro_batch([FILLER], math.inf, defaultdict(float))
         for weight in self.policy.parameters.values():
             if isinstance(weight.grad, DTensor):
-                weight.grad.mul_(self.team.size)  # FSDP averages.
+                weight.grad.mul_(self.world.size)  # FSDP averages.
         return totals
 
     def _replicated(self) -> list[Tensor]:
@@ -95,8 +95,8 @@ class ShardedLearner(TeamLearner):
 
     def _clipped_norm(self) -> float:
         gradients = [weight.grad for weight in self.policy.parameters.values() if weight.grad is not None]
-        counted = [_local(gradient) for gradient in gradients if self.team.leads or isinstance(gradient, DTensor)]
-        norm = float(self.team.add_up(torch.nn.utils.get_total_norm(counted).square()).sqrt())
+        counted = [_local(gradient) for gradient in gradients if self.world.leads or isinstance(gradient, DTensor)]
+        norm = float(self.world.add_up(torch.nn.utils.get_total_norm(counted).square()).sqrt())
         if self.max_grad_norm and math.isfinite(norm) and norm > self.max_grad_norm:
             for gradient in gradients:
                 _local(gradient).mul_(self.max_grad_norm / (norm + 1e-6))
@@ -113,7 +113,7 @@ class ShardedLearner(TeamLearner):
         gathered = {}
         for name, tensor in tensors.items():
             whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-            if self.team.leads:
+            if self.world.leads:
                 gathered[name] = whole.cpu()
         return gathered
 

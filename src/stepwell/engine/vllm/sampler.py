@@ -34,7 +34,7 @@ class Client(Protocol):
     def close(self) -> None: ...
 
 
-class Shelf:
+class WeightSync:
     """What vLLM holds. Adapters stand side by side, but two full models have to take turns."""
 
     def __init__(self, client: Client, folder: Path) -> None:
@@ -78,7 +78,7 @@ class Shelf:
 
 @dataclass(frozen=True)
 class VllmSampler:
-    shelf: Shelf
+    sync: WeightSync
     policy: Policy
     learner: Learner | None
     prompter: Prompter
@@ -93,7 +93,7 @@ class VllmSampler:
         endings = {"stop_token_ids": sorted(self.prompter.stop_ids), "stop": list(self.prompter.stop_strings)}
         # vLLM adds a sample's number to the seed, which must stay within 63 bits.
         jobs = [(r.prompt, {**shared, **endings, "n": 1 if greedy else r.count, "seed": r.seed // 2}) for r in requests]
-        results = self.shelf.client.generate(self.shelf.current(self.policy, self.learner), jobs, progress)
+        results = self.sync.client.generate(self.sync.current(self.policy, self.learner), jobs, progress)
         groups = []
         for request, result in zip(requests, results, strict=True):
             result = list(result) * (request.count if greedy else 1)

@@ -10,11 +10,11 @@ from typing import Any
 
 from stepwell.core.code_tests import TIERS
 from stepwell.core.errors import InputError
+from stepwell.core.parts import Scoring
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.reward import scored
 from stepwell.core.seeds import derive_seed
-from stepwell.loop.context import Context
-from stepwell.loop.parts import Scoring
+from stepwell.loop.method import Context
 from stepwell.methods.tarot.controller import Controller, progression
 from stepwell.methods.tarot.policies import ByTier, fixed_policy
 

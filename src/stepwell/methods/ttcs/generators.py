@@ -9,30 +9,30 @@ from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFai
 from stepwell.core.errors import StepwellError
 from stepwell.core.records import Group, Rollout, Task
 from stepwell.engine.assembly import sampling_of
+from stepwell.engine.engines import Engines
 from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
-from stepwell.loop.context import Author
-from stepwell.loop.engines import Engines
+from stepwell.loop.method import Generator
 from stepwell.loop.solver import ExtraWork
 from stepwell.settings.commands import TrainSettings
 
 SECONDS, RETRIES = 300, 3
 
 
-def build_author(settings: TrainSettings, engines: Engines, extra: ExtraWork) -> Author:
+def build_author(settings: TrainSettings, engines: Engines, extra: ExtraWork) -> Generator:
     s, sampling = settings, sampling_of(settings, "synthesizer_")
     if not s.synthesizer_url:
         responder, learner = engines.synthesizer(s)
-        return LocalAuthor(responder, sampling, learner, s.synthesizer_lr or 0.0, extra)
+        return LocalGenerator(responder, sampling, learner, s.synthesizer_lr or 0.0, extra)
     endpoint = ChatEndpoint(
         s.synthesizer_url, str(s.synthesizer_model), key_env=s.synthesizer_key_env, seconds=SECONDS, retries=RETRIES
     )
-    return EndpointAuthor(endpoint, sampling, extra)
+    return EndpointGenerator(endpoint, sampling, extra)
 
 
 @dataclass(frozen=True)
-class LocalAuthor:
+class LocalGenerator:
     responder: Responder
     sampling: Sampling
     learner: Learner | None
@@ -63,7 +63,7 @@ class LocalAuthor:
 
 
 @dataclass(frozen=True)
-class EndpointAuthor:
+class EndpointGenerator:
     endpoint: ChatEndpoint
     sampling: Sampling
     extra: ExtraWork

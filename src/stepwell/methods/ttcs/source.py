@@ -9,7 +9,7 @@ from typing import Any, Literal
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.data.overlap import question_key
-from stepwell.loop.context import Context, MakePicker
+from stepwell.loop.method import Context, MakePicker
 from stepwell.methods.ttcs.synthesizer import Synthesizer
 from stepwell.methods.ttcs.variants import Variant
 from stepwell.methods.uniform import Uniform
@@ -44,7 +44,7 @@ class CoEvolving(Frontier):
         taken = len(synthesizer.steps) - (iteration - 1) * s.synthesizer_steps
         if taken < s.synthesizer_steps:
             if taken == 0 and s.phase_reset:
-                synthesizer.author.begin_phase()
+                synthesizer.generator.begin_phase()
             line = synthesizer.train_step(iteration)
             return (
                 f"iteration {iteration}, synthesizer step {taken + 1}/{s.synthesizer_steps}  "

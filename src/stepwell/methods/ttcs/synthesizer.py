@@ -11,7 +11,7 @@ from stepwell.core.errors import InputError
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.seeds import derive_seed
 from stepwell.grading.voting import Vote
-from stepwell.loop.context import Context
+from stepwell.loop.method import Context
 from stepwell.methods.ttcs.prompts import SynthesisPrompt
 from stepwell.methods.ttcs.similarity import cluster_shares, reference_similarity
 from stepwell.methods.ttcs.variants import Variant, VariantReward
@@ -30,14 +30,14 @@ class Synthesizer:
         self.guided = method == "ttcs"
         self.prompt = SynthesisPrompt.of(self.settings, guided=self.guided)
         self.reward = VariantReward(method, self.settings)
-        self.author = context.make_author()
+        self.generator = context.make_author()
         self.variants: list[Variant] = []
         self.steps: list[dict[str, Any]] = []
         self._parents = Uniform(self._usable(context.targets), derive_seed(self.settings.seed, "parents"))
 
     def _usable(self, targets: Sequence[Task]) -> list[Task]:
-        parents = [target for target in targets if self.guided and self.author.fits(self.prompt.task(target))]
-        if not (parents if self.guided else self.author.fits(self.prompt.task(None))):
+        parents = [target for target in targets if self.guided and self.generator.fits(self.prompt.task(target))]
+        if not (parents if self.guided else self.generator.fits(self.prompt.task(None))):
             raise InputError(
                 "The synthesizer's prompt and reply don't fit its context. "
                 "Give a shorter --synthesizer-prompt, or lower --synthesizer-max-new-tokens."
@@ -54,7 +54,7 @@ class Synthesizer:
         groups, variants = self._write(s.synthesizer_questions, s.synthesizer_group_size, iteration, number)
         self.measure(variants)
         verdicts = iter(Verdict(score=variant.reward) for variant in variants)
-        update = self.author.learn([replace(g, verdicts=tuple(next(verdicts) for _ in g.rollouts)) for g in groups])
+        update = self.generator.learn([replace(g, verdicts=tuple(next(verdicts) for _ in g.rollouts)) for g in groups])
         parts = ("reward", "capability", "reference_penalty", "cluster_penalty")
         self.steps.append(
             {
@@ -87,7 +87,7 @@ class Synthesizer:
         s = self.settings
         parents: Sequence[Task | None] = self._parents.propose(prompts) if self.guided else [None] * prompts
         seed = derive_seed(s.seed, "variants", len(self.variants))
-        groups = self.author.write([self.prompt.task(parent) for parent in parents], count, seed)
+        groups = self.generator.write([self.prompt.task(parent) for parent in parents], count, seed)
         replies = [(parent, r.text) for parent, group in zip(parents, groups, strict=True) for r in group.rollouts]
         questions = [self._valid_question(reply) for _, reply in replies]
         # Clustering costs the square of its batch, so a pool is taken a step's worth at a time.
@@ -118,9 +118,9 @@ class Synthesizer:
         return {"variants": [asdict(variant) for variant in self.variants], "synthesizer": self.steps}
 
     def state_dict(self) -> dict[str, Any]:
-        return self.tables() | {"parents": self._parents.state_dict(), "author": self.author.state_dict()}
+        return self.tables() | {"parents": self._parents.state_dict(), "author": self.generator.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.variants, self.steps = [Variant(**row) for row in state["variants"]], state["synthesizer"]
         self._parents.load_state_dict(state["parents"])
-        self.author.load_state_dict(state["author"])
+        self.generator.load_state_dict(state["author"])

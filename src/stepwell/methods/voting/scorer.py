@@ -6,12 +6,12 @@ from statistics import fmean
 from typing import Any
 
 from stepwell.core.curriculum import Phased, Picker
+from stepwell.core.parts import Scoring
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.seeds import derive_seed
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.voting import Voting, majority
-from stepwell.loop.context import Context
-from stepwell.loop.parts import Scoring
+from stepwell.loop.method import Context
 from stepwell.settings.commands import TrainSettings
 
 

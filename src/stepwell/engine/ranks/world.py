@@ -19,7 +19,7 @@ PATIENCE = timedelta(days=7)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class Team:
+class World:
     """Only the first rank decides or writes anything, so the ranks can't disagree and need no shared disk."""
 
     def __init__(self) -> None:
@@ -111,13 +111,13 @@ class Team:
 
 
 def everywhere(method: Method) -> Method:
-    """For a member of a team, which has `team` and `name`: the call is made on every rank."""
+    """For a member of a world, which has `world` and `name`: the call is made on every rank."""
 
     @wraps(method)
     def call(self: Any, *arguments: Any) -> Any:
-        if self.team is None:
+        if self.world is None:
             return method(self, *arguments)
-        return self.team.together(self.name, method.__name__, arguments, lambda: method(self, *arguments))
+        return self.world.together(self.name, method.__name__, arguments, lambda: method(self, *arguments))
 
     return cast(Method, call)
 

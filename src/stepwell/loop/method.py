@@ -22,7 +22,7 @@ class Solver(Protocol):
     def begin_phase(self) -> None: ...
 
 
-class Author(Protocol):
+class Generator(Protocol):
     """A second policy, which writes tasks."""
 
     def write(self, prompts: Sequence[Task], count: int, seed: int) -> list[Group]: ...
@@ -49,7 +49,7 @@ class Context:
     tokenizer: Any
     grader: Reward
     solver: Solver
-    make_author: Callable[[], Author]
+    make_author: Callable[[], Generator]
 
 
 MakePicker = Callable[[Sequence[Task], TrainSettings], Picker]

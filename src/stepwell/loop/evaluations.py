@@ -6,19 +6,19 @@ from typing import Any
 
 from stepwell.engine.assembly import sampling_of
 from stepwell.evaluation.intervals import Shares
-from stepwell.evaluation.measure import Examiner
+from stepwell.evaluation.measure import Evaluator
 from stepwell.evaluation.records import Evaluation
 from stepwell.loop.problems import Problems
 from stepwell.loop.step import Trainer
 from stepwell.runs.folder import RunFolder
 
 
-class Exams:
+class RunEvaluations:
     def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
         s, self.folder, self.problems = trainer.settings, folder, problems
         self.every = s.eval_every
         responder, grader = trainer.solver.responder, trainer.scoring.grader
-        self.examiner = Examiner(s, responder, grader, s.eval_samples, sampling_of(s, "eval_"), s.eval or s.data)
+        self.evaluator = Evaluator(s, responder, grader, s.eval_samples, sampling_of(s, "eval_"), s.eval or s.data)
 
     def rewind(self, step: int) -> None:
         """Drops the evaluations of the result, and of steps that will be taken again."""
@@ -34,9 +34,9 @@ class Exams:
     ) -> tuple[dict[str, Any], Shares]:
         """A step of None stands for the run's result."""
         tasks, started = self.problems.evaluation, time.perf_counter()
-        results = [result for batch in self.examiner.batches(tasks, checkpoint=checkpoint) for result in batch]
-        summary = self.examiner.summary(results)
-        model = str(self.examiner.settings.model)
-        Evaluation(model, self.examiner.protocol, len(tasks), cost, results).save(self.folder.evaluation(step))
+        results = [result for batch in self.evaluator.batches(tasks, checkpoint=checkpoint) for result in batch]
+        summary = self.evaluator.summary(results)
+        model = str(self.evaluator.settings.model)
+        Evaluation(model, self.evaluator.protocol, len(tasks), cost, results).save(self.folder.evaluation(step))
         summary |= {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}
         return summary, [result.share for result in results]

@@ -13,12 +13,12 @@ from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.policy import Policy
-from stepwell.engine.ranks.learner import TeamLearner
-from stepwell.engine.ranks.sampler import TeamSampler
-from stepwell.engine.ranks.team import Team, everywhere
+from stepwell.engine.ranks.learner import DataParallelLearner
+from stepwell.engine.ranks.sampler import DataParallelSampler
+from stepwell.engine.ranks.world import World, everywhere
 from stepwell.engine.responder import Responder
 from stepwell.engine.vllm.local import LocalClient
-from stepwell.engine.vllm.sampler import Shelf, VllmSampler
+from stepwell.engine.vllm.sampler import VllmSampler, WeightSync
 from stepwell.engine.vllm.server import ServerClient
 from stepwell.loop.solver import TrainedSolver
 from stepwell.runs.folder import model_source
@@ -33,19 +33,19 @@ SYNTHESIS_PROMPT_TOKENS = 2048
 class Engines:
     name = "engines"
 
-    def __init__(self, objects: Mapping[str, Any], team: Team | None) -> None:
-        self.objects, self.team = objects, team
+    def __init__(self, objects: Mapping[str, Any], world: World | None) -> None:
+        self.objects, self.world = objects, world
         self.learners: list[Learner] = []
-        self._shelf: Shelf | None = None
-        if team:
-            team.members[self.name] = self
+        self._vllm: WeightSync | None = None
+        if world:
+            world.members[self.name] = self
 
     @everywhere
     def solver(self, settings: TrainSettings) -> tuple[TrainSettings, TrainedSolver]:
         """Also returns the settings, with the defaults that fit this model."""
         s, self.learners = settings, []
         source = model_source(self.objects.get("model", s.model))
-        hardware = choose_hardware(self.team.device(s.device) if self.team else s.device, s.dtype)
+        hardware = choose_hardware(self.world.device(s.device) if self.world else s.device, s.dtype)
         policy = load_policy(source, hardware, lora_rank=s.lora_rank, lora_alpha=s.lora_alpha or 0, seed=s.seed)
         self._tokenizer = load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer))
         s = resolve_training(s, model_facts(policy, self._tokenizer))
@@ -84,19 +84,19 @@ class Engines:
         learner = build_learner(s, policy, backend.update_pass, self._learner_class(s)) if trains else None
         self.learners += [learner] if learner else []
         sampler = responder.sampler
-        if self.team:
-            assert learner is None or isinstance(learner, TeamLearner)
+        if self.world:
+            assert learner is None or isinstance(learner, DataParallelLearner)
             if learner:
-                learner.join(self.team, f"{role} learner")
-            sampler = TeamSampler(self.team, f"{role} sampler", sampler, responder.prompter.stops, learner)
-        if self._shelf and (role == "solver" or not s.synthesizer_model):
-            sampler = VllmSampler(self._shelf, policy, learner, responder.prompter)
+                learner.join(self.world, f"{role} learner")
+            sampler = DataParallelSampler(self.world, f"{role} sampler", sampler, responder.prompter.stops, learner)
+        if self._vllm and (role == "solver" or not s.synthesizer_model):
+            sampler = VllmSampler(self._vllm, policy, learner, responder.prompter)
         return replace(responder, sampler=sampler), learner
 
     def _open_vllm(self, s: TrainSettings, policy: Policy) -> None:
-        if s.uses_vllm and self.team and not s.vllm_url:
+        if s.uses_vllm and self.world and not s.vllm_url:
             raise InputError("Several ranks share one vLLM server. Start it, and give --vllm-url.")
-        if not s.uses_vllm or (self.team and not self.team.leads):
+        if not s.uses_vllm or (self.world and not self.world.leads):
             return
         replies = (s.max_new_tokens, s.eval_max_new_tokens, s.synthesizer_max_new_tokens)
         context = model_facts(policy, self._tokenizer).context or UNLIMITED_CONTEXT
@@ -106,19 +106,19 @@ class Engines:
             if s.vllm_url
             else LocalClient(policy, longest, s.lora_rank, s.vllm_args)
         )
-        self._shelf = Shelf(client, Path(str(s.out)).expanduser().absolute() / f".vllm{PARTIAL}")
+        self._vllm = WeightSync(client, Path(str(s.out)).expanduser().absolute() / f".vllm{PARTIAL}")
 
     def close(self) -> None:
-        if self._shelf:
-            self._shelf.close()
-        self._shelf = None
+        if self._vllm:
+            self._vllm.close()
+        self._vllm = None
 
     def _learner_class(self, settings: TrainSettings) -> type[Learner]:
-        if self.team and settings.shard:
+        if self.world and settings.shard:
             from stepwell.engine.ranks.sharded import ShardedLearner
 
             return ShardedLearner
-        return TeamLearner if self.team else Learner
+        return DataParallelLearner if self.world else Learner
 
 
 def _longest_prompt(s: TrainSettings) -> int:

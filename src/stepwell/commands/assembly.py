@@ -4,8 +4,8 @@ import logging
 from functools import partial
 
 from stepwell.core.reward import Reward
-from stepwell.loop.context import Context
-from stepwell.loop.engines import Engines
+from stepwell.engine.engines import Engines
+from stepwell.loop.method import Context
 from stepwell.loop.problems import Problems
 from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
@@ -31,7 +31,7 @@ def assemble(
     for learner in engines.learners:
         learner.begin_training()
     trained = sum(weight.numel() for weight in policy.parameters.values())
-    where = f"{engines.team.size} ranks" if engines.team else settings.device
+    where = f"{engines.world.size} ranks" if engines.world else settings.device
     log.info(
         "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",
         *(trained / 1e6, policy.size / 1e6, where, settings.dtype, len(problems.train or problems.targets)),
