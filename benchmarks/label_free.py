@@ -17,6 +17,7 @@ from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.methods.voting.collapse import Signals
 from stepwell.methods.voting.guard import ANCHOR_VOTES, panel
+from stepwell.methods.voting.report import SECTION
 from stepwell.reports.sentences import accuracy_line, evaluation_text, training_text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -49,7 +50,7 @@ def lines(path: Path) -> list[dict]:
 def train(out: Path, targets: str = TARGETS, **settings: object) -> dict:
     shared = {"targets": targets, "eval": targets, "max_new_tokens": NEW_TOKENS, "final_votes": 0, "resume": True}
     summary = stepwell.train(MODEL, out=out, **shared | settings)
-    print(f"{out.name}: {summary.get('guard')}\n{training_text(summary)}", flush=True)
+    print(f"{out.name}: {summary.get('guard')}\n{training_text(summary, [SECTION])}", flush=True)
     return summary
 
 

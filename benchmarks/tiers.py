@@ -13,11 +13,11 @@ import random
 from pathlib import Path
 
 import stepwell
+from stepwell.commands.tiers import tiers_text
 from stepwell.data.overlap import hold_out
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.data.suites import parse_python
-from stepwell.reports.sentences import tiers_text
 
 MUTATED_PROBLEMS, MUTANTS_EACH, WRITTEN_PROBLEMS = 300, 2, 16
 PAIRS = [("Add", "Sub"), ("Mult", "FloorDiv"), ("Lt", "LtE"), ("Gt", "GtE"), ("Eq", "NotEq"), ("And", "Or")]

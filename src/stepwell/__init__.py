@@ -5,9 +5,11 @@ The names in `__all__` are the public interface. Importing them doesn't load tor
 
 from importlib.metadata import version
 
+from stepwell.commands.compare import compare
 from stepwell.commands.evaluate import evaluate
 from stepwell.commands.export import export
 from stepwell.commands.grade import grade
+from stepwell.commands.report import report
 from stepwell.commands.select import select
 from stepwell.commands.tiers import tiers
 from stepwell.commands.train import train
@@ -18,8 +20,6 @@ from stepwell.core.reward import Reward
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.extraction import final_answer
 from stepwell.methods.ttc.selectors import sift
-from stepwell.reports.compare import compare
-from stepwell.reports.pages import report
 
 __version__ = version("stepwell")
 __all__ = [

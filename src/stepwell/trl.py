@@ -1,6 +1,7 @@
 """Stepwell's pickers, retrieval and graders inside TRL's GRPOTrainer."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -11,26 +12,25 @@ from datasets import Dataset
 from transformers import TrainerCallback
 
 from stepwell.commands.objects import separate
+from stepwell.commands.train_settings import with_method
 from stepwell.core.atomic import new_file
 from stepwell.core.curriculum import Curriculum
 from stepwell.core.errors import InputError
+from stepwell.core.given import ModelFacts
 from stepwell.core.records import Group, Rollout, Task, Verdict
-from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.instructions import conversation, instructions
+from stepwell.engine.assembly import UNLIMITED_CONTEXT
 from stepwell.grading.choosing import build_reward
+from stepwell.grading.settings import RewardSettings
 from stepwell.loop.method import Context
 from stepwell.loop.problems import load_problems
-from stepwell.methods.combining import find_method
 from stepwell.runs.config import FORMAT_VERSION, check_version
-from stepwell.settings.commands import TrainSettings
-from stepwell.settings.defaults import ModelFacts, resolve_training
 
 __all__ = ["Bridge"]
 
 INDEX_COLUMN = "stepwell_task"
 STATE_FILE = "stepwell_curriculum.pt"
-METHODS = ("goldilocks", "uniform", "ttc")
 
 
 class Bridge:
@@ -39,19 +39,18 @@ class Bridge:
     def __init__(self, data: Any, **settings: Any) -> None:
         show_messages()
         values, objects = separate({"data": data, **settings})
-        self._settings = s = validated(TrainSettings, values)
-        if not set(s.method_names) <= set(METHODS):
-            raise InputError(f"TRL can be driven by {', '.join(METHODS)} and their combinations, not by {s.method}.")
-        self._method = find_method(s.method)
-        if not s.data or ("targets" in self._method.needs and not s.targets):
+        given, method = self._given, self._method = with_method(values, objects.get("method"), values)
+        if method.gates or method.scorer or method.collector or method.hooks:
+            raise InputError(f"TRL can be driven by pickers and retrieval, not by {given['method']}.")
+        if not given["data"] or ("needs targets" in method.traits and not given["targets"]):
             raise InputError("Give the data, and for ttc also targets.")
-        self._grader = build_reward(s, objects.get("reward"))
-        problems = load_problems(s, objects, self._grader, keep_columns=True)
-        self._problems = problems.cleaned(s) if self._method.source else problems
+        self._grader = build_reward(given.part(RewardSettings), objects.get("reward"), values.get("device"))
+        self._problems = load_problems(given, objects, self._grader, keep_columns=True)
+        for prepare in method.preparations:
+            self._problems = prepare(given, self._problems)
         self._tasks = [*self._problems.train, *self._problems.evaluation]
-        self._instructions = instructions(
-            s.instruction, large=False, own_reward=False, boxed_only=s.answer_format == "boxed"
-        )
+        boxed_only = given["answer_format"] == "boxed"
+        self._instructions = instructions(given["instruction"], large=False, own_reward=False, boxed_only=boxed_only)
         self._is_cut_off: Callable[[Sequence[int]], bool] = lambda _: False
         self._curriculum: Curriculum | None = None
         self._picked: list[Task] = []
@@ -61,7 +60,10 @@ class Bridge:
 
     def _row(self, index: int) -> dict[str, Any]:
         turns = conversation(self._tasks[index], self._instructions)
-        return {"prompt": turns[-1]["content"] if self._settings.chat is False else turns, INDEX_COLUMN: index}
+        return {
+            "prompt": turns[-1]["content"] if self._given.values.get("chat") is False else turns,
+            INDEX_COLUMN: index,
+        }
 
     def reward(
         self, completions: list[Any], completion_ids: list[list[int]], stepwell_task: list[int], **_: Any
@@ -90,15 +92,14 @@ class Bridge:
         args, model = trainer.args, trainer.model
         model = model.get_base_model() if hasattr(model, "get_base_model") else model
         size = sum(weight.numel() for weight in model.parameters())
-        facts = ModelFacts(model.name_or_path, size, None, True, str(trainer.accelerator.device), "float32")
+        facts = ModelFacts(
+            model.name_or_path, size, UNLIMITED_CONTEXT, True, str(trainer.accelerator.device), "float32"
+        )
         prompts = args.generation_batch_size // args.num_generations
         steps = args.max_steps if args.max_steps > 0 else max(1, len(self.dataset) // prompts)
-        s = resolve_training(self._settings.model_copy(update={"steps": steps, "prompts_per_step": prompts}), facts)
-        unused = cast(Any, None)  # None of METHODS samples by itself.
-        problems = self._problems
-        return Context(
-            problems.train, problems.targets, s, model, trainer.processing_class, self._grader, unused, unused
-        )
+        given = replace(self._given, values={**self._given.values, "steps": steps, "prompts_per_step": prompts})
+        tasks, solver = (self._problems.train, self._problems.targets), cast(Any, None)  # TRL does all the sampling.
+        return Context(given.fitted(facts), *tasks, model, trainer.processing_class, self._grader, solver)
 
     def _pick(self, trainer: Any, generate: Callable[..., Any], inputs: list[dict[str, Any]]) -> Any:
         if not trainer.model.training:

@@ -12,10 +12,9 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stepwell
-from stepwell.methods.combining import METHODS, Method
+from stepwell.commands.train_settings import with_method
+from stepwell.core.given import ModelFacts
 from stepwell.methods.uniform import Uniform
-from stepwell.settings.commands import TrainSettings
-from stepwell.settings.defaults import ModelFacts, resolve_training
 
 
 def metrics(settings):
@@ -131,12 +130,6 @@ def test_dapo_refills_within_its_budget_and_reports_discards(quick, tmp_path):
     assert [(line["discarded_groups"], line["updates"]) for line in metrics(quick)] == [(12, 0)] * 3
 
 
-def test_a_new_method_needs_no_change_to_the_loop(quick, monkeypatch):
-    monkeypatch.setitem(METHODS, "first", Method(source=lambda run, picker: picker(run.data[:1], run.settings)))
-    stepwell.train(**quick | {"method": "first+goldilocks", "targets": [{"question": "?"}]})
-    assert len({group["question"] for group in tiny.lines(quick["out"] / "rollouts.jsonl")}) == 1
-
-
 def test_evaluation_questions_are_removed_from_training(quick):
     rows = [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(6)]
     held = [{"question": "what is 0+1", "answer": 1}, {"question": "What is 1 - 1?", "answer": 0}]
@@ -212,7 +205,7 @@ def test_updates_that_are_not_finite_are_refused(quick):
         ({"group_sise": 4}, "Did you mean 'group_size'"),
         ({"learning_rate": 1}, "Did you mean 'lr'"),
         ({"method": "goldilox"}, "Did you mean 'goldilocks'"),
-        ({"method": "dapo+goldilocks"}, "picker twice"),
+        ({"method": "uniform+goldilocks"}, "picker twice"),
         ({"group_size": 1}, "--group-size can't be 1"),
         ({"lr": float("nan")}, "--lr"),
         ({"mini_batches": 9}, "--mini-batches"),
@@ -237,7 +230,10 @@ def test_bad_input_is_named_and_leaves_no_folder(quick, changes, message):
 )
 def test_defaults_follow_the_models_size_but_never_override_the_user(parameters, expected):
     facts = ModelFacts("model", parameters, 32768, True, "cpu", "float32")
-    s = resolve_training(TrainSettings(method="ttcs"), facts)
-    assert (s.max_new_tokens, s.synthesizer_max_new_tokens, s.temperature, s.min_share, s.copied_votes) == expected
-    assert resolve_training(TrainSettings(method="ttcs", temperature=1), facts).temperature == 1
-    assert resolve_training(TrainSettings(), facts).temperature == 1
+
+    def resolved(**values):
+        return with_method(values)[0].fitted(facts)
+
+    names = ("max_new_tokens", "synthesizer_max_new_tokens", "temperature", "min_share", "copied_votes")
+    assert tuple(resolved(method="ttcs")[name] for name in names) == expected
+    assert resolved(method="ttcs", temperature=1)["temperature"] == resolved()["temperature"] == 1

@@ -184,7 +184,6 @@ def test_resume_is_exact(tarot, tmp_path, method):
         ({"tier_weights": "1,2,3,4", "tier_policy": "adaptive"}, "takes no weights"),
         ({"tier_switches": "0.5,0.2,0.9"}, "rising"),
         ({"tier_order": "basic,hard"}, "must name each"),
-        ({"tier_policy": "average", "method": "uniform"}, "need --method tarot"),
         ({"method": "tarot+ttrl"}, "reward twice"),
         ({"reward": tiny.lowercase_share}, "--reward"),
     ],

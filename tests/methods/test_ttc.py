@@ -238,7 +238,7 @@ def test_bad_input_is_refused_before_training(ttc, tmp_path):
         ({"data": TARGETS}, "corpus is empty"),
         ({"model": broken, "tokenizer": tiny.tokenizer()}, "holds a NaN"),
         ({"embedder": tmp_path / "nothing"}, "--embedder"),
-        ({"method": "uniform", "per_target": True}, "need --method ttc"),
+        ({"method": "ttc+ttrl", "per_target": True}, "a method that votes"),
     ]:
         with pytest.raises(stepwell.InputError, match=message):
             stepwell.train(**ttc | changes)

@@ -7,10 +7,10 @@ import stepwell
 from stepwell import Group, InputError, Rollout, Task
 from stepwell.grading.voting import Voting, majority
 from stepwell.methods.ttcs.prompts import SynthesisPrompt
+from stepwell.methods.ttcs.settings import SynthesisPromptSettings, VariantRewardSettings
 from stepwell.methods.ttcs.similarity import cluster_shares, reference_similarity
 from stepwell.methods.ttcs.variants import VariantReward
-from stepwell.methods.voting.scorer import on_frontier
-from stepwell.methods.voting.settings import SynthesisSettings
+from stepwell.methods.voting.frontier import on_frontier
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_the_frontier_is_inclusive(size, kept):
 
 
 def reward(method="ttcs", **settings):
-    return VariantReward(method, SynthesisSettings(**settings))
+    return VariantReward(method, VariantRewardSettings(**settings))
 
 
 @pytest.mark.parametrize(("way", "total"), [("paper", 0.103), ("code", 0.236)])
@@ -112,18 +112,18 @@ def test_cluster_penalty():
     ],
 )
 def test_validity(reply, plain, boxed):
-    prompts = [SynthesisPrompt.of(SynthesisSettings(synthesizer_box=box), guided=True) for box in (False, True)]
+    prompts = [SynthesisPrompt.of(SynthesisPromptSettings(synthesizer_box=box), guided=True) for box in (False, True)]
     assert [prompt.question_in(reply) for prompt in prompts] == [plain, boxed]
 
 
 def test_prompts_are_the_users_to_replace():
     parent = Task(id="7", question="{question} {box} \\frac{1}{2}?")
-    assert SynthesisPrompt.of(SynthesisSettings(), guided=True).task(parent).question.endswith(parent.question)
-    own = SynthesisSettings(synthesizer_prompt="Vary {x}: {question}", synthesizer_examples=["1?", "one"])
+    assert SynthesisPrompt.of(SynthesisPromptSettings(), guided=True).task(parent).question.endswith(parent.question)
+    own = SynthesisPromptSettings(synthesizer_prompt="Vary {x}: {question}", synthesizer_examples=["1?", "one"])
     turns = SynthesisPrompt.of(own, guided=True).task(parent).messages
     assert [turn["content"] for turn in turns] == ["Vary {x}: 1?", "one", f"Vary {{x}}: {parent.question}"]
     with pytest.raises(InputError, match=r"needs \{question\}"):
-        SynthesisPrompt.of(SynthesisSettings(synthesizer_prompt="Vary it."), guided=True)
+        SynthesisPrompt.of(SynthesisPromptSettings(synthesizer_prompt="Vary it."), guided=True)
 
 
 def test_self_consistency_in_evaluation(tutored_model, monkeypatch):

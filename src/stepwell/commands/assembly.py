@@ -1,40 +1,56 @@
 """Puts a run together from its method, its problems and its engines."""
 
 import logging
-from functools import partial
 
+from stepwell.core.given import Given, ModelFacts
 from stepwell.core.reward import Reward
-from stepwell.engine.engines import Engines
-from stepwell.loop.method import Context
+from stepwell.core.user_code import object_identity
+from stepwell.engine import settings
+from stepwell.engine.assembly import sampling_of
+from stepwell.engine.engines import SOLVER, Engines, PolicyConfig
+from stepwell.grading.choosing import instructions_for
+from stepwell.loop.method import Context, Method
 from stepwell.loop.problems import Problems
 from stepwell.loop.run import Run
+from stepwell.loop.solver import Solver
 from stepwell.loop.step import Trainer
-from stepwell.methods.combining import Method
-from stepwell.methods.ttcs.generators import build_author
-from stepwell.methods.voting.audit import VoteAudit
-from stepwell.methods.voting.guard import Guard
-from stepwell.runs.folder import RunFolder
-from stepwell.settings.commands import TrainSettings
+from stepwell.runs.folder import RunFolder, model_source
 
 log = logging.getLogger(__name__)
 
 
+def load_solver(given: Given, engines: Engines) -> ModelFacts:
+    loading = given.part(settings.LoadingSettings).model_copy(update={"model": model_source(given["model"])})
+    return engines.load(loading, given.part(settings.AdapterSettings), *map(given.values.get, ("device", "dtype")))
+
+
 def assemble(
-    settings: TrainSettings, engines: Engines, folder: RunFolder, method: Method, reward: Reward, problems: Problems
+    given: Given, engines: Engines, folder: RunFolder, method: Method, reward: Reward, problems: Problems
 ) -> Run:
-    settings, solver = engines.solver(settings)
-    policy, tokenizer = solver.learner.policy, solver.responder.prompter.tokenizer
-    problems = problems.within_limit(solver.responder, asks_targets=settings.label_free)
-    make_author = partial(build_author, settings, engines, solver.extra)
-    context = Context(problems.train, problems.targets, settings, policy.model, tokenizer, reward, solver, make_author)
-    scoring, curriculum = method.scoring(context), method.curriculum(context)
-    for learner in engines.learners:
-        learner.begin_training()
+    sampling = sampling_of(given)
+    config = PolicyConfig(
+        given.part(settings.PromptSettings),
+        instructions_for(given),
+        given.part(settings.BackendSettings),
+        given.part(settings.UpdateSettings),
+        sampling.temperature,
+        max(sampling.max_new_tokens, given["eval_max_new_tokens"]),
+    )
+    engines.use_vllm(given.part(settings.ServingSettings), folder.path)
+    responder, learner = engines.equip(SOLVER, config)
+    assert learner
+    policy, solver = learner.policy, Solver(responder, learner, sampling, engines, config)
+    problems = problems.within_limit(responder, asks_targets="asks targets" in method.traits)
+    tokenizer = responder.prompter.tokenizer
+    context = Context(given, problems.train, problems.targets, policy.model, tokenizer, reward, solver, method.gates)
+    if "reward" in engines.objects:
+        context.objects["reward"] = object_identity(engines.objects["reward"])
+    trainer = Trainer(method, context, problems)
+    engines.begin_training()
     trained = sum(weight.numel() for weight in policy.parameters.values())
-    where = f"{engines.world.size} ranks" if engines.world else settings.device
+    where = f"{engines.world.size} ranks" if engines.world else given["device"]
     log.info(
         "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",
-        *(trained / 1e6, policy.size / 1e6, where, settings.dtype, len(problems.train or problems.targets)),
+        *(trained / 1e6, policy.size / 1e6, where, given["dtype"], len(problems.train or problems.targets)),
     )
-    guard, audit = Guard(settings, problems.targets, solver), VoteAudit(problems.answered_targets, reward)
-    return Run(folder, Trainer(settings, curriculum, scoring, solver, guard, audit), problems)
+    return Run(folder, trainer, problems)

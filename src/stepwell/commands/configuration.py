@@ -1,69 +1,83 @@
 """Merges a run's settings from its folder, a file and the flags."""
 
-import logging
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from stepwell.commands.train_settings import FLAGS, RULES, with_method
 from stepwell.core.errors import InputError
+from stepwell.core.given import Derive, Given, ModelFacts
 from stepwell.core.settings import flag, validated
-from stepwell.data.sources import split_options
-from stepwell.runs.config import read_config, refuse_missing_objects
+from stepwell.loop.method import Method
+from stepwell.runs.config import Config, read_config, refuse_missing_objects
 from stepwell.runs.folder import RunFolder
-from stepwell.settings.commands import TrainSettings
 
-log = logging.getLogger(__name__)
-
-# These change how a run is computed or where its files lie, but not what it is. Moved data is checked by content.
-MAY_CHANGE_ON_RESUME = {
-    *("out", "steps", "save_every", "device", "dtype", "decode_rows", "micro_batch_tokens", "gradient_checkpointing"),
-    *("fast_paths", "decode_burst", "cuda_graphs"),
-    *("data", "eval", "targets", "judge_url", "judge_key_env", "judge_seconds", "judge_retries"),
-    *("sampler", "vllm_url", "vllm_key_env", "vllm_args"),
-    *("eval_every", "track", "shard", "guard", "final_votes", "synthesizer_url", "synthesizer_key_env"),
-}
+OF_A_RUN = {"out", "device", "micro_batch_tokens", "eval_max_new_tokens", "max_prompt_tokens"}
+"""Only a run's own file has all of these."""
 
 
-def requested_values(values: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
-    """The settings that the user gave, validated, with flags over the file."""
-    from_file = read_config(Path(config).expanduser()) if config is not None else {}
-    for name in from_file.keys() - TrainSettings.model_fields.keys():
-        validated(TrainSettings, {name: None}, origin=str(config))
-    merged = from_file | dict(values)
-    if not merged.get("out"):
+@dataclass(frozen=True)
+class Request:
+    values: dict[str, Any]
+    """The flags over the file, less what another run derived."""
+    stated: set[str]
+    """The names that somebody chose, unlike those that a run's file merely lists."""
+    unmarked: dict[str, Any] = field(default_factory=dict)
+    """A run's file, if it doesn't mark what was derived."""
+
+    def fit(self, given: Given, facts: ModelFacts) -> Given:
+        """In an unmarked file, a value counts as derived if this model would have led to it."""
+        old, values = with_method(self.unmarked)[0].fitted(facts), dict(given.values)
+        for name in old.values.keys() - self.stated:
+            if (derive := old.deriver(name)) and derive(old) == old[name]:
+                values.pop(name, None)
+        return replace(given, values=values).fitted(facts)
+
+
+def read_request(flags: Mapping[str, Any], path: str | os.PathLike[str] | None) -> Request:
+    config = Config({}, frozenset()) if path is None else read_config(Path(path).expanduser())
+    for name in config.values.keys() - RULES.keys():
+        validated(FLAGS, {name: None}, origin=str(path))
+    values = config.chosen | dict(flags)
+    if not values.get("out"):
         raise InputError("Give a folder for the run with --out.")
-    return merged
+    if not config.values.keys() >= OF_A_RUN:
+        return Request(values, set(values))
+    return Request(values, set(flags), {} if config.derived else config.values)
 
 
-def run_settings(requested: dict[str, Any], objects: Mapping[str, Any], folder: RunFolder) -> TrainSettings:
-    saved = folder.saved_settings() if folder.holds_run else {}
-    settings = _with_absolute_paths(validated(TrainSettings, saved | requested))
-    refuse_missing_objects(saved | requested, objects)
-    if saved:
-        original = validated(TrainSettings, saved)
-        for name in sorted(requested.keys() - MAY_CHANGE_ON_RESUME):
-            if (old := getattr(original, name)) != (new := getattr(settings, name)):
-                raise InputError(
-                    f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out."
-                )
-    if settings.model is None or not (settings.data or settings.targets or settings.label_free or "method" in objects):
+def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder) -> tuple[Given, Method]:
+    """A resumed run keeps what it derived at its start, except from the hardware."""
+    saved = read_config(folder.config) if folder.holds_run else Config({}, frozenset())
+    values = _with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
+    refuse_missing_objects(values, objects)
+    given, method = with_method(values, objects.get("method"), request.stated)
+    original = Given.of(FLAGS, saved.values).values
+    for name in sorted(request.values.keys() & given.values) if saved.values else ():
+        old = original.get(name, FLAGS.model_fields[name].default)
+        if RULES[name].varies == "never" and old != (new := given[name]):
+            raise InputError(f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out.")
+    if given["model"] is None or not (given["data"] or given["targets"] or method.source or "method" in objects):
         raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
-    return settings
+    kept = {name: _constant(original[name]) for name in saved.derived if RULES[name].varies != "freely"}
+    return replace(given, defaults={**given.defaults, **kept}), method
 
 
-def _absolute(name: str, path_part: str) -> str:
-    path = os.path.expanduser(path_part)  # noqa: PTH111 - the Path methods raise on odd names.
-    return os.path.abspath(path) + name.removeprefix(path_part) if os.path.exists(path) else name  # noqa: PTH100, PTH110
+def _constant(value: Any) -> Derive:
+    return lambda _: value
 
 
-def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:
+def _with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     """So that the run resumes, and its adapter finds its base, from any working directory."""
-    update: dict[str, Any] = {"reward": [_absolute(spec, spec.rpartition(":")[0]) for spec in settings.reward]}
-    for name in ("data", "eval", "targets"):
-        update[name] = [_absolute(spec, split_options(spec)[0]) for spec in getattr(settings, name)]
-    for name in ("model", "tokenizer", "teacher_model", "embedder", "judge", "synthesizer_model"):
-        remote = getattr(settings, f"{name.removesuffix('_model')}_url", None)
-        if (value := getattr(settings, name)) and not remote and value != "policy":
-            update[name] = _absolute(value, value)
-    return settings.model_copy(update=update)
+
+    def absolute(name: str, spec: Any) -> Any:
+        if not (find := RULES[name].path) or values.get(f"{name.removesuffix('_model')}_url"):
+            return spec
+        if isinstance(spec, list):
+            return [absolute(name, item) for item in spec]
+        path = os.path.expanduser(find(spec))  # noqa: PTH111 - the Path methods raise on odd names.
+        return spec.replace(find(spec), os.path.abspath(path), 1) if os.path.exists(path) else spec  # noqa: PTH100, PTH110
+
+    return {name: absolute(name, value) for name, value in values.items()}

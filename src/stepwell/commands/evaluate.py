@@ -6,24 +6,38 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.objects import separate
+from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.core.errors import InputError
+from stepwell.core.given import Given, flat
+from stepwell.core.open_records import Summary
 from stepwell.core.records import Task
+from stepwell.core.reward import Reward
 from stepwell.core.seeds import derive_seed
-from stepwell.core.settings import validated
+from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
 from stepwell.data.overlap import shares_questions
 from stepwell.data.reading import read_tasks
-from stepwell.engine.settings import PromptSettings
+from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import BackendSettings, HardwareSettings, LoadingSettings, PromptSettings
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
-from stepwell.grading.choosing import build_reward, scorable
+from stepwell.evaluation.settings import AskingSettings
+from stepwell.grading.choosing import build_reward, instructions_for, scorable
+from stepwell.grading.settings import RewardSettings
 from stepwell.runs.config import PYTHON_OBJECT
-from stepwell.runs.folder import model_source, run_at
-from stepwell.settings.commands import EvalSettings
-from stepwell.settings.defaults import resolve_evaluation
+from stepwell.runs.folder import run_at
 
 log = logging.getLogger(__name__)
+
+
+class QuestionSettings(Settings):
+    topic = "Questions and sampling"
+    data: TextList = setting([], "Problems: a file, a Hub name or builtin:arithmetic. Repeat to mix.")
+    out: PathText | None = setting(None, "A .jsonl file for each question's results. An unfinished one is continued.")
+
+
+ENGINE = (LoadingSettings, HardwareSettings, BackendSettings)
+FLAGS = flat(*ENGINE, QuestionSettings, AskingSettings, PromptSettings, RewardSettings, DataSettings)
 
 
 def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, Any]:
@@ -38,12 +52,12 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
         raise InputError("Give both --model and --data.")
     run = run_at(model)
     trained = run.saved_settings() if run else {}
-    chosen = validated(EvalSettings, _inherited(trained, values) | values)
-    source = model_source(objects.get("model", chosen.model))
-    tasks = read_tasks(objects.get("data", chosen.data), chosen, split="test", keep_columns=bool(chosen.reward))
-    with closing(build_reward(chosen, objects.get("reward"))) as reward:
-        result = _measure(chosen, source, objects.get("tokenizer", chosen.tokenizer), reward, tasks)
-    return {**result, "transductive": _were_targets(tasks, trained, chosen)}
+    given = Given.of(FLAGS, _inherited(trained, values) | values)
+    (source, tokenizer), reading = model_and_tokenizer(given, objects), given.part(DataSettings)
+    tasks = read_tasks(objects.get("data", given["data"]), reading, split="test", keep_columns=bool(given["reward"]))
+    with closing(build_reward(given.part(RewardSettings), objects.get("reward"), values.get("device"))) as reward:
+        result = _measure(given, source, tokenizer, reward, tasks)
+    return {**result, "transductive": _were_targets(tasks, trained, reading)}
 
 
 def _inherited(trained: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -58,7 +72,7 @@ def _inherited(trained: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     return values | ({"max_new_tokens": trained["eval_max_new_tokens"]} if "eval_max_new_tokens" in trained else {})
 
 
-def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: EvalSettings) -> bool | None:
+def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: DataSettings) -> bool | None:
     """None if the run had targets that can no longer be read."""
     if not trained.get("targets"):
         return False
@@ -71,24 +85,21 @@ def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: EvalSett
     return None if targets is None else shares_questions(tasks, targets)
 
 
-def _measure(settings: EvalSettings, model: Any, tokenizer: Any, reward: Any, tasks: list[Task]) -> dict[str, Any]:
+def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: list[Task]) -> Summary:
     usable = scorable(tasks, reward, "evaluation")
 
     # Imported late, so that bad input is refused before torch loads.
-    from stepwell.engine.assembly import build_backend, build_responder, model_facts, sampling_of
-    from stepwell.engine.hardware import choose_hardware
-    from stepwell.engine.loading import load_for_inference, load_tokenizer
+    from stepwell.engine.assembly import build_responder, load_fitted
+    from stepwell.engine.backend import choose_backend
     from stepwell.evaluation.measure import Evaluator
 
-    policy = load_for_inference(model, choose_hardware(settings.device, settings.dtype))
-    tokenizer = load_tokenizer(model, tokenizer)
-    settings = resolve_evaluation(settings, model_facts(policy, tokenizer))
-    backend = build_backend(settings, policy)
-    responder = build_responder(settings, policy, tokenizer, backend.sampler)
+    given, policy, tokenizer = load_fitted(given, model, tokenizer)
+    sampler = choose_backend(policy, **given.part(BackendSettings).model_dump()).sampler
+    responder = build_responder(given.part(PromptSettings), instructions_for(given), policy, tokenizer, sampler)
     usable = responder.within_limit(usable, "evaluation")
-    evaluator = Evaluator(settings, responder, reward, settings.samples, sampling_of(settings), settings.data)
-    path = Path(settings.out).expanduser() if settings.out else None
-    evaluation = Evaluation(_identity(model, settings.seed), evaluator.protocol, len(usable))
+    evaluator = Evaluator.of(given, responder, reward, given["data"])
+    path = Path(given["out"]).expanduser() if given["out"] else None
+    evaluation = Evaluation(_identity(model, given["seed"]), evaluator.protocol, len(usable))
     if path:
         evaluation = _continued(path, evaluation, usable) if path.exists() else evaluation
         evaluation.save(path)

@@ -8,18 +8,24 @@ from typing import Any
 from stepwell.core.errors import InputError
 from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.reward import Reward
-from stepwell.core.settings import suggestion, validated
+from stepwell.core.settings import setting, suggestion, validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.answers import scalar_text
 from stepwell.data.columns import find, has_column
 from stepwell.data.reading import Reading, Skipped, read_sources
 from stepwell.data.report import RowProblem
+from stepwell.data.settings import DataSettings
 from stepwell.grading.choosing import build_reward
-from stepwell.settings.commands import GradeSettings
+from stepwell.grading.settings import RewardSettings
 
 log = logging.getLogger(__name__)
 
 BATCH = 256
+
+
+class GradeSettings(DataSettings, RewardSettings):
+    topic = "Rewards"
+    response_column: str = setting("response", "Column to grade, such as the reference solution.")
 
 
 def grade(data: Any, **settings: Any) -> list[dict[str, Any]]:

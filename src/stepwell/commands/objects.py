@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from stepwell.core.given import Given
 from stepwell.runs.config import PYTHON_OBJECT
+from stepwell.runs.folder import model_source
 
 SINGLE = ("model", "tokenizer", "method")
 SEVERAL = ("data", "eval", "targets", "reward")
@@ -23,3 +25,7 @@ def separate(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         if not (_is_name(value) or (name in SEVERAL and isinstance(value, list | tuple) and all(map(_is_name, value)))):
             objects[name], values[name] = value, PYTHON_OBJECT
     return values, objects
+
+
+def model_and_tokenizer(given: Given, objects: Mapping[str, Any]) -> tuple[Any, Any]:
+    return model_source(objects.get("model", given["model"])), objects.get("tokenizer", given["tokenizer"])

@@ -2,24 +2,38 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepwell.commands.objects import separate
+from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.core.errors import InputError
-from stepwell.core.settings import validated
+from stepwell.core.given import Given, flat
+from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, task_row, write_rows
+from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import EMBEDDING_MODEL, HardwareSettings, LoadingSettings
 from stepwell.methods.ttc.retriever import Retriever, cleaned
-from stepwell.runs.folder import model_source
-from stepwell.settings.commands import SelectSettings
-from stepwell.settings.defaults import EMBEDDING_MODEL
+from stepwell.methods.ttc.settings import CleaningSettings, RetrievalSettings
 
 if TYPE_CHECKING:
     from stepwell.methods.ttc.embedders import Embedder
 
 log = logging.getLogger(__name__)
+
+
+class SelectionSettings(Settings):
+    topic = "Selection"
+    data: TextList = setting([], "The corpus: a file, a Hub name or a generator. Repeat to mix.")
+    targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
+    n: int = setting(1000, "Tasks to pick.", ge=1)
+    out: PathText | None = setting(None, "A new .jsonl or .parquet file. Default: JSON lines on standard output.")
+
+
+FLAGS = flat(LoadingSettings, HardwareSettings, SelectionSettings, RetrievalSettings, CleaningSettings, DataSettings)
+DEFAULTS = {"embedder": lambda s: "policy" if s["model"] else EMBEDDING_MODEL}
 
 
 def select(data: Any = None, targets: Any = None, n: int | None = None, **settings: Any) -> list[dict[str, Any]]:
@@ -29,16 +43,17 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
     """
     show_messages()
     values, objects = separate({"data": data, "targets": targets, "n": n, **settings})
-    chosen = validated(SelectSettings, values)
+    given = replace(Given.of(FLAGS, values), defaults=DEFAULTS)
+    chosen, reading = given.part(SelectionSettings), given.part(DataSettings)
     if not chosen.data or not chosen.targets:
         raise InputError("Give a corpus with --data and at least one question with --targets.")
     if chosen.out:
         check_destination(Path(chosen.out).expanduser())
-    aims = [task.without_labels() for task in read_tasks(objects.get("targets", chosen.targets), chosen, split="test")]
-    corpus, _ = cleaned(read_tasks(objects.get("data", chosen.data), chosen), aims, chosen)
+    aims = [task.without_labels() for task in read_tasks(objects.get("targets", chosen.targets), reading, split="test")]
+    corpus, _ = cleaned(read_tasks(objects.get("data", chosen.data), reading), aims, given.part(CleaningSettings))
 
-    retriever = Retriever(corpus, aims, *_embedder(chosen, objects))
-    picks = retriever.pick(chosen.n, chosen.seed)
+    retriever = Retriever(corpus, aims, *_embedder(given, objects))
+    picks = retriever.pick(chosen.n, given["seed"])
     if len(picks) < chosen.n:
         log.warning("The corpus has only %d tasks to give without repeats.", len(picks))
     rows = [
@@ -52,17 +67,14 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
     return rows
 
 
-def _embedder(settings: SelectSettings, objects: dict[str, Any]) -> tuple["Embedder", SelectSettings, str]:
-    from stepwell.engine.hardware import choose_hardware
-    from stepwell.engine.loading import load_for_inference, load_tokenizer
+def _embedder(given: Given, objects: dict[str, Any]) -> tuple["Embedder", RetrievalSettings, str]:
+    from stepwell.engine.assembly import hardware_of, load_fitted
     from stepwell.methods.ttc.embedders import PolicyEmbedder, SentenceEmbedder
 
-    hardware = choose_hardware(settings.device, settings.dtype)
-    name, device = settings.embedder or ("policy" if settings.model else EMBEDDING_MODEL), str(hardware.device)
-    if name != "policy":
-        return SentenceEmbedder(name, device), settings, device
-    if not settings.model:
+    settings, device = given.part(RetrievalSettings), str(hardware_of(given).device)
+    if settings.embedder != "policy":
+        return SentenceEmbedder(settings.embedder, device), settings, device
+    if not given["model"]:
         raise InputError("--embedder policy needs a --model.")
-    source = model_source(objects.get("model", settings.model))
-    model = load_for_inference(source, hardware).model
-    return PolicyEmbedder(model, load_tokenizer(source, objects.get("tokenizer", settings.tokenizer))), settings, device
+    _, policy, tokenizer = load_fitted(given, *model_and_tokenizer(given, objects))
+    return PolicyEmbedder(policy.model, tokenizer), settings, device

@@ -1,7 +1,7 @@
 """`stepwell.tiers` and `stepwell tiers`."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,23 +12,29 @@ from typing import Any
 from stepwell.commands.objects import separate
 from stepwell.core.code_tests import TIERS
 from stepwell.core.errors import InputError
+from stepwell.core.given import Given, flat
+from stepwell.core.open_records import Row
 from stepwell.core.records import Task
-from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, suite_fields, write_rows
+from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import HardwareSettings, LoadingSettings
+from stepwell.grading.settings import SandboxSettings
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.offline import OfflineBuilder
 from stepwell.methods.tarot.tiering.oracle import Oracle
 from stepwell.methods.tarot.tiering.pool import OraclePool
 from stepwell.methods.tarot.tiering.problems import read_problem, solutions_of
+from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
 from stepwell.methods.tarot.tiering.written import WrittenBuilder
-from stepwell.settings.commands import TiersSettings
 
 FORMAT_VERSION = 1
 OFFLINE_LIMITS = {"max_lines": 50_000, "seconds": 1.0}
 """An input that nobody chose must not make a right but plain solution time out."""
 WRITTEN_LINES = 5_000_000
+IDS_LISTED = 20
+FLAGS = flat(LoadingSettings, HardwareSettings, TierBuildingSettings, SandboxSettings, DataSettings)
 
 
 def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
@@ -38,23 +44,24 @@ def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
     """
     show_messages()
     values, objects = separate({"data": data, "out": out, **settings})
-    s = validated(TiersSettings, values)
+    given = Given.of(FLAGS, values)
+    s, sandbox = given.part(TierBuildingSettings), given.part(SandboxSettings)
     if not (s.data and s.out):
         raise InputError("Give coding problems with --data, and a new file with --out.")
     if objects.keys() - {"data"}:
         raise InputError("Replies are kept under the model's name, so tiers needs a name or a folder as its model.")
     path = Path(s.out).expanduser()
     check_destination(path)
-    tasks = read_tasks(objects.get("data", s.data), s, keep_columns=True)
-    written = WrittenBuilder(s, path) if s.model else None
-    limits: dict[str, Any] = {"max_lines": WRITTEN_LINES, "seconds": s.code_seconds} if written else OFFLINE_LIMITS
-    with closing(OraclePool(partial(Oracle, s, **limits))) as pool:
-        checked = pool.map(partial(_draft, s), tasks, "Checking solutions")
+    tasks = read_tasks(objects.get("data", s.data), given.part(DataSettings), keep_columns=True)
+    written = WrittenBuilder(given, path) if s.model else None
+    limits: dict[str, Any] = {"max_lines": WRITTEN_LINES, "seconds": sandbox.code_seconds}
+    with closing(OraclePool(partial(Oracle, sandbox, **(limits if written else OFFLINE_LIMITS)))) as pool:
+        checked = pool.map(partial(_draft, given), tasks, "Checking solutions")
         drafts = [draft for draft in checked if isinstance(draft, Draft)]
         if written:
             written.fill(drafts, pool)
         else:
-            pool.map(lambda oracle, draft: OfflineBuilder(draft, oracle, s.seed).fill(), drafts, "Making tests")
+            pool.map(lambda oracle, draft: OfflineBuilder(draft, oracle, given["seed"]).fill(), drafts, "Making tests")
     report = _report(tasks, checked, s.tests_per_tier)
     if not (rows := [_row(draft) for draft in checked if _why_left_out(draft) is None and isinstance(draft, Draft)]):
         causes = Counter(entry["reason"] for entry in report["left_out"])
@@ -67,15 +74,15 @@ def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
     return report | ({"requests": written.requests} if written else {})
 
 
-def _draft(settings: TiersSettings, oracle: Oracle, task: Task) -> Draft | str:
+def _draft(given: Given, oracle: Oracle, task: Task) -> Draft | str:
     """Or why there is none."""
     if not task.suite:
         return "no tests"
-    solutions = solutions_of(task, settings.solution_column)
+    solutions = solutions_of(task, given["solution_column"])
     working = next((solution for solution in solutions if all(oracle.passes(solution, task.suite))), None)
     if working is None:
         return "the reference solution fails its own tests" if solutions else "no reference solution"
-    return Draft(read_problem(task, working), settings.tests_per_tier)
+    return Draft(read_problem(task, working), given["tests_per_tier"])
 
 
 def _why_left_out(draft: Draft | str) -> str | None:
@@ -86,7 +93,7 @@ def _why_left_out(draft: Draft | str) -> str | None:
     return "no new test survived" if draft.problem.examples else "its tests have no literal inputs"
 
 
-def _row(draft: Draft) -> dict[str, Any]:
+def _row(draft: Draft) -> Row:
     task = draft.problem.task
     return {
         "id": task.id,
@@ -118,3 +125,22 @@ def _report(tasks: Sequence[Task], checked: Sequence[Draft | str], per_tier: int
         },
         "left_out": left_out,
     }
+
+
+def tiers_text(report: dict[str, Any]) -> str:
+    lines = [
+        f"Wrote {report['written']:,} of {report['problems']:,} problems. {report['with_every_tier']:,} have all four "
+        f"tiers, and {report['with_every_tier_full']:,} have all four full."
+    ]
+    for name, tier in report["tiers"].items():
+        lines.append(f"{name}: {tier['tests']:,} of {tier['wanted']:,} tests, in {tier['problems']:,} problems")
+        lines += [f"  dropped {count:,}: {reason}" for reason, count in tier["dropped"].items()]
+    left_out = defaultdict(list)
+    for entry in report["left_out"]:
+        left_out[entry["reason"]].append(entry["id"])
+    for reason, ids in left_out.items():
+        more = ", and more that --json lists" if len(ids) > IDS_LISTED else ""
+        lines.append(f"Left out {len(ids):,}, {reason}: {', '.join(map(repr, ids[:IDS_LISTED]))}{more}")
+    if requests := report.get("requests"):
+        lines.append(f"Requests: {requests['made']:,} made, {requests['reused']:,} answered from earlier replies.")
+    return "\n".join(lines)

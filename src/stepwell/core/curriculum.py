@@ -1,9 +1,9 @@
-"""What a curriculum is."""
+"""Curricula propose tasks and observe the results. They know nothing of the engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
+from stepwell.core.open_records import Metrics, State, Tables
 from stepwell.core.records import Group, Task
 
 
@@ -22,19 +22,19 @@ class Curriculum(ABC):
     def observe(self, groups: Sequence[Group]) -> None:  # noqa: B027
         """Called once a step with every scored group, admitted or not."""
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         """Figures for the step's line in metrics.jsonl."""
         return {}
 
-    def tables(self) -> dict[str, list[dict[str, Any]]]:
+    def tables(self) -> Tables:
         """Rows to keep in the run folder, each list as NAME.jsonl. They are written at the start and the end."""
         return {}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """All that an exact resume needs, as tensors and plain Python values."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+    def load_state_dict(self, state: State) -> None:  # noqa: B027
         """Restores what `state_dict` returned."""
 
 
@@ -47,8 +47,8 @@ class Picker(Curriculum):
         self.tasks = tasks
 
 
-class Phased(Curriculum):
-    """A curriculum with work of its own between the solver's steps."""
+class Source(Curriculum):
+    """Makes or finds the tasks for a picker, which may take work of its own between the solver's steps."""
 
     def side_step(self) -> str | None:
         """Does one piece of that work and says what it was. None means that the solver's step is next.
@@ -59,4 +59,4 @@ class Phased(Curriculum):
 
 
 def side_step(curriculum: Curriculum) -> str | None:
-    return curriculum.side_step() if isinstance(curriculum, Phased) else None
+    return curriculum.side_step() if isinstance(curriculum, Source) else None

@@ -1,40 +1,67 @@
-"""The reward lever: how a method scores groups in training. Evaluation always uses the plain grader."""
+"""The parts that a method may supply beside its curriculum."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
+from stepwell.core.open_records import Metrics, State, Summary, Tables
 from stepwell.core.records import Group, Verdict
 from stepwell.core.reward import Reward
 
+Gate = Callable[[Group], bool]
+"""Whether a scored group reaches the update. A step samples more in place of those that don't."""
 
-class Scoring:
-    """As it stands, the grader's own verdicts."""
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    sampled: Sequence[Group]
+    admitted: Sequence[Group]
+
+
+class Hook:
+    """Follows a run from step to step. Scorers and collectors do so too."""
+
+    name: ClassVar[str]
+    """The key of its state in a checkpoint."""
+
+    def before_step(self, number: int) -> None:
+        """Steps count from 1."""
+
+    def after_step(self, step: Step) -> Metrics:
+        """Called after the update. Returns figures for the step's line in metrics.jsonl."""
+        return {}
+
+    @property
+    def stops(self) -> bool:
+        """Whether the run should end before its last step."""
+        return False
+
+    def conclude(self) -> Summary:
+        """May still change the weights that become the result. Returns entries for summary.json."""
+        return {}
+
+    def tables(self) -> Tables:
+        return {}
+
+    def final_tables(self) -> Tables:
+        """Rows about the result, once that is saved."""
+        return {}
+
+    def state_dict(self) -> State:
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        """Restores what `state_dict` returned."""
+
+
+class Scorer(Hook):
+    """Scores groups in training; as it stands, by the grader's own verdicts. Evaluation always uses those."""
+
+    name = "scoring"
 
     def __init__(self, grader: Reward) -> None:
         self.grader = grader
 
-    def begin_step(self, step: int, steps: int) -> None:
-        self.grader.begin_step(step, steps)
-
     def verdicts(self, groups: Sequence[Group], seed: int) -> list[list[Verdict]]:
         return self.grader.verdicts(groups)
-
-    def observe(self, groups: Sequence[Group]) -> None:
-        """Called once a step, after the update, with every scored group."""
-
-    def metrics(self) -> dict[str, Any]:
-        return self.grader.metrics()
-
-    def summary(self) -> dict[str, Any]:
-        """Entries for summary.json."""
-        return {}
-
-    def final_tables(self) -> dict[str, list[dict[str, Any]]]:
-        """Rows about the trained model, each list to be kept as NAME.jsonl."""
-        return {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restores what `state_dict` returned."""

@@ -85,6 +85,8 @@ class Verdict:
     """Whether an answer or a program could be found in the response."""
     tests: tuple[bool, ...] = ()
     """For code, whether each test passed."""
+    success: float | None = None
+    """How far the task was solved, from 0 to 1, where the score is on another scale or rewards other things too."""
 
     @property
     def solved(self) -> bool:
@@ -113,6 +115,12 @@ class Group:
     def rewards(self) -> list[float]:
         """The scores of the responses that could be scored."""
         return [verdict.score for verdict in self.verdicts if verdict.score is not None]
+
+    @property
+    def successes(self) -> list[float]:
+        """Empty unless every response that could be scored has one."""
+        known = [verdict.success for verdict in self.verdicts if verdict.success is not None]
+        return known if len(known) == len(self.rewards) else []
 
     @property
     def has_signal(self) -> bool:

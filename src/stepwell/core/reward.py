@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwell.core.open_records import State
 from stepwell.core.records import Group, Task, Verdict
 
 
@@ -22,6 +23,13 @@ class Reward(ABC):
     def metrics(self) -> dict[str, float]:
         """Figures for the step's line in metrics.jsonl."""
         return {}
+
+    def state_dict(self) -> State:
+        """All that an exact resume needs, as tensors and plain Python values."""
+        return {}
+
+    def load_state_dict(self, state: State) -> None:  # noqa: B027
+        """Restores what `state_dict` returned."""
 
     def close(self) -> None:  # noqa: B027
         """Ends any helper processes."""

@@ -1,17 +1,23 @@
-"""Validation with messages that name the setting and its nearest spelling."""
+"""Declaring and validating settings. Each field is a keyword in Python, a key in TOML and a flag."""
 
 import difflib
 import json
 import os
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from stepwell.core.errors import InputError
 
 
 class Settings(BaseModel):
+    """What one part of the program reads, with every default filled in."""
+
+    topic: ClassVar[str | None] = None
+    """The heading in --help."""
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
 
 
@@ -35,8 +41,27 @@ TextList = Annotated[list[str], BeforeValidator(_as_list)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_object)]
 
 
-def setting(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+Varies = Literal["never", "on resume", "freely"]
+
+
+@dataclass(frozen=True)
+class Rules:
+    derive: Callable[[Any], Any] | None = None
+    varies: Varies = "never"
+    """Whether a resumed run may change it. If freely, it doesn't tell two runs of a comparison apart either."""
+    path: Callable[[str], str] | None = None
+    """Finds the part of a value that may name a file or folder."""
+
+
+def setting(default: Any, description: str, *, varies: Varies = "never", path: Any = None, **limits: Any) -> Any:
+    """The default may be a function of `Given`, for one that follows the model or other settings."""
+    field: Any = Field(... if callable(default) else default, description=description, **limits)
+    field.metadata.append(Rules(default if callable(default) else None, varies, path))
+    return field
+
+
+def rules(field: FieldInfo) -> Rules:
+    return next(item for item in field.metadata if isinstance(item, Rules))
 
 
 def flag(name: str) -> str:

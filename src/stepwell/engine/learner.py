@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from stepwell.core.errors import StepwellError
+from stepwell.core.open_records import State
 from stepwell.core.records import Group
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
@@ -184,14 +185,14 @@ class Learner:
     def save(self, folder: Path) -> None:
         self.policy.save(folder)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Until it moves, the reference is the starting model, which a resumed run loads anyway."""
         return {
             "optimizer": self.optimizer.state_dict(),
             **({"reference": self.reference} if self._reference_moved else {}),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._load_moments(state["optimizer"]["state"])
         if "reference" in state:
             self._move_reference(state["reference"])

@@ -4,13 +4,21 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist, fmean, pvariance, variance
-from typing import Any
+from typing import Any, TypedDict
+
+from stepwell.core.open_records import Summary
 
 Shares = Sequence[float | None]
 """Each question's share of correct responses, or None if none could be scored."""
 
 Seeds = Sequence[Mapping[Any, float]]
 """For each seed, the share of every question that could be scored."""
+
+
+class Estimate(TypedDict):
+    accuracy: float
+    interval: list[float]
+
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -23,16 +31,22 @@ def accuracy_interval(shares: Sequence[float]) -> list[float]:
     return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
-def difference_interval(differences: Sequence[float]) -> list[float]:
-    """Bonett and Price's interval for paired results: one gain and one loss are added to keep small sets honest."""
-    padded = [*differences, 1.0, -1.0]
+def difference_interval(differences: Sequence[float], samples: int = 1) -> list[float]:
+    """Bonett and Price's interval for paired results: one gain and one loss are added to keep small sets honest.
+
+    With several samples those two are as large as a share's own noise, or as the largest change that was seen.
+    """
+    size = max(1 / math.sqrt(samples), *map(abs, differences))
+    padded = [*differences, size, -size]
     half = Z * math.sqrt(pvariance(padded) / len(padded))
     return [max(-1.0, fmean(padded) - half), min(1.0, fmean(padded) + half)]
 
 
-def paired_change(before: Shares, after: Shares) -> dict[str, Any] | None:
+def paired_change(before: Shares, after: Shares, samples: int = 1) -> Estimate | None:
     differences = [new - old for old, new in zip(before, after, strict=True) if old is not None and new is not None]
-    return {"accuracy": fmean(differences), "interval": difference_interval(differences)} if differences else None
+    if not differences:
+        return None
+    return {"accuracy": fmean(differences), "interval": difference_interval(differences, samples)}
 
 
 def mean_over_seeds(seeds: Seeds) -> dict[Any, float]:
@@ -42,10 +56,10 @@ def mean_over_seeds(seeds: Seeds) -> dict[Any, float]:
     return {question: fmean(shares) for question, shares in seen.items()}
 
 
-def seeded_difference(old: Seeds, new: Seeds) -> dict[str, Any] | None:
+def seeded_difference(old: Seeds, new: Seeds, samples: int = 1) -> Estimate | None:
     """Paired by question. The spread between seeds widens the interval, which counts some noise twice."""
     before, after = mean_over_seeds(old), mean_over_seeds(new)
-    if (change := paired_change(list(before.values()), [after.get(question) for question in before])) is None:
+    if (change := paired_change(list(before.values()), [after.get(question) for question in before], samples)) is None:
         return None
     low, high = change["interval"]
     half = math.hypot((high - low) / 2, _seed_margin([[fmean(seed.values()) for seed in arm] for arm in (old, new)]))
@@ -62,7 +76,7 @@ def _seed_margin(arms: Sequence[Sequence[float]]) -> float:
     return float(t.ppf(0.975, total**2 / sum(part**2 / freedom for part, freedom in parts))) * math.sqrt(total)
 
 
-def latent_improvement(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def latent_improvement(before: Mapping[str, Any], after: Mapping[str, Any]) -> Summary:
     """A lower bound on the gain that is not merely learning to give an answer."""
     formed = before["well_formed"]
     return {

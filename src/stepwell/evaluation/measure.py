@@ -4,19 +4,22 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from stepwell.core.given import Given
+from stepwell.core.open_records import Summary
 from stepwell.core.records import Task
 from stepwell.core.reward import Reward, scored
 from stepwell.core.seeds import derive_seed
 from stepwell.core.terminal import progress_bar
 from stepwell.data.sources import source_name
+from stepwell.engine.assembly import sampling_of
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
+from stepwell.grading.settings import RewardSettings
 from stepwell.grading.voting import Voting
-from stepwell.settings.commands import EvalSettings, TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +31,25 @@ GRADING = ("answer_format", "code_seconds", "code_reward", "judge")
 class Evaluator:
     """Its seeds come from the run's seed alone, so evaluating changes nothing in training."""
 
-    settings: TrainSettings | EvalSettings
+    prompt: PromptSettings
+    grading: RewardSettings
+    seed: int
     responder: Responder
     reward: Reward
     samples: int
     sampling: Sampling
     sources: Sequence[str]
 
+    @classmethod
+    def of(cls, given: Given, responder: Responder, reward: Reward, sources: Sequence[str], prefix: str = "") -> Self:
+        settings = given.part(PromptSettings), given.part(RewardSettings), given["seed"]
+        return cls(*settings, responder, reward, given[f"{prefix}samples"], sampling_of(given, prefix), sources)
+
     @property
-    def protocol(self) -> dict[str, Any]:
+    def protocol(self) -> Summary:
         """What two evaluations of the same questions must share to be paired."""
-        s, form = self.settings, self.responder.prompter.form
-        prompt = s.model_dump(include=set(PromptSettings.model_fields) - {"max_prompt_tokens"})
+        s, form = self.grading, self.responder.prompter.form
+        prompt = self.prompt.model_dump(exclude={"max_prompt_tokens"})
         return {
             "sampling": {"samples": self.samples, **asdict(self.sampling)},
             "grading": s.model_dump(include=set(GRADING)) | {"reward": [Path(spec).name for spec in s.reward]},
@@ -51,7 +61,7 @@ class Evaluator:
     ) -> Iterator[list[QuestionResult]]:
         """The results of all but the first `done` tasks. `checkpoint` is called often, and may raise to give up."""
         log.info("Evaluating on %d questions.", len(tasks) - done)
-        size, voting = max(1, BATCH_RESPONSES // self.samples), Voting(self.settings.answer_format)
+        size, voting = max(1, BATCH_RESPONSES // self.samples), Voting(self.grading.answer_format)
         with progress_bar("Evaluating", (len(tasks) - done) * (self.samples + self._adds_greedy)) as advance:
 
             def progress(ended: int) -> None:
@@ -59,7 +69,7 @@ class Evaluator:
                 checkpoint()
 
             for start in range(done - done % size, len(tasks), size) if done < len(tasks) else ():
-                batch, seed = tasks[start : start + size], derive_seed(self.settings.seed, "evaluation", start)
+                batch, seed = tasks[start : start + size], derive_seed(self.seed, "evaluation", start)
                 groups = scored(self.reward, self.responder.respond(batch, self.samples, self.sampling, seed, progress))
                 greedy: Sequence[Any] = groups if self.sampling.temperature == 0 else [None] * len(groups)
                 if self._adds_greedy:
@@ -78,7 +88,7 @@ class Evaluator:
         place = int(task.id.partition(":")[0]) - 1 if len(names) > 1 else 0
         return names[place] if names.count(names[place]) == 1 else self.sources[place]
 
-    def summary(self, results: Sequence[QuestionResult]) -> dict[str, Any]:
+    def summary(self, results: Sequence[QuestionResult]) -> Summary:
         figures = summarise(results)
         if lost := failures(results):
             log.warning(

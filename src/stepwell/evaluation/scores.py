@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from statistics import fmean
-from typing import Any
 
 from stepwell.core.averages import mean_or_none
 from stepwell.core.errors import StepwellError
+from stepwell.core.open_records import Summary
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.data.overlap import question_key
-from stepwell.evaluation.intervals import accuracy_interval
+from stepwell.evaluation.intervals import Estimate, accuracy_interval
 from stepwell.grading.voting import Voting
 
 
@@ -81,7 +81,7 @@ def pass_at(k: int, results: Sequence[bool]) -> float:
     return 1 - math.comb(len(results) - sum(results), k) / math.comb(len(results), k)
 
 
-def estimate(values: Sequence[float | None]) -> dict[str, Any] | None:
+def estimate(values: Sequence[float | None]) -> Estimate | None:
     known = [value for value in values if value is not None]
     return {"accuracy": fmean(known), "interval": accuracy_interval(known)} if known else None
 
@@ -90,7 +90,7 @@ def failures(results: Sequence[QuestionResult]) -> Counter[str]:
     return Counter(why for r in results for why, right in zip(r.reasons, r.correct, strict=True) if right is None)
 
 
-def summarise(results: Sequence[QuestionResult]) -> dict[str, Any]:
+def summarise(results: Sequence[QuestionResult]) -> Summary:
     if (figures := _figures(results)) is None:
         raise StepwellError(f"No evaluation response could be scored: {failures(results).most_common(1)[0][0]}.")
     names = dict.fromkeys(result.dataset for result in results)
@@ -99,10 +99,11 @@ def summarise(results: Sequence[QuestionResult]) -> dict[str, Any]:
     return figures | {"datasets": {name: _figures([r for r in results if r.dataset == name]) for name in names}}
 
 
-def _figures(results: Sequence[QuestionResult]) -> dict[str, Any] | None:
+def _figures(results: Sequence[QuestionResult]) -> Summary | None:
     if (mean := estimate([result.share for result in results])) is None:
         return None
-    figures = mean | {
+    figures: Summary = {
+        **mean,
         "questions": sum(bool(result.scored) for result in results),
         "unscorable": failures(results).total(),
         "reward": fmean(reward for result in results for reward in result.rewards if reward is not None),

@@ -2,28 +2,32 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.core.errors import InputError
+from stepwell.core.given import Given
 from stepwell.core.records import Task
 from stepwell.core.reward import Reward
+from stepwell.core.user_code import load_object
+from stepwell.data.instructions import instructions
 from stepwell.grading.reference import ReferenceReward
 from stepwell.grading.settings import RewardSettings
-from stepwell.grading.user import UserReward, load_function
+from stepwell.grading.user import UserReward
 
 log = logging.getLogger(__name__)
 
 
-def build_reward(settings: RewardSettings, own: Any = None) -> Reward:
-    """`own` is what was passed from Python: a Reward, or one or more functions."""
-    if isinstance(own, Reward):
-        return own
+def build_reward(settings: RewardSettings, own: Any = None, device: str | None = None) -> Reward:
+    """`own` is what was passed from Python: a Reward, or one or more functions. `device` is for a local judge."""
     given = settings.reward if own is None else own if isinstance(own, list | tuple) else [own]
-    functions = [load_function(item) if isinstance(item, str) else item for item in given]
-    if not all(map(callable, functions)):
+    terms = [load_object(item, "--reward", "FUNCTION") if isinstance(item, str) else item for item in given]
+    terms = [term() if isinstance(term, type) and issubclass(term, Reward) else term for term in terms]
+    if len(terms) == 1 and isinstance(terms[0], Reward):
+        return terms[0]
+    if not all(map(callable, terms)):
         raise InputError("reward must be a function, 'FILE.py:FUNCTION', a list of those, or a stepwell.Reward.")
-    return UserReward(functions) if functions else ReferenceReward(settings)
+    return UserReward(terms) if terms else ReferenceReward(settings, device)
 
 
 def scorable(tasks: Sequence[Task], reward: Reward, role: str) -> list[Task]:
@@ -37,3 +41,9 @@ def scorable(tasks: Sequence[Task], reward: Reward, role: str) -> list[Task]:
     for obstacle, count in counts.items():
         log.warning("Left out %d %s tasks: %s.", count, role, obstacle)
     return [task for task, obstacle in zip(tasks, obstacles, strict=True) if obstacle is None]
+
+
+def instructions_for(given: Given) -> Mapping[str, str]:
+    """They ask for an answer in the form that the graders look for."""
+    own_reward, boxed_only = bool(given["reward"]), given["answer_format"] == "boxed"
+    return instructions(given["instruction"], large=given.facts.large, own_reward=own_reward, boxed_only=boxed_only)

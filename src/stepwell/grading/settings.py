@@ -4,19 +4,22 @@ from typing import Literal
 
 from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
 from stepwell.core.settings import Settings, TextList, setting
+from stepwell.core.user_code import file_of
 
 AnswerFormat = Literal["any", "marked", "boxed"]
 
 
 class SandboxSettings(Settings):
+    topic = "Code tests"
     code_seconds: float = setting(10.0, "Time limit for one code test, unless the problem allows more.", gt=0)
     code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64)
     unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
 
 
 class RewardSettings(SandboxSettings):
+    topic = "Rewards"
     reward: TextList = setting(
-        [], "FILE.py:FUNCTION with TRL's signature, in place of the graders. Several are summed."
+        [], "FILE.py:FUNCTION with TRL's signature, in place of the graders. Several are summed.", path=file_of
     )
     answer_format: AnswerFormat = setting(
         "any",
@@ -27,9 +30,13 @@ class RewardSettings(SandboxSettings):
         "fraction", "Score the share of tests passed, or only all of them."
     )
     judge: str | None = setting(
-        None, "Model that compares free-form answers: a local one, or the endpoint's name for it."
+        None, "Model that compares free-form answers: a local one, or the endpoint's name for it.", path=str
     )
-    judge_url: EndpointUrl | None = setting(None, "Base URL of an OpenAI-compatible endpoint, ending in /v1.")
-    judge_key_env: KeyVariable = setting("STEPWELL_JUDGE_KEY", "Environment variable with the endpoint's key.")
-    judge_seconds: float = setting(60.0, "Timeout of one request to the judge.", gt=0)
-    judge_retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10)
+    judge_url: EndpointUrl | None = setting(
+        None, "Base URL of an OpenAI-compatible endpoint, ending in /v1.", varies="on resume"
+    )
+    judge_key_env: KeyVariable = setting(
+        "STEPWELL_JUDGE_KEY", "Environment variable with the endpoint's key.", varies="freely"
+    )
+    judge_seconds: float = setting(60.0, "Timeout of one request to the judge.", gt=0, varies="freely")
+    judge_retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10, varies="freely")

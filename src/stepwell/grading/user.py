@@ -1,57 +1,22 @@
 """The user's reward functions, called as TRL calls them."""
 
 import asyncio
-import importlib.util
 import inspect
 import math
-import sys
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
 from stepwell.core.errors import InputError, describe
+from stepwell.core.open_records import State
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.reward import Reward
-from stepwell.core.seeds import derive_seed
-from stepwell.core.settings import suggestion
+from stepwell.core.user_code import object_name, where
 
 RewardFunction = Callable[..., Any]
-
-
-def load_function(spec: str) -> RewardFunction:
-    file, _, name = spec.rpartition(":")
-    path = Path(file).expanduser().absolute()
-    if not file or not name.isidentifier():
-        raise InputError(f"--reward {spec!r} names no function. Write it as FILE.py:FUNCTION.")
-    module_spec = importlib.util.spec_from_file_location(f"stepwell_reward_{derive_seed(str(path))}", path)
-    if not path.is_file() or module_spec is None or module_spec.loader is None:
-        raise InputError(f"--reward: there is no Python file {file}.")
-    module = sys.modules[module_spec.name] = importlib.util.module_from_spec(module_spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # The file may import its neighbours, as a script could.
-    try:
-        module_spec.loader.exec_module(module)
-    except Exception as error:
-        raise InputError(f"--reward: importing {file} failed{_where(error)} ({describe(error)}).") from error
-    if not callable(function := getattr(module, name, None)):
-        raise InputError(f"--reward: {file} has no function {name!r}.{suggestion(name, vars(module))}")
-    return function
-
-
-def _where(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return (
-        "" if frame.filename == __file__ or frame.filename.startswith("<") else f" at {frame.filename}:{frame.lineno}"
-    )
-
-
-def function_name(function: RewardFunction) -> str:
-    return getattr(function, "__name__", type(function).__name__)
 
 
 class UserReward(Reward):
@@ -68,6 +33,23 @@ class UserReward(Reward):
 
     def metrics(self) -> dict[str, float]:
         return {f"reward/{name}": fmean(values) for name, values in self._logged.items()}
+
+    def _stateful(self) -> dict[str, Any]:
+        """A torch module's state is its weights, which scoring doesn't change."""
+        return {
+            str(place): owner
+            for place, function in enumerate(self.functions)
+            if hasattr(owner := getattr(function, "__self__", function), "load_state_dict")
+            and not hasattr(owner, "named_parameters")
+        }
+
+    def state_dict(self) -> State:
+        return {place: owner.state_dict() for place, owner in self._stateful().items()}
+
+    def load_state_dict(self, state: State) -> None:
+        for place, owner in self._stateful().items():
+            if place in state:
+                owner.load_state_dict(state[place])
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
         count = sum(len(group.rollouts) for group in groups)
@@ -90,7 +72,7 @@ class UserReward(Reward):
         }
 
     def _call(self, function: RewardFunction, arguments: dict[str, Any], count: int) -> list[float | None]:
-        name = function_name(function)
+        name = object_name(function)
         try:
             result = function(**_accepted(function, arguments))
             if inspect.iscoroutine(result):
@@ -99,7 +81,7 @@ class UserReward(Reward):
         except Exception as error:
             form = "text" if isinstance(arguments["completions"][0], str) else "a list of messages"
             raise InputError(
-                f"The reward function {name} failed{_where(error)} ({describe(error)}). As in TRL, each completion "
+                f"The reward function {name} failed{where(error)} ({describe(error)}). As in TRL, each completion "
                 f"takes the form of its prompt, here {form}. The keywords are: {', '.join(arguments)}."
             ) from error
         try:

@@ -1,1 +1,1 @@
-"""The training loop, and all that makes a run safe to stop and resume."""
+"""The step, and the run around it. Methods plug in through `method.Method`."""

@@ -2,9 +2,9 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 from stepwell.core.errors import StepwellError
+from stepwell.core.open_records import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class Health:
     silent_steps: int = 0
     refused_steps: int = 0
 
-    def check(self, metrics: dict[str, Any]) -> None:
+    def check(self, metrics: Metrics) -> None:
         self.silent_steps = self.silent_steps + 1 if metrics["zero_variance_fraction"] in (1, None) else 0
         if self.silent_steps % REPEAT_EVERY == SILENT_STEPS:
             log.warning(
@@ -42,7 +42,7 @@ class Health:
             )
 
 
-def _advice(metrics: dict[str, Any]) -> str:
+def _advice(metrics: Metrics) -> str:
     if not metrics["rollouts"]:
         return "The curriculum proposed no tasks."
     if metrics["reward"] is None:

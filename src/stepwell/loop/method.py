@@ -1,55 +1,80 @@
-"""What a method's levers may draw on. The engine stays behind these interfaces."""
+"""What a method is, and what its parts may draw on."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from stepwell.core.curriculum import Picker
-from stepwell.core.records import Group, Task
+from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core.given import Derive, Given
+from stepwell.core.open_records import Summary
+from stepwell.core.parts import Gate, Hook, Scorer
+from stepwell.core.records import Task
 from stepwell.core.reward import Reward
-from stepwell.settings.commands import TrainSettings
-
-
-class Solver(Protocol):
-    """The policy in training."""
-
-    def ask(self, tasks: Sequence[Task], count: int, seed: int, temperature: float | None = None) -> list[Group]:
-        """Unscored groups beyond the step's own. They count in the run's cost."""
-
-    def fits(self, task: Task) -> bool:
-        """Whether the task's prompt is within the limit."""
-
-    def begin_phase(self) -> None: ...
-
-
-class Generator(Protocol):
-    """A second policy, which writes tasks."""
-
-    def write(self, prompts: Sequence[Task], count: int, seed: int) -> list[Group]: ...
-
-    def fits(self, prompt: Task) -> bool: ...
-
-    def learn(self, groups: Sequence[Group]) -> dict[str, Any]:
-        """One update from scored groups. Returns its figures."""
-
-    def begin_phase(self) -> None: ...
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+from stepwell.core.settings import Settings
+from stepwell.loop.problems import Problems
+from stepwell.loop.solver import Collector, Solver
+from stepwell.reports.sections import Section
+from stepwell.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
 class Context:
+    given: Given
+    """Fitted to the model. A part takes its own settings from it with `part`."""
     data: Sequence[Task]
     targets: Sequence[Task]
     """Without their answers."""
-    settings: TrainSettings
     model: Any
     tokenizer: Any
     grader: Reward
     solver: Solver
-    make_author: Callable[[], Generator]
+    gates: Sequence[Gate] = ()
+    objects: dict[str, str] = field(default_factory=dict)
+    """By setting, what tells the user's Python objects from those of other runs."""
+
+    @property
+    def seed(self) -> int:
+        return self.given["seed"]
 
 
-MakePicker = Callable[[Sequence[Task], TrainSettings], Picker]
+MakePicker = Callable[[Sequence[Task]], Picker]
+MakeSource = Callable[[Context, MakePicker], Curriculum]
+Execute = Callable[[Given, RunFolder, Problems], Summary]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """Methods combine as long as no two of them set the same single part."""
+
+    scorer: Callable[[Context], Scorer] | None = None
+    picker: Callable[[Context, Sequence[Task]], Picker] | None = None
+    source: MakeSource | None = None
+    collector: Callable[[Context], Collector] | None = None
+    gates: tuple[Gate, ...] = ()
+    hooks: tuple[Callable[[Context, Problems], Hook], ...] = ()
+    """Only these are shown the targets' answers, to measure with."""
+
+    settings: tuple[type[Settings], ...] = ()
+    defaults: Mapping[str, Derive] = field(default_factory=dict)
+    """For settings that others declare."""
+    traits: frozenset[Literal["needs data", "needs targets", "asks targets", "selective"]] = frozenset()
+    """A selective method passes over most of the tasks that it is offered."""
+    sections: tuple[Section, ...] = ()
+
+    preparations: tuple[Callable[[Given, Problems], Problems], ...] = ()
+    """Checks and changes of the problems, before the model loads."""
+    runner: Callable[[Execute, Given, RunFolder, Problems], Summary] | None = None
+    """For a method that makes several runs of one."""
+    way_on: Callable[[Given, Summary], str | None] | None = None
+    """For a method that may end a run early: the flags that a finished run needs to go on. None if it needs none."""
+
+    def curriculum(self, context: Context) -> Curriculum:
+        picker = self.picker
+        assert picker
+        return (
+            self.source(context, lambda tasks: picker(context, tasks)) if self.source else picker(context, context.data)
+        )
+
+
+def more_steps(given: Given, summary: Summary) -> str | None:
+    return "more --steps" if summary["cost"]["steps"] == given["steps"] else None

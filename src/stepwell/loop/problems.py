@@ -2,18 +2,19 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.core.errors import InputError
+from stepwell.core.given import Given
 from stepwell.core.records import Task
 from stepwell.core.reward import Reward
 from stepwell.data.overlap import hold_out, shares_questions, without_questions
 from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.grading.choosing import scorable
-from stepwell.methods.ttc.retriever import cleaned
-from stepwell.settings.commands import TrainSettings
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder
@@ -29,7 +30,7 @@ class Problems:
     counts: dict[str, int]
     """How many tasks were left out, by cause."""
     answered_targets: list[Task]
-    """For methods that vote, the targets as they were read. Only the audit of the votes may see them."""
+    """The targets as they were read. Nothing that affects training may see them."""
 
     @property
     def transductive(self) -> bool:
@@ -46,38 +47,58 @@ class Problems:
         overlong |= {"overlong_targets": len(self.targets) - len(targets)} if asks_targets else {}
         return replace(self, train=train, evaluation=evaluation, targets=targets, counts=self.counts | overlong)
 
-    def cleaned(self, settings: TrainSettings) -> "Problems":
-        """For methods that search the data for what is most like the targets, and so would find any leak."""
-        train, counts = cleaned(self.train, self.targets, settings)
-        return replace(self, train=train, counts=self.counts | counts)
+    def fingerprints(self) -> tuple[str, str]:
+        """These change if the data does, which would make a resumed run another run.
 
-    def fingerprint(self) -> str:
-        """Changes if the data does, which would make a resumed run another run."""
+        The second covers the rest of what a reward reads. The oldest checkpoints have only the first.
+        """
+        return self._digest(_asked), self._digest(_graded)
+
+    def _digest(self, describe: Callable[[Task], str]) -> str:
         digest = hashlib.sha256()
         for tasks in (self.train, self.evaluation, self.targets):
             for task in tasks:
-                tests = [(test.input, test.expected) for test in task.suite.tests] if task.suite else None
-                digest.update(ascii((task.question, task.answer, task.messages, tests)).encode())
+                digest.update(describe(task).encode())
             digest.update(b"|")
         return digest.hexdigest()
 
 
-def load_problems(
-    settings: TrainSettings, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False
-) -> Problems:
+def _asked(task: Task) -> str:
+    tests = [(test.input, test.expected) for test in task.suite.tests] if task.suite else None
+    return ascii((task.question, task.answer, task.messages, tests))
+
+
+def _graded(task: Task) -> str:
+    suite = task.suite
+    tests = suite and ([test.tier for test in suite.tests], suite.setup, suite.function, suite.stub, suite.seconds)
+    return ascii((task.other_answers, task.choices, tests, _plain(task.columns)))
+
+
+def _plain(value: Any) -> Any:
+    """The same in every process: without addresses, the order of sets, or an array's abridged form."""
+    if isinstance(value, Mapping):
+        return sorted((str(name), ascii(_plain(own))) for name, own in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_plain, value if isinstance(value, list | tuple) else sorted(value, key=repr)))
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return value if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
+def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False) -> Problems:
+    settings, keep_columns = given.part(DataSettings), keep_columns or bool(given["reward"])
+
     def read(name: str, split: str) -> list[Task]:
-        if not getattr(settings, name):
-            return []
-        source = objects.get(name, getattr(settings, name))
-        return read_tasks(source, settings, split=split, keep_columns=keep_columns or bool(settings.reward))
+        source = objects.get(name, given[name])
+        return read_tasks(source, settings, split=split, keep_columns=keep_columns) if given[name] else []
 
     data, evaluation = read("data", "train"), read("eval", "test")
     answered = read("targets", "test")
     targets = [task.without_labels() for task in answered]
     train = scorable(data, reward, "training")
     counts = {"unscorable_train": len(data) - len(train)}
-    if settings.holdout:
-        train, evaluation = hold_out(train, settings.holdout)
+    if given["holdout"]:
+        train, evaluation = hold_out(train, given["holdout"])
     clean = without_questions(train, evaluation)
     counts["eval_overlap_removed"] = len(train) - len(clean)
     if train and not clean:
@@ -86,11 +107,7 @@ def load_problems(
         log.warning("Removed %d evaluation questions from the training data.", len(train) - len(clean))
     usable = scorable(evaluation, reward, "evaluation")
     counts["unscorable_eval"] = len(evaluation) - len(usable)
-    if settings.label_free:
-        if any(task.kind == "code" for task in targets):
-            raise InputError(
-                "Programs can't vote, since no two are spelt alike. Take the code problems out of --targets."
-            )
-        return Problems(clean, usable, targets, counts, answered)
-    # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
-    return Problems(clean if data else scorable(targets, reward, "target"), usable, targets, counts, [])
+    if not data and "asks targets" not in given.traits:
+        # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
+        clean = scorable(targets, reward, "target")
+    return Problems(clean, usable, targets, counts, answered)

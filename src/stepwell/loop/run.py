@@ -1,14 +1,15 @@
 """A run from its first evaluation to its summary, with checkpoints on the way."""
 
-import json
 import logging
 import platform
 from dataclasses import asdict, dataclass, field
+from functools import reduce
 from importlib.metadata import version
-from typing import Any
+from operator import or_
 
 from stepwell.core.atomic import new_folder, remove_folder, write_text
 from stepwell.core.errors import InputError, RunInterrupted
+from stepwell.core.open_records import Metrics, Row, Summary, Tables
 from stepwell.core.records import Group
 from stepwell.core.terminal import progress_bar
 from stepwell.data.rows import write_rows
@@ -16,6 +17,7 @@ from stepwell.evaluation.intervals import Shares, latent_improvement, paired_cha
 from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
 from stepwell.loop.problems import Problems
+from stepwell.loop.settings import RunSettings
 from stepwell.loop.signals import StopRequest, deferred_signals
 from stepwell.loop.step import Trainer
 from stepwell.loop.tracking import trackers
@@ -33,41 +35,49 @@ class Record:
     """The part of a checkpoint that describes the run itself."""
 
     data_fingerprint: str
+    grading_fingerprint: str | None = None
     step: int = 0
     side_steps: int = 0
     """Since that step."""
     cost: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0))
-    before: dict[str, Any] | None = None
+    before: Summary | None = None
     before_shares: Shares = field(default_factory=list)
     health: dict[str, int] = field(default_factory=dict)
     log_sizes: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def fingerprints(self) -> list[str | None]:
+        return [self.data_fingerprint, self.grading_fingerprint]
 
 
 class Run:
     def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
         self.folder, self.trainer, self.problems = folder, trainer, problems
-        self.settings = trainer.settings
+        self.given = trainer.context.given
+        self.settings = self.given.part(RunSettings)
         self.learner = trainer.solver.learner
-        self.record = Record(problems.fingerprint())
+        self.record = Record(*problems.fingerprints())
         self.health = Health()
-        self.evaluations = RunEvaluations(folder, trainer, problems)
+        self.evaluations = RunEvaluations(folder, trainer.context, problems)
         self._stop = StopRequest()
         self._saved_at: tuple[int, int] | None = None
 
-    def execute(self) -> dict[str, Any]:
+    def execute(self) -> Summary:
         self._restore()
         self._begin()
+        hooks = self.trainer.hooks
         with (
             deferred_signals() as self._stop,
-            trackers(self.settings, self.folder.path, self.record.step) as self._track,
+            trackers(self.given, self.folder.path, self.record.step) as self._track,
         ):
             if self.problems.evaluation and self.record.before is None:
                 self.record.before, self.record.before_shares = self._evaluate(0)
                 log.info("Accuracy before training: %.1f%%.", 100 * self.record.before["accuracy"])
                 self._save()
-            while self.record.step < self.settings.steps and not self.trainer.guard.stops:
+            while self.record.step < self.settings.steps and not any(hook.stops for hook in hooks):
                 self._honour_stop()
                 if self.evaluations.is_due(self.record.step):
+                    self._save()  # A stop during the evaluation must not save a reward's state from within it.
                     accuracy = self._evaluate(self.record.step)[0]["accuracy"]
                     log.info("Accuracy after step %d: %.1f%%.", self.record.step, 100 * accuracy)
                 if not self._side_step():
@@ -75,11 +85,11 @@ class Run:
                 if (self.record.side_steps or self.record.step) % self.settings.save_every == 0:
                     self._save()
             self._save()
-            guard = self.trainer.guard.conclude()
+            conclusions = [hook.conclude() for hook in hooks]
             self._save_result()
-            self._write_tables(self.trainer.scoring.final_tables())
-            summary = self._summary() | self.trainer.scoring.summary() | ({"guard": guard} if guard else {})
-            write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
+            self._write_tables(*(hook.final_tables() for hook in hooks))
+            summary = reduce(or_, conclusions, self._summary())
+            self.folder.save_summary(summary)
         return summary
 
     def _restore(self) -> None:
@@ -89,7 +99,8 @@ class Run:
                 raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
             return
         record = Record(**checkpoint.record)
-        if record.data_fingerprint != self.record.data_fingerprint:
+        record.grading_fingerprint = record.grading_fingerprint or self.record.grading_fingerprint
+        if record.fingerprints != self.record.fingerprints:
             raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
         if record.step > self.settings.steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
@@ -104,14 +115,14 @@ class Run:
             self.folder.summary.unlink(missing_ok=True)
             remove_folder(self.folder.path / self._result_name)
             self.evaluations.rewind(self.record.step)
-        write_text(self.folder.config, config_text(self.settings))
+        write_text(self.folder.config, config_text(self.given))
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
 
-    def _write_tables(self, more: dict[str, list[dict[str, Any]]] | None = None) -> None:
-        checks = {"guard": self.trainer.guard.checks} if self.trainer.guard.checks else {}
-        for name, rows in (self.trainer.curriculum.tables() | checks | (more or {})).items():
-            write_rows(self.folder.path / f"{name}.jsonl", rows)
+    def _write_tables(self, *more: Tables) -> None:
+        for tables in (self.trainer.curriculum.tables(), *(hook.tables() for hook in self.trainer.hooks), *more):
+            for name, rows in tables.items():
+                write_rows(self.folder.path / f"{name}.jsonl", rows)
 
     def _side_step(self) -> bool:
         if done := self.trainer.side_step():
@@ -121,10 +132,10 @@ class Run:
         return bool(done)
 
     def _step(self) -> None:
-        s, number = self.settings, self.record.step + 1
-        with progress_bar(f"Step {number}/{s.steps}", s.prompts_per_step * (s.group_size or 0)) as advance:
-            metrics, groups = self.trainer.step(number, advance)
-        self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in groups))
+        s, sizes, number = self.settings, self.trainer.settings, self.record.step + 1
+        with progress_bar(f"Step {number}/{s.steps}", sizes.prompts_per_step * sizes.group_size) as advance:
+            metrics, step = self.trainer.step(number, advance)
+        self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in step.sampled))
         self.folder.append("metrics.jsonl", [metrics])
         self.record.step, self.record.side_steps = number, 0
         for name in COSTS:
@@ -153,7 +164,7 @@ class Run:
                 self._stop.signal_number,
             )
 
-    def _evaluate(self, step: int | None) -> tuple[dict[str, Any], Shares]:
+    def _evaluate(self, step: int | None) -> tuple[Summary, Shares]:
         result, shares = self.evaluations.take(step, self._cost, self._honour_stop)
         self._track(self.record.step, {"eval": result})
         return result, shares
@@ -171,34 +182,37 @@ class Run:
             self.learner.save(partial)
             self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
 
-    def _summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": self.settings.method}
+    def _summary(self) -> Summary:
+        summary: Summary = {"format_version": FORMAT_VERSION, "method": self.given["method"]}
         if self.problems.evaluation:
             after, shares = self._evaluate(None)
             summary |= {"before": self.record.before, "after": after, "transductive": after["transductive"]}
-            summary["change"] = paired_change(self.record.before_shares, shares)
+            summary["change"] = paired_change(self.record.before_shares, shares, after["samples"])
             summary["latent_improvement"] = latent_improvement(summary["before"], after)
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
         return summary | {
             "cost": self._cost,
             "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
+            "fingerprints": self.record.fingerprints,
+            "objects": self.trainer.context.objects,
             "versions": {"python": platform.python_version(), **packages},
         }
 
 
-def _rollout_line(step: int, group: Group) -> dict[str, Any]:
+def _rollout_line(step: int, group: Group) -> Row:
     return {
         "step": step,
         "id": group.task.id,
         "question": group.task.question,
         "responses": [rollout.text for rollout in group.rollouts],
         "rewards": [verdict.score for verdict in group.verdicts],
+        **({"successes": [verdict.success for verdict in group.verdicts]} if group.successes else {}),
         "reasons": [verdict.reason for verdict in group.verdicts],
         "finish": [rollout.finish for rollout in group.rollouts],
     }
 
 
-def _progress_line(metrics: dict[str, Any], steps: int, mean_seconds: float) -> str:
+def _progress_line(metrics: Metrics, steps: int, mean_seconds: float) -> str:
     reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
     silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
     return (

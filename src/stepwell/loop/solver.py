@@ -1,12 +1,17 @@
-"""The policy in training, as a method's levers see it, and the tally of the work that they ask for."""
+"""The policy in training, as a method's parts see it, and the tally of the work that they ask for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
+from stepwell.core.parts import Hook
 from stepwell.core.records import Group, Task
-from stepwell.engine.learner import Learner
-from stepwell.engine.responder import Responder
-from stepwell.engine.sampling import Sampling
+
+if TYPE_CHECKING:
+    from stepwell.engine.engines import Engines, PolicyConfig
+    from stepwell.engine.learner import Learner
+    from stepwell.engine.responder import Responder
+    from stepwell.engine.sampling import Progress, Sampling
 
 
 @dataclass
@@ -30,18 +35,28 @@ class ExtraWork:
 
 
 @dataclass(frozen=True)
-class TrainedSolver:
-    responder: Responder
-    learner: Learner
-    sampling: Sampling
+class Solver:
+    responder: "Responder"
+    learner: "Learner"
+    sampling: "Sampling"
+    engines: "Engines"
+    config: "PolicyConfig"
+    """These two are for a method that needs a second policy."""
     extra: ExtraWork = field(default_factory=ExtraWork)
 
     def ask(self, tasks: Sequence[Task], count: int, seed: int, temperature: float | None = None) -> list[Group]:
+        """Unscored groups beyond the step's own. They count in the run's cost."""
         sampling = self.sampling if temperature is None else replace(self.sampling, temperature=temperature)
         return self.extra.counted(self.responder.respond(tasks, count, sampling, seed))
 
-    def fits(self, task: Task) -> bool:
-        return self.responder.fits(task)
 
-    def begin_phase(self) -> None:
-        self.learner.begin_phase()
+class Collector(Hook):
+    """Asks a step's tasks; as it stands, for one group each."""
+
+    name = "collector"
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+
+    def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
+        return self.solver.responder.respond(tasks, count, self.solver.sampling, seed, progress)

@@ -1,21 +1,23 @@
 """One training step, whatever the method."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from stepwell.core.averages import mean_or_none
-from stepwell.core.curriculum import Curriculum, side_step
-from stepwell.core.parts import Scoring
+from stepwell.core.curriculum import side_step
+from stepwell.core.open_records import Metrics, State
+from stepwell.core.parts import Hook, Scorer, Step
 from stepwell.core.records import Group, Verdict
 from stepwell.core.reward import with_verdicts
 from stepwell.core.seeds import derive_seed
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
-from stepwell.loop.solver import ExtraWork, TrainedSolver
-from stepwell.methods.voting.audit import VoteAudit
-from stepwell.methods.voting.guard import Guard
-from stepwell.settings.commands import TrainSettings
+from stepwell.loop.method import Context, Method
+from stepwell.loop.problems import Problems
+from stepwell.loop.settings import RateSettings, RefillSettings, StepSettings
+from stepwell.loop.solver import Collector, ExtraWork
 
 CUT_OFF_VERDICTS = {
     "zero": Verdict.binary(False, "cut off", well_formed=False),
@@ -23,94 +25,94 @@ CUT_OFF_VERDICTS = {
 }
 
 
-@dataclass(frozen=True)
 class Trainer:
-    settings: TrainSettings
-    curriculum: Curriculum
-    scoring: Scoring
-    solver: TrainedSolver
-    guard: Guard
-    audit: VoteAudit
+    def __init__(self, method: Method, context: Context, problems: Problems) -> None:
+        given, self.context, self.solver = context.given, context, context.solver
+        self.settings, self.rate = given.part(StepSettings), given.part(RateSettings)
+        self.refill = given.part(RefillSettings)
+        self.scorer = method.scorer(context) if method.scorer else Scorer(context.grader)
+        self.collector = method.collector(context) if method.collector else Collector(self.solver)
+        self.curriculum = method.curriculum(context)
+        self.hooks: list[Hook] = [self.collector, self.scorer, *(make(context, problems) for make in method.hooks)]
 
-    def step(self, number: int, progress: Progress) -> tuple[dict[str, Any], list[Group]]:
-        """Returns the step's metrics and every group that it sampled."""
-        s, started = self.settings, time.perf_counter()
-        assert s.lr is not None
-        self.guard.before_step(number)
-        self.scoring.begin_step(number, s.steps)
-        sampled: list[Group] = []
-        admitted: list[Group] = []
-        budget = s.prompts_per_step * self.curriculum.refill_budget
-        while wanted := min(s.prompts_per_step - len(admitted), budget - len(sampled)):
-            groups = self._sample(wanted, derive_seed(s.seed, "rollouts", number, len(sampled)), progress)
-            if not groups:
-                break
-            sampled += groups
-            admitted += filter(self.curriculum.admit, groups)
-        rate = learning_rate(s.lr, s.lr_schedule, number, s.steps, s.warmup_steps)
-        update = self.solver.learner.update(admitted, rate)
-        self.scoring.observe(sampled)
-        self.curriculum.observe(sampled)
-        watched = self.guard.after_step(number)
+    def step(self, number: int, progress: Progress) -> tuple[Metrics, Step]:
+        started, steps, grader = time.perf_counter(), self.context.given["steps"], self.context.grader
+        grader.begin_step(number, steps)
+        for hook in self.hooks:
+            hook.before_step(number)
+        step = self._fill(number, progress)
+        rate = learning_rate(self.rate.lr, self.rate.lr_schedule, number, steps, self.rate.warmup_steps)
+        figures: Metrics = {"lr": rate, **self.solver.learner.update(step.admitted, rate), **grader.metrics()}
+        self.curriculum.observe(step.sampled)
+        figures |= self.curriculum.metrics()
+        for hook in self.hooks:
+            figures |= hook.after_step(step)
         metrics = {
             "step": number,
             "seconds": time.perf_counter() - started,
-            **group_metrics(sampled),
-            "discarded_groups": len(sampled) - len(admitted),
-            "lr": rate,
+            **group_metrics(step.sampled),
+            "discarded_groups": len(step.sampled) - len(step.admitted),
         }
-        levers = self.scoring.metrics() | self.curriculum.metrics() | watched
-        return _with_extra(metrics, self.solver.extra.take()) | update | levers | self.audit.metrics(admitted), sampled
+        return _with_extra(metrics, self.solver.extra.take()) | figures, step
 
     def side_step(self) -> str | None:
-        """One piece of the curriculum's own work, if any is due. Its cost joins the next step's."""
+        """One piece of the source's own work, if any is due. Its cost joins the next step's."""
         started = time.perf_counter()
         if done := side_step(self.curriculum):
             self.solver.extra.seconds += time.perf_counter() - started
         return done
 
-    def _sample(self, count: int, seed: int, progress: Progress) -> list[Group]:
-        s = self.settings
-        assert s.group_size
-        tasks = self.curriculum.propose(count)[:count]
-        groups = self.solver.responder.respond(tasks, s.group_size, self.solver.sampling, seed, progress)
-        groups = with_verdicts(groups, self.scoring.verdicts(groups, seed)) if groups else []
-        return (
-            [_overruled(group, CUT_OFF_VERDICTS[s.truncated]) for group in groups] if s.truncated != "grade" else groups
-        )
+    def _fill(self, number: int, progress: Progress) -> Step:
+        """Samples until enough groups have passed the gates, or the budget is spent."""
+        size, gates = self.settings.prompts_per_step, self.context.gates
+        budget = size * max(self.curriculum.refill_budget, self.refill.refill_budget if gates else 0)
+        sampled: list[Group] = []
+        admitted: list[Group] = []
+        while wanted := min(size - len(admitted), budget - len(sampled)):
+            groups = self._sample(wanted, derive_seed(self.context.seed, "rollouts", number, len(sampled)), progress)
+            if not groups:
+                break
+            sampled += groups
+            admitted += [group for group in groups if all(gate(group) for gate in (self.curriculum.admit, *gates))]
+        return Step(number, sampled, admitted)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _sample(self, count: int, seed: int, progress: Progress) -> list[Group]:
+        groups = self.collector.collect(
+            self.curriculum.propose(count)[:count], self.settings.group_size, seed, progress
+        )
+        groups = with_verdicts(groups, self.scorer.verdicts(groups, seed)) if groups else []
+        cut_off = CUT_OFF_VERDICTS.get(self.settings.truncated)
+        return [_overruled(group, cut_off) for group in groups] if cut_off else groups
+
+    def state_dict(self) -> State:
         return {name: part.state_dict() for name, part in self._parts().items()} | {"extra": asdict(self.solver.extra)}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A checkpoint need only hold the parts that its method uses."""
+    def load_state_dict(self, state: State) -> None:
+        """A checkpoint need only hold the parts that its method used."""
         for name, part in self._parts().items():
             if name in state:
                 part.load_state_dict(state[name])
         vars(self.solver.extra).update(state.get("extra", {}))
 
     def _parts(self) -> dict[str, Any]:
-        return {
-            "learner": self.solver.learner,
-            "curriculum": self.curriculum,
-            "scoring": self.scoring,
-            "guard": self.guard,
-        }
+        own = {"learner": self.solver.learner, "curriculum": self.curriculum, "reward": self.context.grader}
+        return own | {hook.name: hook for hook in self.hooks}
 
 
-def _with_extra(metrics: dict[str, Any], extra: ExtraWork) -> dict[str, Any]:
+def _with_extra(metrics: Metrics, extra: ExtraWork) -> Metrics:
     totals = {name: metrics[name] + amount for name, amount in asdict(extra).items()}
     return metrics | totals | ({"extra_rollouts": extra.rollouts} if extra.rollouts else {})
 
 
 def _overruled(group: Group, cut_off: Verdict) -> Group:
     pairs = zip(group.rollouts, group.verdicts, strict=True)
+    cut_off = replace(cut_off, success=cut_off.score) if group.successes else cut_off
     return replace(
         group, verdicts=tuple(cut_off if r.finish == "length" and v.score is not None else v for r, v in pairs)
     )
 
 
-def group_metrics(groups: list[Group]) -> dict[str, Any]:
+def group_metrics(groups: Sequence[Group]) -> Metrics:
     verdicts = [verdict for group in groups for verdict in group.verdicts]
     usable = [verdict for verdict in verdicts if verdict.score is not None]
     return {

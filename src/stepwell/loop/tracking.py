@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.core.errors import InputError
+from stepwell.core.given import Given
 from stepwell.core.seeds import derive_seed
-from stepwell.settings.commands import TrainSettings
+from stepwell.runs.config import resolved_values
 
 Track = Callable[[int, Mapping[str, Any]], None]
 
 
-def check_trackers(settings: TrainSettings) -> None:
-    for name in settings.track:
+def check_trackers(names: list[str]) -> None:
+    for name in names:
         if importlib.util.find_spec(name) is None:
             raise InputError(f"--track {name} needs that package: pip install {name}")
 
@@ -30,19 +31,19 @@ def _numbers(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
 
 
 @contextmanager
-def trackers(settings: TrainSettings, folder: Path, steps_taken: int) -> Iterator[Track]:
+def trackers(given: Given, folder: Path, steps_taken: int) -> Iterator[Track]:
     writer = run = None
     with ExitStack() as stack:
-        if "tensorboard" in settings.track:
+        if "tensorboard" in given["track"]:
             from torch.utils.tensorboard import SummaryWriter
 
             writer = stack.enter_context(SummaryWriter(str(folder / "tensorboard"), purge_step=steps_taken + 1))
-        if "wandb" in settings.track:
+        if "wandb" in given["track"]:
             import wandb
 
             # The same id continues the same chart when the run is resumed.
-            identity = f"{derive_seed(str(folder.absolute()), settings.model, settings.method):x}"
-            run = wandb.init(id=identity, resume="allow", name=folder.name, dir=folder, config=settings.model_dump())
+            identity = f"{derive_seed(str(folder.absolute()), given['model'], given['method']):x}"
+            run = wandb.init(id=identity, resume="allow", name=folder.name, dir=folder, config=resolved_values(given))
             stack.callback(run.finish)
             run.define_metric("*", step_metric="step")
 

@@ -1,1 +1,1 @@
-"""The methods by name."""
+"""A file or folder for each method, with its settings, state, metrics and section of the report."""

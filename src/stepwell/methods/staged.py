@@ -1,13 +1,20 @@
 """Two sources, one after the other."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from stepwell.core.curriculum import Curriculum, Phased, side_step
+from stepwell.core.curriculum import Curriculum, Source, side_step
+from stepwell.core.open_records import Metrics, State, Tables
 from stepwell.core.records import Group, Task
+from stepwell.core.settings import Settings, setting
+from stepwell.loop.method import Context, MakePicker, MakeSource, Method
 
 
-class Staged(Phased):
+class StagedSettings(Settings):
+    topic = "Voting and its guard"
+    switch_step: int | None = setting(None, "With two sources, the first one's steps. Default: half.", ge=1)
+
+
+class Staged(Source):
     def __init__(self, first: Curriculum, second: Curriculum, switch_step: int) -> None:
         self.stages, self.switch_step = (first, second), switch_step
         self._taken = 0
@@ -33,17 +40,26 @@ class Staged(Phased):
         self._current.observe(groups)
         self._taken += 1
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         stage = self._taken > self.switch_step
         return self.stages[stage].metrics() | {"stage": 1 + stage}
 
-    def tables(self) -> dict[str, list[dict[str, Any]]]:
+    def tables(self) -> Tables:
         return self.stages[0].tables() | self.stages[1].tables()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"taken": self._taken, "stages": [stage.state_dict() for stage in self.stages]}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._taken = state["taken"]
         for stage, own in zip(self.stages, state["stages"], strict=True):
             stage.load_state_dict(own)
+
+
+def in_turn(first: MakeSource, second: MakeSource) -> Method:
+    def source(context: Context, picker: MakePicker) -> Curriculum:
+        return Staged(first(context, picker), second(context, picker), context.given["switch_step"])
+
+    return Method(
+        source=source, settings=(StagedSettings,), defaults={"switch_step": lambda s: max(1, s["steps"] // 2)}
+    )

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from stepwell.core.curriculum import Picker
-from stepwell.core.records import Group, Task
+from stepwell.core.open_records import State
+from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
+from stepwell.loop.method import Method
 
 
 class InOrder(Picker):
@@ -28,10 +29,10 @@ class InOrder(Picker):
     def _task(self, epoch: int, position: int) -> Task:
         return self.tasks[position]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"drawn": self._drawn}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._drawn = state["drawn"]
 
 
@@ -51,12 +52,5 @@ def _shuffle(seed: int, epoch: int, size: int) -> np.ndarray:
     return np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(size)
 
 
-class Dapo(Uniform):
-    """DAPO's dynamic sampling: groups whose rewards are all equal are discarded and replaced."""
-
-    def __init__(self, tasks: Sequence[Task], seed: int = 0, refill_budget: int = 3) -> None:
-        super().__init__(tasks, seed)
-        self.refill_budget = refill_budget
-
-    def admit(self, group: Group) -> bool:
-        return group.has_signal
+UNIFORM = Method(picker=lambda context, tasks: Uniform(tasks, context.seed))
+IN_ORDER = Method(picker=lambda _, tasks: InOrder(tasks))

@@ -1,30 +1,15 @@
 """Runs and evaluation files, grouped into arms that differ only in their seed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stepwell.core.errors import InputError
-from stepwell.core.settings import flag, validated
+from stepwell.core.settings import flag
 from stepwell.evaluation.records import Evaluation
 from stepwell.runs.folder import RunFolder
-from stepwell.settings.commands import TrainSettings
 
-INCIDENTAL = {
-    "seed",
-    "out",
-    "save_every",
-    "eval_every",
-    "track",
-    "device",
-    "decode_rows",
-    "decode_burst",
-    "cuda_graphs",
-    "micro_batch_tokens",
-    "shard",
-    "vllm_url",
-}
 SETTINGS_IN_A_NAME = 2
 
 
@@ -32,7 +17,7 @@ SETTINGS_IN_A_NAME = 2
 class Entry:
     path: Path
     settings: dict[str, Any] | None
-    """None for an evaluation file."""
+    """Those that make a difference to the run. None for an evaluation file."""
     final: Evaluation
     earlier: list[Evaluation]
 
@@ -47,7 +32,7 @@ class Arm:
     seeds: list[Entry]
 
 
-def read_entry(path: Path) -> Entry:
+def read_entry(path: Path, essence: Callable[[RunFolder], dict[str, Any]]) -> Entry:
     folder = RunFolder(path)
     if not folder.holds_run:
         if not folder.path.is_file():
@@ -64,7 +49,7 @@ def read_entry(path: Path) -> Entry:
             f"Make them, and compare that file: stepwell eval --model {path} --data DATA --out FILE.jsonl"
         )
     *earlier, final = map(Evaluation.load, folder.evaluations())
-    return Entry(path, validated(TrainSettings, folder.saved_settings()).model_dump(), final, earlier)
+    return Entry(path, essence(folder), final, earlier)
 
 
 def check_comparable(entries: Sequence[Entry], *, across_prompts: bool) -> None:
@@ -93,7 +78,7 @@ def _keys(entry: Entry) -> set[str]:
 def group_seeds(entries: Sequence[Entry]) -> list[Arm]:
     groups: dict[str, list[Entry]] = {}
     for entry in entries:
-        essence = {name: value for name, value in (entry.settings or {}).items() if name not in INCIDENTAL}
+        essence = {name: value for name, value in (entry.settings or {}).items() if name != "seed"}
         identity = repr(essence or entry.path.resolve())
         # A repeat of a seed is no new evidence, so it must not narrow an interval.
         while any(
@@ -114,5 +99,5 @@ def _name(entry: Entry, leaders: Sequence[Entry]) -> str:
     if (own := entry.settings) is None:
         return entry.path.stem
     peers = [other.settings for other in leaders if other.settings and other.settings["method"] == own["method"]]
-    differing = [name for name in own if name not in INCIDENTAL and any(peer[name] != own[name] for peer in peers)]
+    differing = [name for name in own if name != "seed" and any(peer.get(name) != own[name] for peer in peers)]
     return " ".join([own["method"], *(f"{name}={str(own[name])[-30:]}" for name in differing[:SETTINGS_IN_A_NAME])])

@@ -1,8 +1,7 @@
-"""The texts that a report shows: retrieved tasks, variants and responses."""
+"""The texts that a report shows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import QuestionResult
@@ -17,7 +16,7 @@ def _short(text: str) -> str:
     return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} […] {text[-half:]}"
 
 
-def _under_heads(title: str, columns: list[str], rows: Iterable[tuple[str, list[str]]]) -> list[Table]:
+def under_heads(title: str, columns: list[str], rows: Iterable[tuple[str, list[str]]]) -> list[Table]:
     grouped: defaultdict[str, list[list[str]]] = defaultdict(list)
     for head, cells in rows:
         if cells not in grouped[head][:EACH]:
@@ -28,29 +27,6 @@ def _under_heads(title: str, columns: list[str], rows: Iterable[tuple[str, list[
         for place, cells in enumerate(own[:EACH])
     ]
     return [Table(title, columns, shown)] if shown else []
-
-
-def retrieved(rows: Iterable[Mapping[str, Any]]) -> list[Table]:
-    pairs = ((row["nearest_target"], [row["prompt"][-1]["content"], f"{row['similarity']:.2f}"]) for row in rows)
-    return _under_heads("The first retrieved tasks, beside their targets", ["target", "task", "similarity"], pairs)
-
-
-def variants(rows: Iterable[Mapping[str, Any]]) -> list[Table]:
-    tried = [row for row in rows if row["reward"] is not None]
-    pairs = (
-        (
-            row["parent"] or "(none)",
-            [
-                row["question"] or f"(not valid) {row['reply']}",
-                "-" if row["consistency"] is None else f"{row['consistency']:.2f}",
-                f"{row['reward']:.2f}",
-            ],
-        )
-        for row in sorted(tried, key=lambda row: -(row["synthesizer_step"] or 0))
-    )
-    return _under_heads(
-        "The latest variants, under their parents", ["parent", "variant", "consistency", "reward"], pairs
-    )
 
 
 def responses(before: Evaluation, after: Evaluation) -> list[Table]:

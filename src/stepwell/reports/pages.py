@@ -1,7 +1,6 @@
-"""`stepwell.report` and `stepwell report`, and the comparison's page."""
+"""The page about a run, and the one about a comparison."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,48 +10,39 @@ from stepwell.core.errors import InputError, describe
 from stepwell.core.terminal import printable
 from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples
-from stepwell.reports.compare import learning_curve
+from stepwell.reports.comparison import learning_curve
+from stepwell.reports.sections import Section
 from stepwell.reports.sentences import training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
-from stepwell.runs.folder import RunFolder, read_lines
+from stepwell.runs.folder import RunFolder
 
 GENERATOR = '<meta name="generator" content="Stepwell">'
 
 
-def report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
-    """Writes one self-contained page about a run, finished or not, and returns its path."""
-    folder = RunFolder(run)
-    if not folder.holds_run:
-        raise InputError(f"{run} is not a run folder: it has no config.toml.")
+def run_page(folder: RunFolder, sections: Sequence[Section], out: Path) -> Path:
     try:
-        parts = _run_page(folder)
+        parts = _run_parts(folder, sections)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"A file in {run} is damaged ({describe(error)}). Restore it from a copy.") from error
-    return _write(Path(out).expanduser() if out else folder.path / "report.html", **parts)
+        raise InputError(f"A file in {folder.path} is damaged ({describe(error)}). Restore it from a copy.") from error
+    return _write(out, **parts)
 
 
-def _run_page(folder: RunFolder) -> dict[str, Any]:
-    def table(name: str) -> Iterator[dict[str, Any]]:
-        path = folder.path / f"{name}.jsonl"
-        return read_lines(path) if path.exists() else iter(())
-
-    settings, summary, metrics = folder.saved_settings(), folder.saved_summary(), list(table("metrics"))
+def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]:
+    settings, summary, metrics = folder.saved_settings(), folder.saved_summary(), list(folder.table("metrics"))
     evaluations = [Evaluation.load(path) for path in folder.evaluations()]
     curve = learning_curve([evaluations])
     if summary:
-        verdict, lines = verdict_of(summary), training_text(summary).split("\n")
+        verdict, lines = verdict_of(summary), training_text(summary, sections).split("\n")
     else:
         verdict = f"Unfinished: {len(metrics)} of {settings['steps']} steps."
         lines = [f"Accuracy after step {point['steps']:.0f}: {percent(point)}" for point in curve[:1] + curve[1:][-1:]]
     drawn = [
         *charts.accuracy_charts({"accuracy": curve} if len(curve) > 1 else {}),
         *charts.reward_chart(metrics),
-        *charts.difficulty_chart(table("rollouts")),
-        *charts.calibration_chart(metrics),
-        *charts.tier_charts(metrics),
-        *charts.label_free_charts(metrics, list(table("synthesizer")), list(table("guard"))),
+        *charts.difficulty_chart(folder.table("rollouts")),
+        *(chart for section in sections for chart in section.charts(folder)),
     ]
     has_both = len(evaluations) > 1 and not evaluations[0].cost["steps"]
     return {
@@ -61,8 +51,7 @@ def _run_page(folder: RunFolder) -> dict[str, Any]:
         "lines": lines,
         "charts": drawn,
         "texts": [
-            *examples.retrieved(table("curriculum")),
-            *examples.variants(table("variants")),
+            *(table for section in sections for table in section.tables(folder)),
             *(examples.responses(evaluations[0], evaluations[-1]) if has_both else ()),
         ],
         "settings": Table("Settings", ["setting", "value"], [[name, str(value)] for name, value in settings.items()]),

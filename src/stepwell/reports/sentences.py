@@ -1,15 +1,15 @@
 """Results in words."""
 
-from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
 
+from stepwell.core.open_records import Summary
+from stepwell.reports.sections import Section
 from stepwell.reports.tables import percent
 
-IDS_LISTED = 20
 TRANSDUCTIVE = "Transductive: these questions were targets, so the result says nothing about new ones."
 
 
-def accuracy_line(result: dict[str, Any]) -> str:
+def accuracy_line(result: Summary) -> str:
     low, high = result["interval"]
     how = "greedy" if result["sampling"]["temperature"] == 0 else f"mean of {result['samples']}"
     return (
@@ -18,7 +18,7 @@ def accuracy_line(result: dict[str, Any]) -> str:
     )
 
 
-def evaluation_text(result: dict[str, Any]) -> str:
+def evaluation_text(result: Summary) -> str:
     lines = [f"Accuracy: {accuracy_line(result)}", *_other_figures(result)]
     for name, own in result.get("datasets", {}).items():
         lines.append(f"{name}: {accuracy_line(result | own) if own else 'nothing could be scored'}")
@@ -26,7 +26,7 @@ def evaluation_text(result: dict[str, Any]) -> str:
     return "\n".join([*lines, TRANSDUCTIVE] if result["transductive"] else lines)
 
 
-def _other_figures(result: dict[str, Any]) -> list[str]:
+def _other_figures(result: Summary) -> list[str]:
     if result["samples"] == 1:
         return []
     named = {"Greedy": result["greedy"], f"Majority of {result['samples']}": result["majority"]}
@@ -34,20 +34,17 @@ def _other_figures(result: dict[str, Any]) -> list[str]:
     return [f"{name}: {percent(figure)}" for name, figure in named.items() if figure]
 
 
-def verdict_of(summary: dict[str, Any]) -> str:
+def verdict_of(summary: Summary) -> str:
     if not (change := summary.get("change")):
         return "Accuracy was not measured."
     low, high = change["interval"]
     return "The model improved." if low > 0 else "The model got worse." if high < 0 else "The change is within noise."
 
 
-def training_text(summary: dict[str, Any]) -> str:
+def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
     cost = summary["cost"]
     lines = [f"Trained for {cost['steps']} steps: {cost['rollouts']:,} rollouts in {cost['seconds'] / 60:.1f} minutes."]
-    if (guard := summary.get("guard")) and guard["symptoms"]:
-        lines.append(f"Signs of collapse at step {guard['last_step']}: {'; '.join(guard['symptoms'])}.")
-        if guard["kept_step"] < guard["last_step"]:
-            lines.append(f"The result is the model after step {guard['kept_step']}, the last that looked healthy.")
+    lines += [sentence for section in sections for sentence in section.sentences(summary)]
     if "after" not in summary:
         return "\n".join([*lines, "Accuracy was not measured. Use --eval or --holdout for that."])
     before, after = summary["before"], summary["after"]
@@ -70,22 +67,3 @@ def training_text(summary: dict[str, Any]) -> str:
             "Compare with the untrained model given more --max-new-tokens, or a --reply-start that opens the answer."
         )
     return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)
-
-
-def tiers_text(report: dict[str, Any]) -> str:
-    lines = [
-        f"Wrote {report['written']:,} of {report['problems']:,} problems. {report['with_every_tier']:,} have all four "
-        f"tiers, and {report['with_every_tier_full']:,} have all four full."
-    ]
-    for name, tier in report["tiers"].items():
-        lines.append(f"{name}: {tier['tests']:,} of {tier['wanted']:,} tests, in {tier['problems']:,} problems")
-        lines += [f"  dropped {count:,}: {reason}" for reason, count in tier["dropped"].items()]
-    left_out = defaultdict(list)
-    for entry in report["left_out"]:
-        left_out[entry["reason"]].append(entry["id"])
-    for reason, ids in left_out.items():
-        more = ", and more that --json lists" if len(ids) > IDS_LISTED else ""
-        lines.append(f"Left out {len(ids):,}, {reason}: {', '.join(map(repr, ids[:IDS_LISTED]))}{more}")
-    if requests := report.get("requests"):
-        lines.append(f"Requests: {requests['made']:,} made, {requests['reused']:,} answered from earlier replies.")
-    return "\n".join(lines)

@@ -1,7 +1,8 @@
 """A comparison as tables and sentences, for the terminal and the page alike."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from stepwell.core.open_records import Summary
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,11 @@ class Table:
         return "\n".join([self.title, *aligned])
 
 
-def percent(result: dict[str, Any] | None) -> str:
+def percent(result: Summary | None) -> str:
     return "-" if not result else "{:.1%} ({:.1%} to {:.1%})".format(result["accuracy"], *result["interval"])
 
 
-def _points(change: dict[str, Any] | None) -> str:
+def _points(change: Summary | None) -> str:
     values = [100 * value for value in (change["accuracy"], *change["interval"])] if change else None
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*values) if values else "-"
 
@@ -30,7 +31,7 @@ def _costs(cost: dict[str, float] | None) -> list[str]:
     return [f"{cost[name]:,.0f}" if cost else "-" for name in ("rollouts", "generated_tokens", "seconds")]
 
 
-def verdicts(comparison: dict[str, Any]) -> list[str]:
+def verdicts(comparison: Summary) -> list[str]:
     first, *others = comparison["arms"]
     sentences = []
     for arm in others:
@@ -45,7 +46,7 @@ def verdicts(comparison: dict[str, Any]) -> list[str]:
     return sentences or [f"There is only one arm, {first['name']}, so nothing to compare it with."]
 
 
-def tables(comparison: dict[str, Any]) -> list[Table]:
+def tables(comparison: Summary) -> list[Table]:
     arms = comparison["arms"]
     accuracy = [
         [

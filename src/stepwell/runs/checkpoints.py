@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
 from stepwell.core.errors import InputError, describe
+from stepwell.core.open_records import State
 from stepwell.runs.config import FORMAT_VERSION, check_version
 
 
@@ -22,7 +23,7 @@ class Checkpoint:
     record: dict[str, Any]
     """Small facts about the run, as JSON."""
     weights: Mapping[str, torch.Tensor]
-    state: dict[str, Any]
+    state: State
     """The optimizer's and the curriculum's state."""
 
 
@@ -34,7 +35,9 @@ def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, side_steps:
         with (partial / "state.pt").open("wb") as file:
             torch.save(checkpoint.state, file)
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(partial / "state.pt"):
-            raise InputError(f"The curriculum's state_dict holds {unsafe[0]}. Use tensors and plain Python values.")
+            raise InputError(
+                f"The curriculum's or the reward's state_dict holds {unsafe[0]}. Use tensors and plain Python values."
+            )
         (partial / "record.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **checkpoint.record}))
     for older in set(folder.glob("step-*")) - {path}:
         remove_folder(older)

@@ -1,18 +1,24 @@
 """Settings in TOML files, and the run folder's format version."""
 
+import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from stepwell.core.errors import InputError, describe
-from stepwell.core.settings import Settings
+from stepwell.core.given import Given, ModelNotLoaded
 
 FORMAT_VERSION = 1
 PYTHON_OBJECT = "<python object>"
 """Stands in a saved setting for something that was passed from Python."""
+HEADER = "# A new run from this file chooses each derived value afresh, unless you edit it or remove its comment.\n"
+
+_DERIVED = re.compile(r"^(\w+) = (.+?) +# derived: \2\s*$", re.MULTILINE)
 
 
 def check_version(version: object, path: Path) -> None:
@@ -22,22 +28,46 @@ def check_version(version: object, path: Path) -> None:
         )
 
 
-def read_config(path: Path) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Config:
+    values: dict[str, Any]
+    derived: frozenset[str]
+    """The names of the values that Stepwell chose for a run, and that nobody has edited since."""
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {name: value for name, value in self.values.items() if name not in self.derived}
+
+
+def read_config(path: Path) -> Config:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid UTF-8 TOML ({describe(error)}).") from error
     check_version(values.pop("format_version", FORMAT_VERSION), path)
-    return {name.replace("-", "_"): value for name, value in values.items()}
+    values = {name.replace("-", "_"): value for name, value in values.items()}
+    return Config(values, frozenset(name for name, _ in _DERIVED.findall(text)))
 
 
-def config_text(settings: Settings) -> str:
+def resolved_values(given: Given) -> dict[str, Any]:
+    values = {}
+    for name in given.flags.model_fields:
+        with suppress(ModelNotLoaded):
+            values[name] = given.idle[name] if name in given.idle else given[name]
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def config_text(given: Given) -> str:
+    """A comment marks a derived value, so that other readers of the file see nothing but settings."""
+    values = resolved_values(given)
     try:
-        return tomli_w.dumps({"format_version": FORMAT_VERSION, **settings.model_dump(exclude_none=True)})
+        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **values})
     except TypeError as error:
         raise InputError(f"A setting can't be saved as TOML, which has no null ({error}).") from error
+    derived = "|".join(name for name in values if name not in {*given.values, *given.idle} and given.deriver(name))
+    return HEADER + re.sub(rf"^({derived}) = (.*)", r"\1 = \2  # derived: \2", text, flags=re.MULTILINE)
 
 
 def refuse_missing_objects(values: Mapping[str, Any], objects: Mapping[str, Any]) -> None:

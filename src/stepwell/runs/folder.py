@@ -9,8 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from stepwell.core.atomic import PARTIAL, sync, writing
+from stepwell.core.atomic import PARTIAL, sync, write_text, writing
 from stepwell.core.errors import InputError
+from stepwell.core.open_records import Row, Summary
 from stepwell.runs.config import read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")
@@ -29,10 +30,13 @@ class RunFolder:
         return os.path.isfile(self.config)  # noqa: PTH113 - Path.is_file raises on long names.
 
     def saved_settings(self) -> dict[str, Any]:
-        return read_config(self.config)
+        return read_config(self.config).values
 
-    def saved_summary(self) -> dict[str, Any] | None:
+    def saved_summary(self) -> Summary | None:
         return json.loads(self.summary.read_text(encoding="utf-8")) if self.summary.exists() else None
+
+    def save_summary(self, summary: Summary) -> None:
+        write_text(self.summary, json.dumps(summary, indent=2) + "\n")
 
     def evaluation(self, step: int | None) -> Path:
         """The file of each question's results after a step, or with None for the run's result."""
@@ -42,15 +46,9 @@ class RunFolder:
         """In order, the final one last."""
         return sorted((self.path / "evaluations").glob("[0-9f]*.jsonl"))
 
-    def finished(self, steps: int, *, guarded: bool = False) -> dict[str, Any] | None:
-        """The summary, if the run has ended after this many steps, or was stopped by a guard that still holds."""
-        if not (summary := self.saved_summary()):
-            return None
-        guard = summary.get("guard", {})
-        overruled = guard and guard["kept_step"] < guard["last_step"]
-        if overruled and not guarded:
-            return None
-        return summary if summary["cost"]["steps"] == steps or guard.get("stopped") else None
+    def table(self, name: str) -> Iterator[Row]:
+        path = self.path / f"{name}.jsonl"
+        return read_lines(path) if path.exists() else iter(())
 
     def result(self) -> Path:
         """The folder with the trained adapter or model."""

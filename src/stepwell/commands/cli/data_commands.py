@@ -7,12 +7,11 @@ from typing import Any
 import typer
 
 from stepwell.commands.cli.options import with_settings
-from stepwell.commands.grade import grade_rows
+from stepwell.commands.grade import GradeSettings, grade_rows
 from stepwell.core.settings import validated
 from stepwell.core.terminal import console, printable
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
-from stepwell.settings.commands import GradeSettings
 
 SOURCES = typer.Argument(metavar="FILE...", help="Files, Hub names or generators.")
 PREVIEW_CHARACTERS = 300

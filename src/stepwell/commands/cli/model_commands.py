@@ -8,13 +8,18 @@ import typer
 
 import stepwell
 from stepwell.commands.cli.options import with_settings
+from stepwell.commands.evaluate import FLAGS as EVAL_FLAGS
+from stepwell.commands.select import FLAGS as SELECT_FLAGS
+from stepwell.commands.tiers import FLAGS as TIERS_FLAGS
+from stepwell.commands.tiers import tiers_text
+from stepwell.commands.train_settings import FLAGS as TRAIN_FLAGS
 from stepwell.core.terminal import console, printable
 from stepwell.engine.ranks.launch import launched_rank
-from stepwell.reports.sentences import evaluation_text, tiers_text, training_text
-from stepwell.settings.commands import EvalSettings, SelectSettings, TiersSettings, TrainSettings
+from stepwell.methods.registry import find_method
+from stepwell.reports.sentences import evaluation_text, training_text
 
 
-@with_settings(TrainSettings)
+@with_settings(TRAIN_FLAGS)
 def train(
     config: Path | None = typer.Option(None, help="TOML file of settings. Flags override it."),
     resume: bool = typer.Option(False, "--resume", help="Continue the run in --out."),
@@ -27,17 +32,17 @@ def train(
         console.print(printable(str(stop)))
         raise typer.Exit(128 + stop.signal_number) from None
     if not launched_rank():
-        print(printable(training_text(summary)))
+        print(printable(training_text(summary, find_method(summary["method"]).sections)))
 
 
-@with_settings(EvalSettings)
+@with_settings(EVAL_FLAGS)
 def evaluate(as_json: bool = typer.Option(False, "--json", help="Print the result as JSON."), **flags: Any) -> None:
     """Measure the accuracy of a model or a run."""
     result = stepwell.evaluate(**flags)
     print(json.dumps(result) if as_json else printable(evaluation_text(result)))
 
 
-@with_settings(SelectSettings)
+@with_settings(SELECT_FLAGS)
 def select(**flags: Any) -> None:
     """Pick a curriculum for target problems from a corpus, for any trainer."""
     rows = stepwell.select(**flags)
@@ -45,7 +50,7 @@ def select(**flags: Any) -> None:
         print(*map(json.dumps, rows), sep="\n")
 
 
-@with_settings(TiersSettings)
+@with_settings(TIERS_FLAGS)
 def tiers(as_json: bool = typer.Option(False, "--json", help="Print the report as JSON."), **flags: Any) -> None:
     """Give coding problems four tiers of tests, written by a model or varied from their own."""
     report = stepwell.tiers(**flags)

@@ -10,28 +10,6 @@ from pydantic.fields import FieldInfo
 
 from stepwell.core.settings import Settings, flag
 
-PANELS = {
-    "ModelSettings": "Model",
-    "LoadingSettings": "Model",
-    "SelectionSettings": "Selection",
-    "RetrievalSettings": "Retrieval",
-    "TtcSettings": "Retrieval",
-    "RunSettings": "Run",
-    "AskingSettings": "Questions and sampling",
-    "SamplingSettings": "Sampling",
-    "PromptSettings": "Prompts",
-    "UpdateSettings": "Updates",
-    "PickerSettings": "Pickers",
-    "VoteSettings": "Voting and its guard",
-    "SynthesisSettings": "The synthesizer",
-    "TarotSettings": "Tiered tests",
-    "RewardSettings": "Rewards",
-    "SandboxSettings": "Code tests",
-    "TierBuildingSettings": "Tiers",
-    "ServingSettings": "vLLM",
-    "DataSettings": "Reading data",
-}
-
 Command = Callable[..., None]
 
 
@@ -59,7 +37,8 @@ def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parame
 
 def with_settings(settings: type[Settings]) -> Callable[[Command], Command]:
     """Gives a command that takes `**flags` a flag for each setting."""
-    panels = {name: PANELS.get(owner.__name__) for owner in settings.__mro__ for name in inspect.get_annotations(owner)}
+    owners = [owner for owner in settings.__mro__ if issubclass(owner, Settings)]
+    panels = {name: owner.topic for owner in owners for name in inspect.get_annotations(owner)}
 
     def decorate(command: Command) -> Command:
         def run(**flags: Any) -> None:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from stepwell.core.open_records import State
 from stepwell.core.records import Group, Task
 from stepwell.engine.learner import Learner, Totals
 from stepwell.engine.passes import Sample
@@ -98,12 +98,12 @@ class DataParallelLearner(Learner):
         for name, weight in self.policy.weights().items():
             weight.copy_(self._received(weights[name] if weights else None, weight))
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         steps = {index: entry["step"] for index, entry in state["optimizer"]["state"].items()}
         outline = (steps, "reference" in state)
         self.world.together(self.name, "load_own_state", (*outline, None), lambda: self.load_own_state(*outline, state))
 
-    def load_own_state(self, steps: dict[int, Tensor], has_reference: bool, state: dict[str, Any] | None) -> None:
+    def load_own_state(self, steps: dict[int, Tensor], has_reference: bool, state: State | None) -> None:
         weights, entries = list(self.policy.weights().values()), {}
         for index, step in steps.items():
             given = state["optimizer"]["state"][index] if state else {}

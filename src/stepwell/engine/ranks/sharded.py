@@ -15,6 +15,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stepwell.core.errors import InputError
+from stepwell.core.open_records import State
 from stepwell.engine.learner import Totals
 from stepwell.engine.passes import Sample
 from stepwell.engine.ranks.learner import MOMENTS, DataParallelLearner
@@ -122,7 +123,7 @@ class ShardedLearner(DataParallelLearner):
         return self._gathered(super().weights())
 
     @everywhere
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         state = super().state_dict()
         state["optimizer"]["state"] = {
             index: entry | self._gathered({name: entry[name] for name in MOMENTS})

@@ -15,25 +15,29 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 class LocalClient:
-    def __init__(self, policy: Policy, longest_sequence: int, lora_rank: int, arguments: dict[str, Any]) -> None:
+    def __init__(self, policy: Policy, lora_rank: int, arguments: dict[str, Any]) -> None:
         if not policy.model.name_or_path:
             raise InputError("vLLM loads the model by itself, so it needs the model's name or folder.")
-        options: dict[str, Any] = {"dtype": policy.hardware.dtype_name, "max_model_len": longest_sequence}
+        options: dict[str, Any] = {"model": policy.model.name_or_path, "dtype": policy.hardware.dtype_name}
         options |= {"gpu_memory_utilization": MEMORY_SHARE, "generation_config": "vllm"}
         if policy.adapter:
             rank = max(lora_rank, policy.owner.peft_config[policy.adapter].r)
             options |= {"enable_lora": True, "max_lora_rank": next((r for r in LORA_RANKS if r >= rank), rank)}
+        self._options = options | arguments | {"logprobs_mode": "processed_logprobs"}
+        self._llm: Any = None
+        self._adapters: dict[str, Any] = {}
+        self._loaded = 0
+
+    def start(self, longest_sequence: int) -> None:
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # Standard output is for results.
         try:
             from vllm import LLM
 
-            self._llm = LLM(policy.model.name_or_path, **options | arguments | {"logprobs_mode": "processed_logprobs"})
+            self._llm = LLM(**{"max_model_len": longest_sequence} | self._options)
         except ImportError as error:
             raise InputError(f"--sampler vllm needs vLLM ({describe(error)}): pip install 'stepwell[vllm]'") from error
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"vLLM didn't start ({describe(error)}). See its log, and --vllm-args.") from error
-        self._adapters: dict[str, Any] = {}
-        self._loaded = 0
 
     def load_adapter(self, name: str, folder: Path) -> None:
         from vllm.lora.request import LoRARequest
@@ -63,7 +67,8 @@ class LocalClient:
         return [[_generated(output) for output in sorted(reply.outputs, key=lambda o: o.index)] for reply in replies]
 
     def close(self) -> None:
-        self._llm.llm_engine.engine_core.shutdown()
+        if self._llm:
+            self._llm.llm_engine.engine_core.shutdown()
 
 
 def _generated(output: Any) -> Generated:

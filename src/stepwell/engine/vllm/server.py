@@ -31,6 +31,9 @@ class ServerClient:
                 "Start it with --logprobs-mode processed_logprobs."
             )
 
+    def start(self, longest_sequence: int) -> None:
+        """The server is the user's to start."""
+
     def _post(self, path: str, body: dict[str, Any], hint: str, read: Callable[[bytes], Any] = bytes) -> Any:
         try:
             return self._endpoint.post(path, body, read)

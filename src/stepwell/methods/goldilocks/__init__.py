@@ -1,1 +1,35 @@
-"""Goldilocks."""
+"""Goldilocks: a teacher, trained on the student's own rollouts, picks the questions worth sampling."""
+
+from collections.abc import Sequence
+
+from stepwell.core.curriculum import Picker
+from stepwell.core.errors import InputError
+from stepwell.core.records import Task
+from stepwell.loop.method import Context, Method
+from stepwell.methods.goldilocks.picker import Goldilocks
+from stepwell.methods.goldilocks.report import SECTION
+from stepwell.methods.goldilocks.settings import GoldilocksSettings
+
+
+def _picker(context: Context, tasks: Sequence[Task]) -> Picker:
+    # Imported here, since the light commands must not load torch.
+    from stepwell.methods.goldilocks.encoder import Encoder
+    from stepwell.methods.goldilocks.gp_teacher import GaussianProcessTeacher
+    from stepwell.methods.goldilocks.lm_teacher import LanguageModelTeacher
+
+    s, seed = context.given.part(GoldilocksSettings), context.seed
+    if not s.teacher_model:
+        raise InputError("--teacher lm needs a --teacher-model when the student was built in memory.")
+    encoder = Encoder.load(s.teacher_model, context.given["device"])
+    teacher = (
+        GaussianProcessTeacher(encoder.embed)
+        if s.teacher == "embedding"
+        else LanguageModelTeacher(encoder, rate=s.teacher_lr, epochs=s.teacher_epochs, every=s.teacher_every, seed=seed)
+    )
+    options = s.model_dump(include={"candidates", "epsilon", "replay_size", "rest_steps"})
+    return Goldilocks(tasks, teacher, **options, seed=seed)
+
+
+GOLDILOCKS = Method(
+    picker=_picker, settings=(GoldilocksSettings,), sections=(SECTION,), traits=frozenset({"selective"})
+)

@@ -8,12 +8,12 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stepwell.core.open_records import State
 from stepwell.methods.goldilocks.teacher import Forecast, Outcome
 
 Embed = Callable[[Sequence[str]], np.ndarray]
@@ -111,12 +111,12 @@ class GaussianProcessTeacher:
         age = (torch.tensor(steps)[:, None] - then).abs().double() * math.sqrt(3) / prior.steps
         return shared * (1 + age) * (-age).exp()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Vectors are saved, since a text embedded in another batch may differ in its last bits."""
-        return {"replay": [tuple(vars(outcome).values()) for outcome in self._replay], "vectors": self._vectors}
+        return {"vectors": self._vectors}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._replay, self._vectors = [Outcome(*fields) for fields in state["replay"]], state["vectors"]
+    def load_state_dict(self, state: State, replay: Sequence[Outcome]) -> None:
+        self._replay, self._vectors = list(replay), state["vectors"]
         if self._replay:
             self._fit()
 

@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor
 
+from stepwell.core.open_records import State
 from stepwell.core.seeds import derive_seed
 from stepwell.methods.goldilocks.encoder import Encoder
 from stepwell.methods.goldilocks.teacher import Forecast, Outcome
@@ -57,11 +57,11 @@ class LanguageModelTeacher:
                     self._optimizer.step()
                 self._optimizer.zero_grad()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         weights = [weight.detach() for weight in self._weights]
         return {"weights": weights, "optimizer": self._optimizer.state_dict(), "waiting": self._waiting}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State, replay: Sequence[Outcome]) -> None:
         for weight, saved in zip(self._weights, state["weights"], strict=True):
             weight.detach().copy_(saved)
         self._optimizer.load_state_dict(state["optimizer"])

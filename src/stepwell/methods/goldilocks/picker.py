@@ -1,4 +1,4 @@
-"""Goldilocks: a teacher, trained on the student's own rollouts, picks the questions worth sampling."""
+"""Asks the teacher about a few candidates for each pick, and tells it how the picks went."""
 
 import random
 import statistics
@@ -6,10 +6,10 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import astuple
-from typing import Any
 
 from stepwell.core.averages import mean_or_none
 from stepwell.core.curriculum import Picker
+from stepwell.core.open_records import Metrics, State
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.methods.goldilocks.teacher import Outcome, Teacher
@@ -41,7 +41,7 @@ class Goldilocks(Picker):
         self._reward_range = (0.0, 1.0)
         self._forecasts: dict[str, tuple[float, float | None]] = {}
         self._seconds = 0.0
-        self._metrics: dict[str, Any] = {}
+        self._metrics: Metrics = {}
 
     def propose(self, count: int) -> list[Task]:
         started = time.perf_counter()
@@ -79,12 +79,12 @@ class Goldilocks(Picker):
     def _outcome(self, group: Group) -> Outcome:
         """For rewards other than 0 and 1, the success rate is that of a coin with the same spread."""
         low, high = self._reward_range
-        scaled = [(reward - low) / (high - low) for reward in group.rewards]
+        scaled = group.successes or [(reward - low) / (high - low) for reward in group.rewards]
         distance = max(0.0, 0.25 - statistics.pvariance(scaled)) ** 0.5
         success = 0.5 + distance if statistics.fmean(scaled) > 0.5 else 0.5 - distance
         return Outcome(group.task.question, success, len(scaled), self._step)
 
-    def _errors(self, outcomes: list[Outcome]) -> dict[str, Any]:
+    def _errors(self, outcomes: list[Outcome]) -> Metrics:
         """Errors of the forecasts made before sampling, on questions that the teacher had never been told about."""
         unseen = [
             (outcome, *self._forecasts[outcome.question])
@@ -105,10 +105,10 @@ class Goldilocks(Picker):
             "teacher_prediction": mean_or_none([spread for spread, _ in self._forecasts.values()]),
         }
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         return self._metrics
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "rng": self._rng.getstate(),
             "step": self._step,
@@ -118,8 +118,8 @@ class Goldilocks(Picker):
             "teacher": self.teacher.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._rng.setstate(state["rng"])
         self._step, self._seen, self._reward_range = state["step"], set(state["seen"]), state["reward_range"]
         self.replay = deque((Outcome(*fields) for fields in state["replay"]), self.replay.maxlen)
-        self.teacher.load_state_dict(state["teacher"])
+        self.teacher.load_state_dict(state["teacher"], list(self.replay))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+
+from stepwell.core.open_records import State
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,6 @@ class Teacher(Protocol):
     def learn(self, replay: Sequence[Outcome], new: int) -> None:
         """Learns from the replay buffer, whose last `new` entries it has not seen."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> State: ...
 
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: State, replay: Sequence[Outcome]) -> None: ...

@@ -58,7 +58,7 @@ POLICIES = {
 
 def fixed_policy(settings: TarotSettings) -> FixedPolicy:
     """The named policy, with whatever the user changed."""
-    named = POLICIES[str(settings.tier_policy)]
+    named = POLICIES[settings.tier_policy]
     weights = settings.tier_weights or named.tier_weights
     unscheduled_order = settings.tier_order and not any(named.switches)
     return replace(

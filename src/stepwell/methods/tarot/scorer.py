@@ -1,4 +1,4 @@
-"""TAROT: code is rewarded by tiers of tests."""
+"""Scores a program by the tiers of tests that it passes."""
 
 import logging
 import random
@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
-from typing import Any
 
 from stepwell.core.code_tests import TIERS
-from stepwell.core.errors import InputError
-from stepwell.core.parts import Scoring
+from stepwell.core.open_records import Metrics, State, Summary
+from stepwell.core.parts import Scorer, Step
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.reward import scored
 from stepwell.core.seeds import derive_seed
 from stepwell.loop.method import Context
 from stepwell.methods.tarot.controller import Controller, progression
 from stepwell.methods.tarot.policies import ByTier, fixed_policy
+from stepwell.methods.tarot.settings import TarotSettings
 
 log = logging.getLogger(__name__)
 
@@ -53,28 +53,16 @@ def pass_rates(groups: Iterable[Group]) -> ByTier:
     return {tier: fmean(seen) for tier in TIERS if (seen := [each[tier] for each in rates if tier in each])}
 
 
-class TieredScoring(Scoring):
+class TieredScorer(Scorer):
     """The paper's fixed policies. Tasks that are not code keep the grader's score."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.grader)
-        self.context, self.settings = context, context.settings
+        self.context, self.settings = context, context.given.part(TarotSettings)
         self._progress = 0.0
-        self._metrics: dict[str, Any] = {}
-        if self.settings.reward:
-            raise InputError("tarot is the reward, so it can't be combined with --reward.")
-        tiers = [tiers_of(task) for task in context.data]
-        if not any(tiers):
-            raise InputError(
-                "No problem has tiered tests. Make them with: stepwell tiers --data FILE --out tiered.jsonl"
-            )
-        if partial := sum(len(own) < len(TIERS) for own in tiers):
-            log.warning("%d of %d problems lack a tier. Their other tiers stand in for it.", partial, len(tiers))
-        self.present = tuple(tier for tier in TIERS if any(tier in own for own in tiers))
 
-    def begin_step(self, step: int, steps: int) -> None:
-        super().begin_step(step, steps)
-        self._progress = (step - 1) / steps
+    def before_step(self, number: int) -> None:
+        self._progress = (number - 1) / self.context.given["steps"]
 
     def verdicts(self, groups: Sequence[Group], seed: int) -> list[list[Verdict]]:
         plans = zip(groups, super().verdicts(groups, seed), self._coefficients(len(groups), seed), strict=True)
@@ -85,8 +73,12 @@ class TieredScoring(Scoring):
             return verdict
         all_or_nothing = self.settings.tier_policy == "pass-all"
         score = float(min(rates.values()) == 1) if all_or_nothing else tiered_return(coefficients, rates)
+        ceiling = 1 if all_or_nothing else sum(coefficients.values())
+        success = round(score / ceiling, 12) if ceiling else float(verdict.solved)
         # Rounding makes equal results equal rewards, however their sums were reached.
-        return replace(verdict, score=round(score + self.settings.format_reward * verdict.well_formed, 12))
+        return replace(
+            verdict, score=round(score + self.settings.format_reward * verdict.well_formed, 12), success=success
+        )
 
     def _coefficients(self, groups: int, seed: int) -> list[ByTier]:
         return [fixed_policy(self.settings).coefficients(self._progress)] * groups
@@ -95,27 +87,24 @@ class TieredScoring(Scoring):
         policy = fixed_policy(self.settings)
         return policy.weights, policy.allocation(self._progress)
 
-    def observe(self, groups: Sequence[Group]) -> None:
+    def after_step(self, step: Step) -> Metrics:
         weights, allocation = self._in_force()
-        rates = dict.fromkeys(TIERS) | pass_rates(groups)
-        self._metrics = {"tier_pass_rate": rates, "tier_weight": weights, "tier_allocation": allocation}
-
-    def metrics(self) -> dict[str, Any]:
-        return self._metrics
+        rates = dict.fromkeys(TIERS) | pass_rates(step.sampled)
+        return {"tier_pass_rate": rates, "tier_weight": weights, "tier_allocation": allocation}
 
 
-class AdaptiveScoring(TieredScoring):
+class AdaptiveScorer(TieredScorer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.controller = Controller(dict.fromkeys(TIERS, 0.0), present=self.present)
-        self._probe: dict[str, Any] = {}
+        present = set().union(*map(tiers_of, context.data))
+        self.controller = Controller(dict.fromkeys(TIERS, 0.0), present=tuple(t for t in TIERS if t in present))
+        self._probe: Summary = {}
 
-    def begin_step(self, step: int, steps: int) -> None:
-        super().begin_step(step, steps)
+    def before_step(self, number: int) -> None:
         if self._probe:
             return
         s, tiered = self.settings, list(filter(tiers_of, self.context.data))
-        seed = derive_seed(s.seed, "probe")
+        seed = derive_seed(self.context.seed, "probe")
         tasks = random.Random(seed).sample(tiered, min(s.probe_tasks, len(tiered)))
         rates = pass_rates(scored(self.grader, self.context.solver.ask(tasks, PROBE_SAMPLES, seed)))
         # Of a tier that the probe didn't meet, the others are the best guess.
@@ -131,20 +120,16 @@ class AdaptiveScoring(TieredScoring):
     def _in_force(self) -> tuple[ByTier, ByTier]:
         return self.controller.weights, self.controller.allocation
 
-    def observe(self, groups: Sequence[Group]) -> None:
-        super().observe(groups)
-        self._metrics["tier_capability"] = dict(self.controller.rates)
-        self.controller.observe(pass_rates(groups))
+    def after_step(self, step: Step) -> Metrics:
+        metrics = super().after_step(step) | {"tier_capability": dict(self.controller.rates)}
+        self.controller.observe({tier: rate for tier, rate in metrics["tier_pass_rate"].items() if rate is not None})
+        return metrics
 
-    def summary(self) -> dict[str, Any]:
+    def conclude(self) -> Summary:
         return {"probe": self._probe}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"controller": asdict(self.controller), "probe": self._probe}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.controller, self._probe = Controller(**state["controller"]), state["probe"]
-
-
-def tiered_scoring(context: Context) -> Scoring:
-    return (AdaptiveScoring if context.settings.tier_policy == "adaptive" else TieredScoring)(context)

@@ -1,43 +1,45 @@
 """One curriculum and one adapter for each target, as runs inside a run."""
 
-import json
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from stepwell.core.atomic import write_text
+from stepwell.core.errors import InputError
+from stepwell.core.given import Given
+from stepwell.core.open_records import Summary
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import accuracy_interval, latent_improvement, paired_change
+from stepwell.loop.method import Execute, more_steps
 from stepwell.loop.problems import Problems
-from stepwell.runs.config import FORMAT_VERSION, config_text
+from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, config_text
 from stepwell.runs.folder import RunFolder
-from stepwell.settings.commands import TrainSettings
 
 log = logging.getLogger(__name__)
 
-Execute = Callable[[RunFolder, Problems], dict[str, Any]]
 
-
-def train_per_target(
-    settings: TrainSettings, folder: RunFolder, problems: Problems, execute: Execute
-) -> dict[str, Any]:
+def train_per_target(execute: Execute, given: Given, folder: RunFolder, problems: Problems) -> Summary:
     """Each adapter is evaluated on its own target alone, if that is among the evaluation questions."""
+    if not given["per_target"]:
+        return execute(given, folder, problems)
+    if "asks targets" in given.traits:
+        raise InputError("--per-target can't be combined with a method that votes.")
+    if given["model"] == PYTHON_OBJECT:
+        raise InputError("--per-target starts afresh for each target, so it needs the model's name or folder.")
     evaluation = {question_key(task): task for task in problems.evaluation}
-    write_text(folder.config, config_text(settings))
+    write_text(folder.config, config_text(given))
     runs = []
     for number, target in enumerate(problems.targets, 1):
         log.info("Target %d of %d.", number, len(problems.targets))
         inner = RunFolder(folder.path / "targets" / f"{number:04d}")
         own = [evaluation[key]] if (key := question_key(target)) in evaluation else []
         with inner.claimed(resume=True):
-            summary = inner.finished(settings.steps) or execute(
-                inner, replace(problems, targets=[target], evaluation=own)
-            )
+            if not ((summary := inner.saved_summary()) and more_steps(given, summary)):
+                alone = replace(given, values={**given.values, "out": str(inner.path), "per_target": False})
+                summary = execute(alone, inner, replace(problems, targets=[target], evaluation=own))
         runs.append({"id": target.id, "question": target.question, "run": f"targets/{inner.path.name}", **summary})
 
-    cost = {name: sum(run["cost"][name] for run in runs) for name in runs[0]["cost"]} | {"steps": settings.steps}
+    cost = {name: sum(run["cost"][name] for run in runs) for name in runs[0]["cost"]} | {"steps": given["steps"]}
     summary = {name: runs[0][name] for name in ("method", "versions")} | {
         "format_version": FORMAT_VERSION,
         "cost": cost,
@@ -46,14 +48,15 @@ def train_per_target(
     if measured := [run for run in runs if "after" in run]:
         before, after = ([run[when] for run in measured] for when in ("before", "after"))
         summary |= {"before": _pooled(before), "after": _pooled(after), "transductive": True}
-        summary["change"] = paired_change(*([result["accuracy"] for result in side] for side in (before, after)))
+        old, new = ([result["accuracy"] for result in side] for side in (before, after))
+        summary["change"] = paired_change(old, new, given["eval_samples"])
         summary["latent_improvement"] = latent_improvement(summary["before"], summary["after"])
     summary["targets"] = [{name: run[name] for name in ("id", "question", "run")} for run in runs]
-    write_text(folder.summary, json.dumps(summary, indent=2) + "\n")
+    folder.save_summary(summary)
     return summary
 
 
-def _pooled(results: list[dict[str, Any]]) -> dict[str, Any]:
+def _pooled(results: list[Summary]) -> Summary:
     means = {
         name: fmean(result[name] for result in results) for name in ("accuracy", "reward", "well_formed", "cut_off")
     }

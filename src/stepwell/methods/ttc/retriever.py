@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stepwell.core.errors import InputError
+from stepwell.core.open_records import Row
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.terminal import progress_bar
 from stepwell.data.near_copies import copies_of, duplicates
 from stepwell.methods.ttc.selectors import Posterior, nearest_picks, sift_picks
-from stepwell.methods.ttc.settings import RetrievalSettings
+from stepwell.methods.ttc.settings import CleaningSettings, RetrievalSettings
 from stepwell.methods.ttc.store import embeddings
 from stepwell.methods.ttc.vectors import Vectors, checked_matrix
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def cleaned(
-    corpus: Sequence[Task], targets: Sequence[Task], settings: RetrievalSettings
+    corpus: Sequence[Task], targets: Sequence[Task], settings: CleaningSettings
 ) -> tuple[list[Task], dict[str, int]]:
     """The corpus without duplicates and copies of the targets, as the settings ask, and how many of each went."""
     copies = copies_of(corpus, targets) if settings.decontaminate else set()
@@ -74,7 +75,7 @@ class Retriever:
                 advance(1)
         return picks
 
-    def explain(self, picks: Sequence[int]) -> list[dict[str, Any]]:
+    def explain(self, picks: Sequence[int]) -> list[Row]:
         """Each pick's nearest target, and the targets' mean variance once it has been learnt."""
         posterior, notes = Posterior(self._targets, self.settings.regularization), []
         for pick in picks:

@@ -1,4 +1,4 @@
-"""TTC-RL: train on tasks retrieved from a corpus for the targets."""
+"""The retrieved curriculum, and how it is selected again as the model learns."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core.open_records import Metrics, State, Tables
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.data.rows import task_row
@@ -87,22 +88,26 @@ class Retrieved(Curriculum):
         self._step += 1
         self.picker.observe(groups)
         if self.reselect_every:
-            position = {id(self.retriever.corpus[pick]): pick for pick in self._selections[-1][1]}
-            self._results += [(position[id(g.task)], min(1.0, max(0.0, fmean(g.rewards)))) for g in groups if g.rewards]
+            position = {self.retriever.corpus[pick].key: pick for pick in self._selections[-1][1]}
+            self._results += [
+                (position[group.task.key], min(1.0, max(0.0, fmean(group.successes or group.rewards))))
+                for group in groups
+                if group.rewards and group.task.key in position
+            ]
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         own = {"achievable_tasks": int(achievable(self._estimates).sum())} if self.reselect_every else {}
         return self.picker.metrics() | own
 
-    def tables(self) -> dict[str, list[dict[str, Any]]]:
+    def tables(self) -> Tables:
         rows = [
             task_row(self.retriever.corpus[pick], position) | note | {"from_step": step}
             for step, picks in self._selections
             for position, (pick, note) in enumerate(zip(picks, self.retriever.explain(picks), strict=True))
         ]
-        return {"curriculum": rows}
+        return self.picker.tables() | {"curriculum": rows}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "step": self._step,
             "selections": self._selections,
@@ -111,7 +116,7 @@ class Retrieved(Curriculum):
             "picker": self.picker.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._step, self._selections, self._results = state["step"], state["selections"], state["results"]
         self._estimates = np.array(state["estimates"])
         self.picker.restart(self._selected())

@@ -2,33 +2,23 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
 from stepwell.core.errors import StepwellError
 from stepwell.core.records import Group, Rollout, Task
-from stepwell.engine.assembly import sampling_of
-from stepwell.engine.engines import Engines
 from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
-from stepwell.loop.method import Generator
-from stepwell.loop.solver import ExtraWork
-from stepwell.settings.commands import TrainSettings
+from stepwell.loop.solver import Solver
+from stepwell.methods.ttcs.settings import SynthesizerSettings
+from stepwell.runs.folder import model_source
 
+ROLE = "synthesizer"
 SECONDS, RETRIES = 300, 3
-
-
-def build_author(settings: TrainSettings, engines: Engines, extra: ExtraWork) -> Generator:
-    s, sampling = settings, sampling_of(settings, "synthesizer_")
-    if not s.synthesizer_url:
-        responder, learner = engines.synthesizer(s)
-        return LocalGenerator(responder, sampling, learner, s.synthesizer_lr or 0.0, extra)
-    endpoint = ChatEndpoint(
-        s.synthesizer_url, str(s.synthesizer_model), key_env=s.synthesizer_key_env, seconds=SECONDS, retries=RETRIES
-    )
-    return EndpointGenerator(endpoint, sampling, extra)
+PROMPT_TOKENS = 2048
+"""Room for the instruction and examples, beside the target."""
 
 
 @dataclass(frozen=True)
@@ -37,36 +27,19 @@ class LocalGenerator:
     sampling: Sampling
     learner: Learner | None
     """None if it is frozen."""
-    rate: float
-    extra: ExtraWork
 
     def write(self, prompts: Sequence[Task], count: int, seed: int) -> list[Group]:
-        return self.extra.counted(self.responder.respond(prompts, count, self.sampling, seed))
+        return self.responder.respond(prompts, count, self.sampling, seed)
 
     def fits(self, prompt: Task) -> bool:
         return self.responder.fits(prompt)
-
-    def learn(self, groups: Sequence[Group]) -> dict[str, Any]:
-        return self.learner.update(groups, self.rate) if self.learner else {}
-
-    def begin_phase(self) -> None:
-        if self.learner:
-            self.learner.begin_phase()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.learner.weights(), **self.learner.state_dict()} if self.learner else {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self.learner:
-            self.learner.load_weights(state["weights"])
-            self.learner.load_state_dict(state)
 
 
 @dataclass(frozen=True)
 class EndpointGenerator:
     endpoint: ChatEndpoint
     sampling: Sampling
-    extra: ExtraWork
+    learner: None = None
 
     def write(self, prompts: Sequence[Task], count: int, seed: int) -> list[Group]:
         def group(task: Task) -> Group:
@@ -76,7 +49,7 @@ class EndpointGenerator:
 
         try:
             with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
-                return self.extra.counted(list(pool.map(group, prompts)))
+                return list(pool.map(group, prompts))
         except RequestFailed as failure:
             raise StepwellError(
                 f"The synthesizer at {self.endpoint.url} failed ({failure}). Once it answers, go on with --resume."
@@ -85,14 +58,25 @@ class EndpointGenerator:
     def fits(self, prompt: Task) -> bool:
         return True
 
-    def learn(self, groups: Sequence[Group]) -> dict[str, Any]:
-        return {}
 
-    def begin_phase(self) -> None:
-        pass
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+def build_generator(s: SynthesizerSettings, solver: Solver) -> LocalGenerator | EndpointGenerator:
+    longest, config = s.synthesizer_max_new_tokens, solver.config
+    sampling = replace(solver.sampling, temperature=s.synthesizer_temperature, max_new_tokens=longest)
+    if s.synthesizer_url:
+        url, model, key = s.synthesizer_url, str(s.synthesizer_model), s.synthesizer_key_env
+        return EndpointGenerator(ChatEndpoint(url, model, key_env=key, seconds=SECONDS, retries=RETRIES), sampling)
+    facts = solver.engines.load_second(ROLE, model_source(s.synthesizer_model), bool(s.synthesizer_steps))
+    room = max(1, min(facts.context - longest, config.prompt.max_prompt_tokens + PROMPT_TOKENS))
+    own: dict[str, Any] = {"system_prompt": "", "reply_start": "", "stop": [], "max_prompt_tokens": room}
+    if s.synthesizer_model:
+        own |= {"chat": facts.has_chat_template, "thinking": None, "chat_template_args": {}}
+    update = config.update if s.synthesizer_steps else None
+    config = replace(
+        config,
+        prompt=config.prompt.model_copy(update=own),
+        update=update and update.model_copy(update={"mini_batches": min(update.mini_batches, s.synthesizer_questions)}),
+        temperature=sampling.temperature,
+        longest_response=longest,
+    )
+    responder, learner = solver.engines.equip(ROLE, config)
+    return LocalGenerator(responder, sampling, learner)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stepwell.core.errors import InputError
 from stepwell.core.records import Message, Task
 from stepwell.grading.extraction import extract_answer, outside_thinking
-from stepwell.methods.voting.settings import SynthesisSettings
+from stepwell.methods.ttcs.settings import SynthesisPromptSettings
 
 PLACEHOLDER = "{question}"
 
@@ -31,7 +31,7 @@ class SynthesisPrompt:
     needs_box: bool
 
     @classmethod
-    def of(cls, settings: SynthesisSettings, *, guided: bool) -> "SynthesisPrompt":
+    def of(cls, settings: SynthesisPromptSettings, *, guided: bool) -> "SynthesisPrompt":
         own, shown, box = settings.synthesizer_prompt, settings.synthesizer_examples, settings.synthesizer_box
         if own is not None and (PLACEHOLDER in own) != guided:
             raise InputError(

@@ -4,16 +4,19 @@ import math
 import random
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
+from stepwell.core.open_records import Metrics, State, Tables
 from stepwell.core.records import Group, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.data.overlap import question_key
 from stepwell.loop.method import Context, MakePicker
+from stepwell.methods.ttcs.settings import PhaseSettings
 from stepwell.methods.ttcs.synthesizer import Synthesizer
 from stepwell.methods.ttcs.variants import Variant
 from stepwell.methods.uniform import Uniform
-from stepwell.methods.voting.scorer import Frontier, VotedTask, on_frontier, voting_rule
+from stepwell.methods.voting.frontier import Frontier, on_frontier
+from stepwell.methods.voting.scorer import VotedTask
 
 # The kind of entry and its place: ("target", index, None) or ("variant", index, label or None).
 Entry = tuple[str, int, str | None]
@@ -23,13 +26,15 @@ class CoEvolving(Frontier):
     """An iteration is the synthesizer's steps, a fresh pool of questions, and the solver's steps on that pool."""
 
     def __init__(self, context: Context, picker: MakePicker, method: Literal["ttcs", "rzero"]) -> None:
-        s = self.settings = context.settings
-        assert s.frontier is not None
+        self.context, self.settings, self.frontier = (
+            context,
+            context.given.part(PhaseSettings),
+            context.given["frontier"],
+        )
         # R-Zero filters its pool beforehand, and TTCS each group as it comes.
-        super().__init__(picker([], s), s.frontier if method == "ttcs" else 0.5, s.refill_budget)
-        self.context = context
+        super().__init__(picker([]), self.frontier if method == "ttcs" else 0.5, context.given["refill_budget"])
         self.synthesizer = Synthesizer(context, method)
-        self._real = Uniform(context.targets, derive_seed(s.seed, "real"))
+        self._real = Uniform(context.targets, derive_seed(context.seed, "real"))
         self._pool: list[Entry] = []
         self._pools_made = 0
         self._solver_steps = 0
@@ -37,29 +42,28 @@ class CoEvolving(Frontier):
 
     def side_step(self) -> str | None:
         s, synthesizer = self.settings, self.synthesizer
-        assert s.solver_steps and s.synthesizer_steps is not None
+        steps = synthesizer.settings.synthesizer_steps
         iteration = self._solver_steps // s.solver_steps + 1
         if self._pools_made == iteration:
             return None
-        taken = len(synthesizer.steps) - (iteration - 1) * s.synthesizer_steps
-        if taken < s.synthesizer_steps:
-            if taken == 0 and s.phase_reset:
-                synthesizer.generator.begin_phase()
+        taken = len(synthesizer.steps) - (iteration - 1) * steps
+        if taken < steps:
+            if taken == 0 and s.phase_reset and synthesizer.learner:
+                synthesizer.learner.begin_phase()
             line = synthesizer.train_step(iteration)
             return (
-                f"iteration {iteration}, synthesizer step {taken + 1}/{s.synthesizer_steps}  "
+                f"iteration {iteration}, synthesizer step {taken + 1}/{steps}  "
                 f"reward {line['reward']:.2f}  valid {line['valid_share']:.0%}  "
                 f"on the frontier {line['frontier_share']:.0%}  {line['seconds']:.1f} s"
             )
         self._make_pool(iteration)
         if s.phase_reset:
-            self.context.solver.begin_phase()
+            self.context.solver.learner.begin_phase()
         synthetic = sum(kind == "variant" for kind, _, _ in self._pool)
         return f"iteration {iteration}, a pool of {synthetic} variants and {len(self._pool) - synthetic} targets"
 
     def _make_pool(self, iteration: int) -> None:
         s, synthesizer = self.settings, self.synthesizer
-        assert s.pool_size and s.frontier is not None
         first = len(synthesizer.variants)
         fresh = self._distinct(synthesizer.write_pool(s.pool_size, iteration))
         if synthesizer.guided:
@@ -72,9 +76,9 @@ class CoEvolving(Frontier):
             self._pool = [
                 ("variant", first + index, vote.answer)
                 for index, variant in fresh.items()
-                if (vote := votes[variant.question or ""]).answer and on_frontier(vote.share, s.frontier)
+                if (vote := votes[variant.question or ""]).answer and on_frontier(vote.share, self.frontier)
             ]
-        random.Random(derive_seed(s.seed, "pool", iteration)).shuffle(self._pool)
+        random.Random(derive_seed(self.context.seed, "pool", iteration)).shuffle(self._pool)
         self._pools_made = iteration
         self.picker.restart(self._pool_tasks())
 
@@ -100,14 +104,15 @@ class CoEvolving(Frontier):
         super().observe(groups)
         self._solver_steps += 1
         pooled = zip(self.picker.tasks, self._pool, strict=True)
-        variants = {id(task): self.synthesizer.variants[i] for task, (kind, i, _) in pooled if kind == "variant"}
+        variants = {task.key: self.synthesizer.variants[i] for task, (kind, i, _) in pooled if kind == "variant"}
         for group in groups:
-            if (variant := variants.get(id(group.task))) and variant.consistency is None:
-                self.synthesizer.reward.score(variant, voting_rule(self.settings)(group).share)
-        admitted = [id(group.task) in variants for group in groups if self.admit(group)]
+            if (variant := variants.get(group.task.key)) and variant.consistency is None:
+                self.synthesizer.reward.score(variant, self.synthesizer.voting(group).share)
+        gates = (self.admit, *self.context.gates)
+        admitted = [group.task.key in variants for group in groups if all(gate(group) for gate in gates)]
         self._synthetic_share = fmean(admitted) if admitted else None
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         latest = [line for line in self.synthesizer.steps if line["iteration"] == self._pools_made]
         return (
             super().metrics()
@@ -118,10 +123,10 @@ class CoEvolving(Frontier):
             }
         )
 
-    def tables(self) -> dict[str, list[dict[str, Any]]]:
-        return self.synthesizer.tables()
+    def tables(self) -> Tables:
+        return super().tables() | self.synthesizer.tables()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return super().state_dict() | {
             "synthesizer": self.synthesizer.state_dict(),
             "real": self._real.state_dict(),
@@ -130,7 +135,7 @@ class CoEvolving(Frontier):
             "solver_steps": self._solver_steps,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.synthesizer.load_state_dict(state["synthesizer"])
         self._real.load_state_dict(state["real"])
         self._pool, self._pools_made, self._solver_steps = state["pool"], state["pools_made"], state["solver_steps"]

@@ -5,18 +5,22 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
 from stepwell.core.errors import InputError
+from stepwell.core.open_records import Row, State, Tables
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.seeds import derive_seed
 from stepwell.grading.voting import Vote
 from stepwell.loop.method import Context
+from stepwell.methods.ttcs.generators import build_generator
 from stepwell.methods.ttcs.prompts import SynthesisPrompt
+from stepwell.methods.ttcs.settings import SynthesisPromptSettings, SynthesizerSettings, VariantRewardSettings
 from stepwell.methods.ttcs.similarity import cluster_shares, reference_similarity
 from stepwell.methods.ttcs.variants import Variant, VariantReward
 from stepwell.methods.uniform import Uniform
-from stepwell.methods.voting.scorer import on_frontier, voting_rule
+from stepwell.methods.voting.frontier import on_frontier
+from stepwell.methods.voting.scorer import voting_rule
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +30,16 @@ REPORTED_FRONTIER = 0.25
 
 class Synthesizer:
     def __init__(self, context: Context, method: Literal["ttcs", "rzero"]) -> None:
-        self.settings, self.solver = context.settings, context.solver
+        given, self.solver, self.seed = context.given, context.solver, context.seed
+        self.settings, self.voting = given.part(SynthesizerSettings), voting_rule(given)
         self.guided = method == "ttcs"
-        self.prompt = SynthesisPrompt.of(self.settings, guided=self.guided)
-        self.reward = VariantReward(method, self.settings)
-        self.generator = context.make_author()
+        self.prompt = SynthesisPrompt.of(given.part(SynthesisPromptSettings), guided=self.guided)
+        self.reward = VariantReward(method, given.part(VariantRewardSettings))
+        self.generator = build_generator(self.settings, self.solver)
+        self.learner = self.generator.learner
         self.variants: list[Variant] = []
-        self.steps: list[dict[str, Any]] = []
-        self._parents = Uniform(self._usable(context.targets), derive_seed(self.settings.seed, "parents"))
+        self.steps: list[Row] = []
+        self._parents = Uniform(self._usable(context.targets), derive_seed(self.seed, "parents"))
 
     def _usable(self, targets: Sequence[Task]) -> list[Task]:
         parents = [target for target in targets if self.guided and self.generator.fits(self.prompt.task(target))]
@@ -48,13 +54,13 @@ class Synthesizer:
             )
         return parents
 
-    def train_step(self, iteration: int) -> dict[str, Any]:
+    def train_step(self, iteration: int) -> Row:
         s, number, started = self.settings, len(self.steps) + 1, time.perf_counter()
-        assert s.synthesizer_questions
         groups, variants = self._write(s.synthesizer_questions, s.synthesizer_group_size, iteration, number)
         self.measure(variants)
         verdicts = iter(Verdict(score=variant.reward) for variant in variants)
-        update = self.generator.learn([replace(g, verdicts=tuple(next(verdicts) for _ in g.rollouts)) for g in groups])
+        groups = [replace(g, verdicts=tuple(next(verdicts) for _ in g.rollouts)) for g in groups]
+        update = self.learner.update(groups, s.synthesizer_lr) if self.learner else {}
         parts = ("reward", "capability", "reference_penalty", "cluster_penalty")
         self.steps.append(
             {
@@ -74,11 +80,9 @@ class Synthesizer:
 
     def measure(self, variants: Sequence[Variant]) -> dict[str, Vote]:
         """Scores variants by the current solver's consistency. Returns the vote on each question."""
-        assert self.settings.consistency_votes
         tasks = list({variant.question: variant.task() for variant in variants if variant.question}.values())
-        seed = derive_seed(self.settings.seed, "consistency", len(self.variants))
-        rule = voting_rule(self.settings)
-        votes = {g.task.question: rule(g) for g in self.solver.ask(tasks, self.settings.consistency_votes, seed)}
+        seed = derive_seed(self.seed, "consistency", len(self.variants))
+        votes = {g.task.question: self.voting(g) for g in self.solver.ask(tasks, self.settings.consistency_votes, seed)}
         for variant in variants:
             self.reward.score(variant, votes[variant.question].share if variant.question else None)
         return votes
@@ -86,12 +90,12 @@ class Synthesizer:
     def _write(self, prompts: int, count: int, iteration: int, step: int | None) -> tuple[list[Group], list[Variant]]:
         s = self.settings
         parents: Sequence[Task | None] = self._parents.propose(prompts) if self.guided else [None] * prompts
-        seed = derive_seed(s.seed, "variants", len(self.variants))
-        groups = self.generator.write([self.prompt.task(parent) for parent in parents], count, seed)
+        seed = derive_seed(self.seed, "variants", len(self.variants))
+        groups = self.solver.extra.counted(self.generator.write(list(map(self.prompt.task, parents)), count, seed))
         replies = [(parent, r.text) for parent, group in zip(parents, groups, strict=True) for r in group.rollouts]
         questions = [self._valid_question(reply) for _, reply in replies]
         # Clustering costs the square of its batch, so a pool is taken a step's worth at a time.
-        texts, batch = [q or "" for q in questions], (s.synthesizer_questions or 1) * s.synthesizer_group_size
+        texts, batch = [q or "" for q in questions], s.synthesizer_questions * s.synthesizer_group_size
         shares = [share for at in range(0, len(texts), batch) for share in cluster_shares(texts[at : at + batch])]
         variants = [
             Variant(
@@ -112,15 +116,18 @@ class Synthesizer:
 
     def _valid_question(self, reply: str) -> str | None:
         question = self.prompt.question_in(reply)
-        return question if question and self.solver.fits(Task(id="", question=question)) else None
+        return question if question and self.solver.responder.fits(Task(id="", question=question)) else None
 
-    def tables(self) -> dict[str, list[dict[str, Any]]]:
+    def tables(self) -> Tables:
         return {"variants": [asdict(variant) for variant in self.variants], "synthesizer": self.steps}
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.tables() | {"parents": self._parents.state_dict(), "author": self.generator.state_dict()}
+    def state_dict(self) -> State:
+        learner = {"weights": self.learner.weights(), **self.learner.state_dict()} if self.learner else {}
+        return {**self.tables(), "parents": self._parents.state_dict(), "author": learner}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.variants, self.steps = [Variant(**row) for row in state["variants"]], state["synthesizer"]
         self._parents.load_state_dict(state["parents"])
-        self.generator.load_state_dict(state["author"])
+        if self.learner:
+            self.learner.load_weights(state["author"]["weights"])
+            self.learner.load_state_dict(state["author"])

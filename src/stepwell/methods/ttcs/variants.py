@@ -1,10 +1,10 @@
-"""A written question, and what it earns its author."""
+"""A written question, and what it earns the synthesizer."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from stepwell.core.records import Task
-from stepwell.methods.voting.settings import SynthesisSettings
+from stepwell.methods.ttcs.settings import VariantRewardSettings
 
 
 @dataclass(kw_only=True)
@@ -35,7 +35,7 @@ class Variant:
 @dataclass(frozen=True)
 class VariantReward:
     method: Literal["ttcs", "rzero"]
-    settings: SynthesisSettings
+    settings: VariantRewardSettings
 
     def capability(self, consistency: float) -> float:
         if self.method == "ttcs":

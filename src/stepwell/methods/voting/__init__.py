@@ -1,1 +1,50 @@
-"""Training on majority votes."""
+"""Training without answers, on majority votes. Alone, on the targets, it is TTRL."""
+
+import logging
+import random
+from dataclasses import replace
+
+from stepwell.core.curriculum import Curriculum
+from stepwell.core.errors import InputError
+from stepwell.core.given import Given, by_size
+from stepwell.core.seeds import derive_seed
+from stepwell.loop.method import Context, MakePicker, Method
+from stepwell.loop.problems import Problems
+from stepwell.loop.settings import RefillSettings
+from stepwell.methods.voting.audit import VoteAudit
+from stepwell.methods.voting.frontier import Frontier
+from stepwell.methods.voting.guard import Guard, way_on
+from stepwell.methods.voting.report import SECTION
+from stepwell.methods.voting.scorer import MajorityScorer
+from stepwell.methods.voting.settings import GuardSettings, VoteSettings
+
+log = logging.getLogger(__name__)
+
+
+def _check(given: Given, problems: Problems) -> Problems:
+    method, alone = given["method"], "needs data" not in given.traits
+    if alone and given["data"]:
+        raise InputError(f"--method {method} takes no --data. Use ttc+{method} to train on that first.")
+    if any(task.kind == "code" for task in problems.targets):
+        raise InputError("Programs can't vote, since no two are spelt alike. Take the code problems out of --targets.")
+    if alone and given["reward"]:
+        log.warning("--method %s trains on votes, so --reward has no effect on training. It only evaluates.", method)
+    return problems
+
+
+def _targets(context: Context, picker: MakePicker) -> Curriculum:
+    shuffled = random.Random(derive_seed(context.seed, "targets")).sample(context.targets, len(context.targets))
+    return Frontier(picker(shuffled), context.given["frontier"], context.given["refill_budget"])
+
+
+VOTING = Method(
+    scorer=MajorityScorer,
+    hooks=(Guard, VoteAudit),
+    settings=(VoteSettings, GuardSettings, RefillSettings),
+    defaults={"temperature": by_size(0.7, 1.0)},
+    traits=frozenset({"asks targets"}),
+    sections=(SECTION,),
+    preparations=(_check,),
+    way_on=way_on,
+)
+TTRL = replace(VOTING, source=_targets, traits=VOTING.traits | {"needs targets"})

@@ -1,25 +1,27 @@
 """Checks majority votes against the targets' answers, for the metrics alone. Nothing else is given those answers."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from stepwell.core.averages import mean_or_none
-from stepwell.core.records import Group, Task
-from stepwell.core.reward import Reward
+from stepwell.core.open_records import Metrics
+from stepwell.core.parts import Hook, Step
+from stepwell.loop.method import Context
+from stepwell.loop.problems import Problems
 
 
-class VoteAudit:
-    def __init__(self, answered: Sequence[Task], grader: Reward) -> None:
-        self.grader = grader
-        self._answered = {task.question: task for task in answered if task.labelled and not grader.obstacle(task)}
+class VoteAudit(Hook):
+    name = "audit"
 
-    def metrics(self, admitted: Sequence[Group]) -> dict[str, Any]:
+    def __init__(self, context: Context, problems: Problems) -> None:
+        self.grader = grader = context.grader
+        self._answered = {t.question: t for t in problems.answered_targets if t.labelled and not grader.obstacle(t)}
+
+    def after_step(self, step: Step) -> Metrics:
         if not self._answered:
             return {}
         winners = [
             replace(group, task=self._answered[group.task.question], rollouts=(won[0],))
-            for group in admitted
+            for group in step.admitted
             if group.task.question in self._answered
             and (won := [r for r, verdict in zip(group.rollouts, group.verdicts, strict=True) if verdict.score])
         ]

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Protocol
 
 from stepwell.core.endpoint import ChatEndpoint, RequestFailed
 from stepwell.core.errors import StepwellError
+from stepwell.core.given import Given, flat
 from stepwell.core.records import Task
 from stepwell.core.seeds import derive_seed
-from stepwell.core.settings import validated
-from stepwell.engine.settings import LoadingSettings
+from stepwell.engine.settings import PromptSettings
+from stepwell.evaluation.settings import AskingSettings
 from stepwell.methods.tarot.tiering.requests import REPLY_STARTS
+from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
 from stepwell.runs.folder import model_source
-from stepwell.settings.commands import EvalSettings, TiersSettings
-from stepwell.settings.defaults import resolve_evaluation
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder
@@ -45,7 +45,7 @@ class Writer(Protocol):
 
 
 class EndpointWriter:
-    def __init__(self, s: TiersSettings) -> None:
+    def __init__(self, s: TierBuildingSettings) -> None:
         assert s.url and s.model
         self.settings = s
         self.endpoint = ChatEndpoint(s.url, s.model, key_env=s.key_env, seconds=s.request_seconds, retries=s.retries)
@@ -80,32 +80,22 @@ class EndpointWriter:
 
 
 class LocalWriter:
-    def __init__(self, settings: TiersSettings) -> None:
-        self.settings = settings
+    def __init__(self, given: Given) -> None:
+        self.given = given
 
     @cached_property
     def _loaded(self) -> tuple[dict[str, "Responder"], "Sampling"]:
         """Only once a reply is missing, so that a rerun from the journal needs no model."""
-        from stepwell.engine.assembly import build_responder, model_facts, sampling_of
+        from stepwell.engine.assembly import build_responder, load_fitted, sampling_of
         from stepwell.engine.backend import choose_backend
-        from stepwell.engine.hardware import choose_hardware
-        from stepwell.engine.loading import load_for_inference, load_tokenizer
 
-        s = self.settings
-        source = model_source(s.model)
-        policy = load_for_inference(source, choose_hardware(s.device, s.dtype))
-        tokenizer = load_tokenizer(source, s.tokenizer)
-        facts = model_facts(policy, tokenizer)
-        given = s.model_dump(include={*LoadingSettings.model_fields, "max_new_tokens"})
-        temperature = LOCAL_TEMPERATURE if s.temperature is None else s.temperature
-        asking = resolve_evaluation(
-            validated(EvalSettings, given | {"instruction": "", "temperature": temperature}), facts
-        )
-        sampler = choose_backend(policy).sampler
+        asking = Given(flat(AskingSettings, PromptSettings), {"temperature": LOCAL_TEMPERATURE, **self.given.values})
+        asking, policy, tokenizer = load_fitted(asking, model_source(self.given["model"]), self.given["tokenizer"])
+        prompt, sampler = asking.part(PromptSettings), choose_backend(policy).sampler
         # A large model may need to think first, and keeps to the format unaided.
-        starts = {form: "" if facts.large else start for form, start in REPLY_STARTS.items()}
+        starts = {form: "" if asking.facts.large else start for form, start in REPLY_STARTS.items()}
         return {
-            form: build_responder(asking.model_copy(update={"reply_start": start}), policy, tokenizer, sampler)
+            form: build_responder(prompt.model_copy(update={"reply_start": start}), {}, policy, tokenizer, sampler)
             for form, start in starts.items()
         }, sampling_of(asking)
 

@@ -6,22 +6,24 @@ from pathlib import Path
 
 from stepwell.core.code_tests import TIERS
 from stepwell.core.errors import StepwellError
+from stepwell.core.given import Given
 from stepwell.core.terminal import progress_bar
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.journal import Journal
 from stepwell.methods.tarot.tiering.oracle import Oracle
 from stepwell.methods.tarot.tiering.pool import OraclePool
 from stepwell.methods.tarot.tiering.requests import proposals_in, reply_form, request_text
+from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
 from stepwell.methods.tarot.tiering.writers import EndpointWriter, LocalWriter, Request, Writer
-from stepwell.settings.commands import TiersSettings
 
 log = logging.getLogger(__name__)
 
 
 class WrittenBuilder:
-    def __init__(self, settings: TiersSettings, out: Path) -> None:
-        self.settings = settings
-        self.writer: Writer = EndpointWriter(settings) if settings.url else LocalWriter(settings)
+    def __init__(self, given: Given, out: Path) -> None:
+        settings = self.settings = given.part(TierBuildingSettings)
+        self.seed = given["seed"]
+        self.writer: Writer = EndpointWriter(settings) if settings.url else LocalWriter(given)
         self.journal = Journal(out.with_name(f"{out.name}.replies.jsonl"))
         self.requests = {"made": 0, "reused": 0}
         self._failures: dict[str, str] = {}
@@ -36,7 +38,7 @@ class WrittenBuilder:
         s, problem = self.settings, draft.problem
         askable = problem.function or problem.style == "stdio"
         texts = {tier: request_text(problem, tier, s.tests_per_tier) for tier in TIERS if askable and draft.room(tier)}
-        writer = (s.model, s.temperature, s.max_new_tokens, s.seed, attempt)
+        writer = (s.model, s.temperature, s.max_new_tokens, self.seed, attempt)
         return {tier: Request(Journal.key(*writer, text), text, reply_form(problem)) for tier, text in texts.items()}
 
     def _ask(self, requests: dict[str, Request]) -> None:

@@ -1,33 +1,20 @@
-"""`stepwell.compare` and `stepwell compare`."""
+"""The figures of each arm, and its difference from the first."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from stepwell.core.errors import InputError
+from stepwell.core.open_records import Summary
 from stepwell.evaluation.intervals import latent_improvement, mean_over_seeds, seeded_difference
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, summarise
-from stepwell.reports.arms import Arm, check_comparable, group_seeds, read_entry
+from stepwell.reports.arms import Arm, Entry, check_comparable, group_seeds
 from stepwell.runs.config import FORMAT_VERSION
 
 COSTS = ("steps", "rollouts", "generated_tokens", "seconds")
 
 
-def compare(
-    runs: Sequence[str | os.PathLike[str]], *, target: float | None = None, across_prompts: bool = False
-) -> dict[str, Any]:
-    """Compares run folders, or files from `evaluate(out=...)`, with the first. Seeds of one setup are grouped.
-
-    `target` is the accuracy whose cost is reported. By default it is the first arm's final one.
-    """
-    if isinstance(runs, str | os.PathLike) or not runs:
-        raise InputError("Give a list of runs to compare.")
-    if target is not None and not 0 <= target <= 1:
-        raise InputError(f"--target is a share from 0 to 1, not {target}.")
-    entries = [read_entry(Path(run)) for run in runs]
+def comparison(entries: Sequence[Entry], target: float | None, *, across_prompts: bool) -> Summary:
     check_comparable(entries, across_prompts=across_prompts)
     arms = group_seeds(entries)
     figures = [_figures(arm) for arm in arms]
@@ -48,19 +35,19 @@ def _accuracies(arm: Arm) -> list[float]:
     return [fmean(_shares([seed.final]).values()) for seed in arm.seeds]
 
 
-def _point(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
+def _point(evaluations: Sequence[Evaluation]) -> Summary:
     cost = {name: fmean(evaluation.cost.get(name, 0) for evaluation in evaluations) for name in COSTS}
-    return cost | (estimate(list(_shares(evaluations).values())) or {})
+    return {**cost, **(estimate(list(_shares(evaluations).values())) or {})}
 
 
-def learning_curve(seeds: Sequence[Sequence[Evaluation]]) -> list[dict[str, Any]]:
+def learning_curve(seeds: Sequence[Sequence[Evaluation]]) -> list[Summary]:
     """The mean over seeds, at the steps where all were evaluated."""
     by_step = [{evaluation.cost["steps"]: evaluation for evaluation in own} for own in seeds]
     steps = sorted(set.intersection(*map(set, by_step)))
     return [_point([own[step] for own in by_step]) for step in steps]
 
 
-def _figures(arm: Arm) -> dict[str, Any]:
+def _figures(arm: Arm) -> Summary:
     finals, befores = [seed.final for seed in arm.seeds], [seed.before for seed in arm.seeds if seed.before]
     end = _point(finals)
     before = summarise([result for evaluation in befores for result in evaluation.results]) if befores else None
@@ -80,20 +67,21 @@ def _figures(arm: Arm) -> dict[str, Any]:
     }
 
 
-def _difference(baseline: Arm, arm: Arm) -> dict[str, Any]:
+def _difference(baseline: Arm, arm: Arm) -> Summary:
     old, new = ([_shares([seed.final]) for seed in each.seeds] for each in (baseline, arm))
-    if (difference := seeded_difference(old, new)) is None:
+    if (difference := seeded_difference(old, new, len(arm.seeds[0].final.results[0].correct))) is None:
         raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
     low, high = difference["interval"]
     starts = {settings["model"] for each in (baseline, arm) if (settings := each.seeds[0].settings)}
-    return difference | {
+    return {
+        **difference,
         "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
         "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),
         "models_differ": len(starts) > 1,
     }
 
 
-def _reached(curve: Sequence[dict[str, Any]], target: float) -> dict[str, float] | None:
+def _reached(curve: Sequence[Summary], target: float) -> dict[str, float] | None:
     """The cost from which accuracy stays at the target. One lucky checkpoint doesn't count."""
     cost = None
     for point in reversed(curve):

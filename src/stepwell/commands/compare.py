@@ -1,0 +1,51 @@
+"""`stepwell.compare` and `stepwell compare`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stepwell.commands.train_settings import FLAGS, RULES, idle_settings, with_method
+from stepwell.core.errors import InputError
+from stepwell.data.sources import source_name
+from stepwell.reports.arms import read_entry
+from stepwell.reports.comparison import comparison
+from stepwell.runs.config import PYTHON_OBJECT
+from stepwell.runs.folder import RunFolder, read_lines
+
+
+def compare(
+    runs: Sequence[str | os.PathLike[str]], *, target: float | None = None, across_prompts: bool = False
+) -> dict[str, Any]:
+    """Compares run folders, or files from `evaluate(out=...)`, with the first. Seeds of one setup are grouped.
+
+    `target` is the accuracy whose cost is reported. By default it is the first arm's final one.
+    """
+    if isinstance(runs, str | os.PathLike) or not runs:
+        raise InputError("Give a list of runs to compare.")
+    if target is not None and not 0 <= target <= 1:
+        raise InputError(f"--target is a share from 0 to 1, not {target}.")
+    entries = [read_entry(Path(run), _essence) for run in runs]
+    trained = [(entry.settings, _fingerprints(RunFolder(entry.path))) for entry in entries if entry.settings]
+    # Data counts by its content, as far as every run has a record of that.
+    known = min((len(prints) for _, prints in trained), default=0)
+    names: dict[str, str] = {}
+    for settings, prints in trained if known else ():
+        content, name = str(prints[:known]), ",".join(map(source_name, settings["data"] + settings.pop("targets")))
+        settings["data"] = names.setdefault(content, f"{name}#{len(names) + 1}" if name in names.values() else name)
+    return comparison(entries, target, across_prompts=across_prompts)
+
+
+def _essence(run: RunFolder) -> dict[str, Any]:
+    given, method = with_method(run.saved_settings())
+    names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
+    values = {name: given.values.get(name, own.default) for name, own in FLAGS.model_fields.items() if name in names}
+    objects = (run.saved_summary() or {}).get("objects", {})
+    return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in values[name]}
+
+
+def _fingerprints(run: RunFolder) -> list[str]:
+    if prints := (run.saved_summary() or {}).get("fingerprints"):
+        return prints
+    records = sorted(run.checkpoints.glob("step-*/record.json"))
+    return [record["data_fingerprint"] for path in records[-1:] for record in read_lines(path)]

@@ -1,0 +1,58 @@
+"""Objects from the user's own Python files."""
+
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from stepwell.core.errors import InputError, describe
+from stepwell.core.seeds import derive_seed
+from stepwell.core.settings import suggestion
+
+PACKAGE = str(Path(__file__).parents[1])
+
+
+def file_of(spec: str) -> str:
+    return spec.rpartition(":")[0]
+
+
+def load_object(spec: str, flag: str, form: str) -> Any:
+    """What `FILE.py:NAME` names."""
+    file, _, name = spec.rpartition(":")
+    path = Path(file).expanduser().absolute()
+    if not file or not name.isidentifier():
+        raise InputError(f"{flag} {spec!r} names no {form.lower()}. Write it as FILE.py:{form}.")
+    module_spec = importlib.util.spec_from_file_location(f"stepwell_user_{derive_seed(str(path))}", path)
+    if not path.is_file() or module_spec is None or module_spec.loader is None:
+        raise InputError(f"{flag}: there is no Python file {file}.")
+    module = sys.modules[module_spec.name] = importlib.util.module_from_spec(module_spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # The file may import its neighbours, as a script could.
+    try:
+        module_spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{flag}: importing {file} failed{where(error)} ({describe(error)}).") from error
+    if not hasattr(module, name):
+        raise InputError(f"{flag}: {file} has no {form.lower()} {name!r}.{suggestion(name, vars(module))}")
+    return getattr(module, name)
+
+
+def where(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return "" if frame.filename.startswith((PACKAGE, "<")) else f" at {frame.filename}:{frame.lineno}"
+
+
+def object_name(value: Any) -> str:
+    value = getattr(value, "func", value)
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def object_identity(value: Any) -> str:
+    """The name and the plain options, which tell an object from others of its class. A seed does not."""
+    if isinstance(value, list | tuple):
+        return ", ".join(item if isinstance(item, str) else object_identity(item) for item in value)
+    fields = getattr(value, "keywords", None) or getattr(value, "__dict__", {})
+    plain = {name: own for name, own in fields.items() if isinstance(own, int | float | str) and "seed" not in name}
+    options = ", ".join(f"{name}={own!r:.60}" for name, own in plain.items() if not name.startswith("_"))
+    return object_name(value) + (f"({options})" if options else "")

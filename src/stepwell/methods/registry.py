@@ -1,0 +1,84 @@
+"""Methods by name, and how `a+b` combines them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import partial, reduce
+from operator import or_
+from typing import Any
+
+from stepwell.core.errors import InputError
+from stepwell.core.settings import Settings, setting, suggestion
+from stepwell.core.user_code import file_of, load_object
+from stepwell.loop.method import Method
+from stepwell.methods.dapo import DAPO
+from stepwell.methods.goldilocks import GOLDILOCKS
+from stepwell.methods.own import own_method
+from stepwell.methods.staged import StagedSettings, in_turn
+from stepwell.methods.tarot import TAROT
+from stepwell.methods.ttc import TTC
+from stepwell.methods.ttcs import RZERO, TTCS
+from stepwell.methods.uniform import IN_ORDER, UNIFORM
+from stepwell.methods.voting import TTRL
+from stepwell.runs.config import PYTHON_OBJECT
+
+METHODS = {
+    "goldilocks": GOLDILOCKS,
+    "uniform": UNIFORM,
+    "dapo": DAPO,
+    "ttc": TTC,
+    "ttrl": TTRL,
+    "ttcs": TTCS,
+    "rzero": RZERO,
+    "tarot": TAROT,
+}
+METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
+    dict.fromkeys([*(own for method in METHODS.values() for own in method.settings), StagedSettings])
+)
+
+
+def part_names(name: str) -> list[str]:
+    """A file's path may hold a + too."""
+    return re.findall(rf"(?:^|\+)({'|'.join(METHODS)}|.*?\.py:\w+|[^+]*)(?=\+|$)", name)
+
+
+class MethodSettings(Settings):
+    topic = "Run"
+    method: str = setting(
+        "goldilocks",
+        f"{', '.join(METHODS)}, or your own picker as FILE.py:CLASS. + combines them, as in ttc+goldilocks.",
+        path=lambda name: "".join(map(file_of, part_names(name))),
+    )
+
+
+def find_method(name: str, own: Any = None) -> Method:
+    """`own` is what was passed from Python."""
+    parts = [_part(part, own) for part in part_names(name)]
+    # Labelled data comes first, whichever way the name is written: it is what makes later votes worth having.
+    sources = sorted((("asks targets" in p.traits, p.source) for p in parts if p.source), key=lambda pair: pair[0])
+    if [unlabelled for unlabelled, _ in sources] == [False, True]:
+        parts = [*(replace(part, source=None) for part in parts), in_turn(sources[0][1], sources[1][1])]
+    if not any(part.picker for part in parts):
+        # A source's order is part of its curriculum, which a gate would break up in any case.
+        parts.append(IN_ORDER if sources and not any(part.gates for part in parts) else UNIFORM)
+    return Method(**{f.name: _joined(name, f.name, [getattr(part, f.name) for part in parts]) for f in fields(Method)})
+
+
+def _part(name: str, own: Any) -> Method:
+    if name in METHODS:
+        return METHODS[name]
+    if name == PYTHON_OBJECT:
+        return own_method(lambda: own)
+    if ".py" in name:
+        return own_method(partial(load_object, name, "--method", "CLASS"))
+    raise InputError(f"Unknown method {name!r}.{suggestion(name, METHODS)} Known: {', '.join(METHODS)}.")
+
+
+def _joined(name: str, kind: str, parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], tuple):
+        return tuple(dict.fromkeys(item for part in parts for item in part))
+    if isinstance(parts[0], dict | frozenset):
+        return reduce(or_, parts)
+    if len(chosen := [part for part in parts if part]) > 1:
+        raise InputError(f"--method {name} chooses the {kind.replace('scorer', 'reward')} twice. Keep one of them.")
+    return next(iter(chosen), None)

@@ -1,0 +1,79 @@
+"""The settings of the synthesizer."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
+from stepwell.core.given import by_size
+from stepwell.core.settings import PathText, Settings, TextList, setting
+from stepwell.engine.settings import usual_rate
+
+TOPIC = "The synthesizer"
+
+
+class PhaseSettings(Settings):
+    topic = TOPIC
+    solver_steps: int = setting(by_size(5, 15), "Solver steps in an iteration. Default: by model size.", ge=1)
+    pool_size: int = setting(
+        lambda s: s["solver_steps"] * s["prompts_per_step"],
+        "Variants written for each solver phase. Default: one a prompt.",
+        ge=1,
+    )
+    real_share: float = setting(0.5, "The least share of targets in the solver's pool, with ttcs.", ge=0, le=0.95)
+    phase_reset: bool = setting(False, "Begin each phase with a fresh optimizer, and its own KL reference.")
+
+
+class SynthesizerSettings(Settings):
+    topic = TOPIC
+    synthesizer_steps: int = setting(
+        lambda s: 0 if s["synthesizer_url"] else by_size(3, 5)(s),
+        "Synthesizer steps in an iteration. 0 freezes it. Default: by model size.",
+        ge=0,
+    )
+    synthesizer_questions: int = setting(by_size(4, 32), "Groups in a synthesizer step. Default: by model size.", ge=1)
+    synthesizer_group_size: int = setting(4, "Variants in each of those groups.", ge=2)
+    consistency_votes: int = setting(by_size(8, 10), "Responses that score a variant. Default: 8, or 10 from 1B.", ge=2)
+    synthesizer_lr: float = setting(usual_rate, "Default: by model size and --lora-rank.", ge=0)
+    synthesizer_temperature: float = setting(by_size(0.8, 1.0), "Default: 0.8, or 1 from 1B parameters.", ge=0.01)
+    synthesizer_max_new_tokens: int = setting(
+        lambda s: min(by_size(64, 1024)(s), s.facts.context // 2), "Default: 64, or 1024 from 1B parameters.", ge=1
+    )
+    synthesizer_model: PathText | None = setting(None, "Another model, or the endpoint's name for it.", path=str)
+    synthesizer_url: EndpointUrl | None = setting(
+        None, "An OpenAI-compatible endpoint as a frozen synthesizer.", varies="on resume"
+    )
+    synthesizer_key_env: KeyVariable = setting(
+        "STEPWELL_WRITER_KEY", "Environment variable with the endpoint's key.", varies="freely"
+    )
+
+    @model_validator(mode="after")
+    def _usable_synthesizer(self) -> Self:
+        if self.synthesizer_url and not self.synthesizer_model:
+            raise ValueError("--synthesizer-url needs --synthesizer-model, with the endpoint's name for the model.")
+        if self.synthesizer_url and self.synthesizer_steps:
+            raise ValueError("A model behind --synthesizer-url can't be trained. Leave out --synthesizer-steps.")
+        return self
+
+
+class VariantRewardSettings(Settings):
+    topic = TOPIC
+    synthesizer_reward: Literal["paper", "code"] = setting(
+        "code", "Combine the reward's parts as the paper does, or as its official code does."
+    )
+    capability_power: float = setting(1.2, "The exponent of the capability reward.", gt=0)
+    reference_penalty: float = setting(1.0, "Weight of the penalty for resembling the parent. 0 is off.", ge=0)
+    cluster_penalty: float = setting(1.0, "Weight of the penalty for resembling other variants. 0 is off.", ge=0)
+
+
+class SynthesisPromptSettings(Settings):
+    topic = TOPIC
+    synthesizer_prompt: str | None = setting(None, "Your own prompt, with {question} where the parent goes.")
+    synthesizer_examples: TextList = setting([], "Examples to show first: a question, then a reply, and so on.")
+    synthesizer_box: bool = setting(False, "A variant is valid only with a boxed answer, which is never used.")
+
+    @model_validator(mode="after")
+    def _paired_examples(self) -> Self:
+        if len(self.synthesizer_examples) % 2:
+            raise ValueError("--synthesizer-examples come in pairs: a question, then a reply.")
+        return self
