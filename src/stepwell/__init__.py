@@ -13,10 +13,7 @@ from stepwell.commands.report import report
 from stepwell.commands.select import select
 from stepwell.commands.tiers import tiers
 from stepwell.commands.train import train
-from stepwell.core.curriculum import Curriculum
-from stepwell.core.errors import InputError, RunInterrupted, StepwellError
-from stepwell.core.records import Group, Rollout, Task, Verdict
-from stepwell.core.reward import Reward
+from stepwell.core import Curriculum, Group, InputError, Reward, Rollout, RunInterrupted, StepwellError, Task, Verdict
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.extraction import final_answer
 from stepwell.methods.ttc.selectors import sift

@@ -13,17 +13,15 @@ from transformers import TrainerCallback
 
 from stepwell.commands.objects import separate
 from stepwell.commands.train_settings import with_method
+from stepwell.core import Curriculum, Group, InputError, Rollout, Task, Verdict
 from stepwell.core.atomic import new_file
-from stepwell.core.curriculum import Curriculum
-from stepwell.core.errors import InputError
 from stepwell.core.given import ModelFacts
-from stepwell.core.records import Group, Rollout, Task, Verdict
 from stepwell.core.terminal import show_messages
 from stepwell.data.instructions import conversation, instructions
 from stepwell.engine.assembly import UNLIMITED_CONTEXT
 from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
-from stepwell.loop.method import Context
+from stepwell.loop import Context
 from stepwell.loop.problems import load_problems
 from stepwell.runs.config import FORMAT_VERSION, check_version
 

@@ -13,6 +13,7 @@ from stepwell.methods.goldilocks.encoder import Encoder
 from stepwell.methods.goldilocks.gp_teacher import GaussianProcessTeacher
 from stepwell.methods.goldilocks.lm_teacher import LanguageModelTeacher
 from stepwell.methods.goldilocks.picker import Goldilocks
+from stepwell.methods.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.goldilocks.teacher import Outcome
 from stepwell.methods.uniform import Uniform
 
@@ -58,7 +59,8 @@ def silent_share(steps):
 
 
 def goldilocks(tasks=None, **options):
-    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed), **options)
+    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512} | options)
+    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed), settings)
 
 
 def test_uniform_visits_each_task_once_an_epoch():

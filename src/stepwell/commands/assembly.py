@@ -1,22 +1,16 @@
 """Puts a run together from its method, its problems and its engines."""
 
-import logging
-
+from stepwell.core import Reward, log
 from stepwell.core.given import Given, ModelFacts
-from stepwell.core.reward import Reward
 from stepwell.core.user_code import object_identity
 from stepwell.engine import settings
 from stepwell.engine.assembly import sampling_of
 from stepwell.engine.engines import SOLVER, Engines, PolicyConfig
 from stepwell.grading.choosing import instructions_for
-from stepwell.loop.method import Context, Method
-from stepwell.loop.problems import Problems
+from stepwell.loop import Context, Method, Problems, Solver
 from stepwell.loop.run import Run
-from stepwell.loop.solver import Solver
 from stepwell.loop.step import Trainer
 from stepwell.runs.folder import RunFolder, model_source
-
-log = logging.getLogger(__name__)
 
 
 def load_solver(given: Given, engines: Engines) -> ModelFacts:

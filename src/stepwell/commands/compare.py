@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.train_settings import FLAGS, RULES, idle_settings, with_method
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.data.sources import source_name
 from stepwell.reports.arms import read_entry
 from stepwell.reports.comparison import comparison

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.train_settings import FLAGS, RULES, with_method
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.core.given import Derive, Given, ModelFacts
 from stepwell.core.settings import flag, validated
-from stepwell.loop.method import Method
+from stepwell.loop import Method
 from stepwell.runs.config import Config, read_config, refuse_missing_objects
 from stepwell.runs.folder import RunFolder
 

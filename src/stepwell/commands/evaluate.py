@@ -1,18 +1,13 @@
 """`stepwell.evaluate` and `stepwell eval`."""
 
-import logging
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
-from stepwell.core.errors import InputError
+from stepwell.core import InputError, Reward, Summary, Task, derive_seed, log
 from stepwell.core.given import Given, flat
-from stepwell.core.open_records import Summary
-from stepwell.core.records import Task
-from stepwell.core.reward import Reward
-from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
 from stepwell.data.overlap import shares_questions
@@ -26,8 +21,6 @@ from stepwell.grading.choosing import build_reward, instructions_for, scorable
 from stepwell.grading.settings import RewardSettings
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import run_at
-
-log = logging.getLogger(__name__)
 
 
 class QuestionSettings(Settings):

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from stepwell.core import InputError
 from stepwell.core.atomic import new_folder
-from stepwell.core.errors import InputError
 from stepwell.runs.folder import RunFolder
 
 

@@ -1,13 +1,10 @@
 """`stepwell.grade` and `stepwell grade`: verdicts on responses that already exist."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from stepwell.core.errors import InputError
-from stepwell.core.records import Group, Rollout, Task, Verdict
-from stepwell.core.reward import Reward
+from stepwell.core import Group, InputError, Reward, Rollout, Task, Verdict, log
 from stepwell.core.settings import setting, suggestion, validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.answers import scalar_text
@@ -17,8 +14,6 @@ from stepwell.data.report import RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
-
-log = logging.getLogger(__name__)
 
 BATCH = 256
 

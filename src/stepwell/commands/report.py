@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.methods.registry import find_method
 from stepwell.reports.pages import run_page
 from stepwell.runs.folder import RunFolder

@@ -1,13 +1,12 @@
 """`stepwell.select` and `stepwell select`: a curriculum for another trainer."""
 
-import logging
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
-from stepwell.core.errors import InputError
+from stepwell.core import InputError, log
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
@@ -20,8 +19,6 @@ from stepwell.methods.ttc.settings import CleaningSettings, RetrievalSettings
 
 if TYPE_CHECKING:
     from stepwell.methods.ttc.embedders import Embedder
-
-log = logging.getLogger(__name__)
 
 
 class SelectionSettings(Settings):

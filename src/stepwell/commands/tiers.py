@@ -10,11 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import separate
-from stepwell.core.code_tests import TIERS
-from stepwell.core.errors import InputError
+from stepwell.core import TIERS, InputError, Row, Task
 from stepwell.core.given import Given, flat
-from stepwell.core.open_records import Row
-from stepwell.core.records import Task
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, suite_fields, write_rows

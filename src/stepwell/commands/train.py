@@ -1,6 +1,5 @@
 """`stepwell.train` and `stepwell train`."""
 
-import logging
 import os
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
@@ -11,14 +10,13 @@ from stepwell.commands.configuration import Request, read_request, run_settings
 from stepwell.commands.objects import separate
 from stepwell.commands.report import report
 from stepwell.commands.train_settings import check_inputs
-from stepwell.core.errors import StepwellError
+from stepwell.core import StepwellError, Summary, log
 from stepwell.core.given import Given
-from stepwell.core.open_records import Summary
 from stepwell.core.terminal import show_messages
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
-from stepwell.loop.method import more_steps
+from stepwell.loop import more_steps
 from stepwell.loop.problems import Problems, load_problems
 from stepwell.loop.signals import deferred_signals
 from stepwell.loop.tracking import check_trackers
@@ -26,8 +24,6 @@ from stepwell.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from stepwell.engine.engines import Engines
-
-log = logging.getLogger(__name__)
 
 
 def train(

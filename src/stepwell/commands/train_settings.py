@@ -1,22 +1,19 @@
 """The flags of `stepwell train`, and which of them a method reads."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError, log
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import flag, rules
 from stepwell.data.settings import DataSettings
 from stepwell.engine import settings as engine
 from stepwell.evaluation.settings import RunAskingSettings
 from stepwell.grading.settings import RewardSettings
-from stepwell.loop.method import Method
+from stepwell.loop import Method
 from stepwell.loop.settings import RateSettings, RunSettings, StepSettings
 from stepwell.methods.registry import METHOD_SETTINGS, MethodSettings, find_method
-
-log = logging.getLogger(__name__)
 
 FLAGS = flat(
     *(engine.LoadingSettings, engine.HardwareSettings, engine.BackendSettings, MethodSettings, RunSettings),

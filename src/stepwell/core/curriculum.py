@@ -48,14 +48,41 @@ class Picker(Curriculum):
 
 
 class Source(Curriculum):
-    """Makes or finds the tasks for a picker, which may take work of its own between the solver's steps."""
+    """Makes or finds the tasks for a picker, and leaves to that whatever it doesn't override."""
+
+    picker: Curriculum
+
+    @property
+    def refill_budget(self) -> int:  # type: ignore[override]
+        return self.picker.refill_budget
 
     def side_step(self) -> str | None:
-        """Does one piece of that work and says what it was. None means that the solver's step is next.
+        """Does one piece of the source's own work and says what it was. None means that the solver's step is next.
 
         The run may be saved after each piece.
         """
-        return None
+        return side_step(self.picker)
+
+    def propose(self, count: int) -> list[Task]:
+        return self.picker.propose(count)
+
+    def admit(self, group: Group) -> bool:
+        return self.picker.admit(group)
+
+    def observe(self, groups: Sequence[Group]) -> None:
+        self.picker.observe(groups)
+
+    def metrics(self) -> Metrics:
+        return self.picker.metrics()
+
+    def tables(self) -> Tables:
+        return self.picker.tables()
+
+    def state_dict(self) -> State:
+        return {"picker": self.picker.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.picker.load_state_dict(state["picker"])
 
 
 def side_step(curriculum: Curriculum) -> str | None:

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from stepwell.core.errors import InputError
@@ -36,6 +37,23 @@ def _json_object(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+def _plain_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("it must begin with http:// or https://")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("a URL gets saved, so put credentials in the variable named by the -key-env flag beside it")
+    return url
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isidentifier() and name.isupper()):
+        raise ValueError("give the upper-case name of an environment variable, never the key itself")
+    return name
+
+
+EndpointUrl = Annotated[str, AfterValidator(_plain_url)]
+KeyVariable = Annotated[str, AfterValidator(_variable_name)]
 PathText = Annotated[str, BeforeValidator(_path_text)]
 TextList = Annotated[list[str], BeforeValidator(_as_list)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_object)]

@@ -3,8 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 
-from stepwell.core.errors import InputError
-from stepwell.core.seeds import derive_seed
+from stepwell.core import InputError, derive_seed
 
 SPLITS = {"train": 2000, "test": 200}
 MAX_SIZE = 1_000_000

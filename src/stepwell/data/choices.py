@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.data.answers import scalar_text
 from stepwell.data.columns import Columns, find, structured
 from stepwell.data.report import Report, RowProblem

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.data.columns import KNOWN_COLUMNS, Columns, has_column, normal_name
 from stepwell.data.limits import MAX_ROW_CHARACTERS, checked_lines, row_error
 from stepwell.data.report import Report

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, describe
 from stepwell.data.delimited import delimited_rows
 from stepwell.data.json_rows import json_rows
 from stepwell.data.report import Report

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.data.columns import Columns, find
 from stepwell.data.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, checked_lines, row_error
 from stepwell.data.report import Report

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from stepwell.core.code_tests import CodeSuite
+from stepwell.core import CodeSuite
 from stepwell.core.records import Kind, Message, Task
 from stepwell.data.answers import (
     is_prose,

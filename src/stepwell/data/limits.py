@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 
 MAX_ROW_CHARACTERS = 64 * 2**20
 MAX_NESTING = 64

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
-from stepwell.core.records import Task
+from stepwell.core import Task
 from stepwell.data.overlap import question_key
 
 SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32

@@ -4,9 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from stepwell.core.errors import InputError
-from stepwell.core.records import Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import InputError, Task, derive_seed
 
 # Operators and the points inside numbers change a question. Case, spacing and sentence marks don't.
 _IGNORED = re.compile(r"[\s?\"'’‘“”$]|(?<!\d)[.,;:!]|[.,;:](?!\d)")

@@ -1,12 +1,10 @@
 """Reads sources into tasks, and accounts for every row."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepwell.core.errors import InputError
-from stepwell.core.records import Task
+from stepwell.core import InputError, Task, log
 from stepwell.core.settings import suggestion
 from stepwell.data.choices import Options, answer_letters
 from stepwell.data.columns import has_column, is_blank
@@ -15,8 +13,6 @@ from stepwell.data.limits import excess, row_error
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import Source, each_source, open_source
-
-log = logging.getLogger(__name__)
 
 COLUMNS_LISTED = 30
 

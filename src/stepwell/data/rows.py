@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stepwell.core import CodeSuite, CodeTest, InputError, Task
 from stepwell.core.atomic import new_file
-from stepwell.core.code_tests import CodeSuite, CodeTest
-from stepwell.core.errors import InputError
-from stepwell.core.records import Task
 
 FORMAT_VERSION = 1
 SUFFIXES = (".jsonl", ".parquet")

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, derive_seed, describe
 from stepwell.core.records import GymItem, Task
-from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import suggestion, validated
 from stepwell.data.arithmetic import SPLITS, arithmetic_rows
 from stepwell.data.files import SUFFIXES, file_rows

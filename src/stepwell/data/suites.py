@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.core.code_tests import CodeSuite, CodeTest
+from stepwell.core import CodeSuite, CodeTest
 from stepwell.core.python_source import parse_python
 from stepwell.data.columns import Columns, find, structured
 from stepwell.data.report import RowProblem

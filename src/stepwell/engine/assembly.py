@@ -1,10 +1,10 @@
 """Builds the engine's parts from settings."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from stepwell.core import log
 from stepwell.core.given import Given, ModelFacts
 from stepwell.engine.hardware import Hardware, choose_hardware
 from stepwell.engine.loading import load_for_inference, load_tokenizer
@@ -13,8 +13,6 @@ from stepwell.engine.prompts import Prompter, PromptFormat
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampler, Sampling
 from stepwell.engine.settings import PromptSettings, prompt_room
-
-log = logging.getLogger(__name__)
 
 UNLIMITED_CONTEXT = 2**20
 

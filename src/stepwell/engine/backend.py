@@ -1,21 +1,18 @@
 """Chooses between the shared-work paths and the plain ones, by trying the model."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from stepwell.core.errors import describe
+from stepwell.core import describe, log
 from stepwell.engine.bursts import FEWEST_REPLAYS, repeat_as_graph
 from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
 from stepwell.engine.shared_sampler import SharedSampler
-
-log = logging.getLogger(__name__)
 
 CACHE_SHARE_OF_MEMORY = 0.25
 CUDA_BURST_TOKENS = 64

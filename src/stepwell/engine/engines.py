@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from stepwell.core import InputError
 from stepwell.core.atomic import PARTIAL
-from stepwell.core.errors import InputError
 from stepwell.core.given import ModelFacts
 from stepwell.engine.assembly import build_responder, model_facts
 from stepwell.engine.backend import choose_backend

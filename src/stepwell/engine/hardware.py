@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, describe
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Turns scored groups into optimizer steps."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,15 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepwell.core.errors import StepwellError
-from stepwell.core.open_records import State
-from stepwell.core.records import Group
+from stepwell.core import Group, State, StepwellError, log
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
 from stepwell.engine.passes import Pass, Sample, token_logprobs
 from stepwell.engine.policy import Policy
-
-log = logging.getLogger(__name__)
 
 Totals = defaultdict[str, float]
 

@@ -10,8 +10,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from stepwell.core.errors import InputError, describe
-from stepwell.core.seeds import derive_seed
+from stepwell.core import InputError, derive_seed, describe
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.policy import Policy
 

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from stepwell.core.records import Group
+from stepwell.core import Group
 from stepwell.engine.passes import Sample
 
 MAX_LOG_RATIO = 20.0

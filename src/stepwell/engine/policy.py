@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.engine.attention import IMPLEMENTATION, Pattern
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.linear import copied_forwards, unmerged_forwards

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.core.errors import InputError, describe
-from stepwell.core.records import Message, Task
+from stepwell.core import InputError, Message, Task, describe
 from stepwell.data.instructions import conversation
 from stepwell.engine.tree import Tokens
 

@@ -1,16 +1,11 @@
 """Tasks in, groups of responses out."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.core.errors import InputError
-from stepwell.core.records import Group, Rollout, Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import Group, InputError, Rollout, Task, derive_seed, log
 from stepwell.engine.prompts import Prompter
 from stepwell.engine.sampling import Progress, Request, Sampler, Sampling, unwatched
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

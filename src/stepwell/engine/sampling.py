@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepwell.core.errors import StepwellError
+from stepwell.core import StepwellError
 from stepwell.engine.tree import Tokens
 
 Progress = Callable[[int], None]

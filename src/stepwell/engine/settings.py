@@ -4,10 +4,9 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.core.given import Given
-from stepwell.core.settings import JsonObject, PathText, Settings, TextList, setting
+from stepwell.core.settings import EndpointUrl, JsonObject, KeyVariable, PathText, Settings, TextList, setting
 
 LONG_RESPONSE = 2048
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

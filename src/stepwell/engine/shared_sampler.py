@@ -1,6 +1,5 @@
 """The fast sampler: each distinct prompt or partial completion is computed once."""
 
-import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepwell.core.errors import StepwellError
+from stepwell.core import StepwellError, log
 from stepwell.engine.attention import KeysValues
 from stepwell.engine.bursts import Repeat, decode_burst, repeat_plainly
 from stepwell.engine.decode_cache import DecodeCache
@@ -27,8 +26,6 @@ from stepwell.engine.sampling import (
 )
 from stepwell.engine.tree import Tokens, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
-
-log = logging.getLogger(__name__)
 
 PREFILL_TOKENS = 2048
 SHORTEST_PREFIX = 48

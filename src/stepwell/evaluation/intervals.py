@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import NormalDist, fmean, pvariance, variance
 from typing import Any, TypedDict
 
-from stepwell.core.open_records import Summary
+from stepwell.core import Summary
 
 Shares = Sequence[float | None]
 """Each question's share of correct responses, or None if none could be scored."""

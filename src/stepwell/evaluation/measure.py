@@ -1,16 +1,13 @@
 """Asks a policy every question."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from stepwell.core import Summary, Task, derive_seed, log
 from stepwell.core.given import Given
-from stepwell.core.open_records import Summary
-from stepwell.core.records import Task
 from stepwell.core.reward import Reward, scored
-from stepwell.core.seeds import derive_seed
 from stepwell.core.terminal import progress_bar
 from stepwell.data.sources import source_name
 from stepwell.engine.assembly import sampling_of
@@ -20,8 +17,6 @@ from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
 from stepwell.grading.settings import RewardSettings
 from stepwell.grading.voting import Voting
-
-log = logging.getLogger(__name__)
 
 BATCH_RESPONSES = 1024
 GRADING = ("answer_format", "code_seconds", "code_reward", "judge")

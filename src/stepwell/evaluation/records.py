@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stepwell.core import InputError, describe
 from stepwell.core.atomic import write_text, writing
-from stepwell.core.errors import InputError, describe
 from stepwell.evaluation.scores import QuestionResult
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.folder import read_lines

@@ -7,11 +7,7 @@ from dataclasses import dataclass
 from itertools import compress
 from statistics import fmean
 
-from stepwell.core.averages import mean_or_none
-from stepwell.core.errors import StepwellError
-from stepwell.core.open_records import Summary
-from stepwell.core.records import Group, Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import Estimate, accuracy_interval
 from stepwell.grading.voting import Voting

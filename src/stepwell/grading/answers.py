@@ -3,7 +3,7 @@
 import re
 from string import ascii_uppercase as LETTERS
 
-from stepwell.core.records import Rollout, Task, Verdict
+from stepwell.core import Rollout, Task, Verdict
 from stepwell.grading.equivalence import Equivalence, quick_compare
 from stepwell.grading.extraction import extract_answer, marked_clause, outside_thinking
 from stepwell.grading.numbers import plain_text

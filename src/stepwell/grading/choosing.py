@@ -1,21 +1,16 @@
 """The reward that the settings ask for, and the tasks that it can score."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
-from stepwell.core.records import Task
-from stepwell.core.reward import Reward
 from stepwell.core.user_code import load_object
 from stepwell.data.instructions import instructions
 from stepwell.grading.reference import ReferenceReward
 from stepwell.grading.settings import RewardSettings
 from stepwell.grading.user import UserReward
-
-log = logging.getLogger(__name__)
 
 
 def build_reward(settings: RewardSettings, own: Any = None, device: str | None = None) -> Reward:

@@ -1,22 +1,17 @@
 """Verdicts on code, from its tests."""
 
-import logging
 import queue
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from stepwell.core.code_tests import CodeSuite
-from stepwell.core.errors import StepwellError, describe
+from stepwell.core import CodeSuite, Rollout, StepwellError, Task, Verdict, describe, log
 from stepwell.core.python_source import parse_python
-from stepwell.core.records import Rollout, Task, Verdict
 from stepwell.grading.code_blocks import extract_code
 from stepwell.grading.sandbox.client import FAILURES, ForkServer, server_count
 from stepwell.grading.sandbox.names import suite_names
 from stepwell.grading.sandbox.suites import Result, run_suite
 from stepwell.grading.settings import RewardSettings
-
-log = logging.getLogger(__name__)
 
 
 class CodeGrader:

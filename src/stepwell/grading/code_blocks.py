@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from stepwell.core.code_tests import CodeSuite
+from stepwell.core import CodeSuite
 from stepwell.core.python_source import parse_python
 from stepwell.grading.extraction import outside_thinking
 

@@ -2,16 +2,13 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
 from typing import Protocol
 
-from stepwell.core.records import Rollout, Task, Verdict
+from stepwell.core import Rollout, Task, Verdict, log
 from stepwell.grading.extraction import free_form_answer
 from stepwell.grading.judge_cache import DecisionCache
 from stepwell.grading.settings import AnswerFormat
-
-log = logging.getLogger(__name__)
 
 NEEDS_JUDGE = "a free-form answer needs --judge, or --kind math to compare it by rule"
 MAX_QUESTION_CHARACTERS = 4000

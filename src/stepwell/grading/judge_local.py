@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, describe
 
 
 class LocalJudge:

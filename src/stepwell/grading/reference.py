@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 
-from stepwell.core.errors import InputError
-from stepwell.core.records import Group, Rollout, Task, Verdict
-from stepwell.core.reward import Reward
+from stepwell.core import Group, InputError, Reward, Rollout, Task, Verdict
 from stepwell.grading.answers import grade_answer
 from stepwell.grading.code import CodeGrader
 from stepwell.grading.equivalence import Equivalence, is_words

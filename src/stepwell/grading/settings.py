@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
-from stepwell.core.settings import Settings, TextList, setting
+from stepwell.core.settings import EndpointUrl, KeyVariable, Settings, TextList, setting
 from stepwell.core.user_code import file_of
 
 AnswerFormat = Literal["any", "marked", "boxed"]

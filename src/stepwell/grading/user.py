@@ -10,10 +10,7 @@ from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
-from stepwell.core.errors import InputError, describe
-from stepwell.core.open_records import State
-from stepwell.core.records import Group, Task, Verdict
-from stepwell.core.reward import Reward
+from stepwell.core import Group, InputError, Reward, State, Task, Verdict, describe
 from stepwell.core.user_code import object_name, where
 
 RewardFunction = Callable[..., Any]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.core.records import Group, Rollout, Task
+from stepwell.core import Group, Rollout, Task
 from stepwell.grading.answers import chosen_letter
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.extraction import extract_answer

@@ -11,7 +11,7 @@ import weakref
 from contextlib import suppress
 from typing import IO, Any
 
-from stepwell.core.errors import StepwellError
+from stepwell.core import StepwellError
 from stepwell.grading.sandbox.client import cannot_confine
 from stepwell.grading.sandbox.confinement import Confinement, Unavailable
 

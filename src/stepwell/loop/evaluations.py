@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Callable
 
-from stepwell.core.open_records import Summary
+from stepwell.core import Summary
 from stepwell.evaluation.intervals import Shares
 from stepwell.evaluation.measure import Evaluator
 from stepwell.evaluation.records import Evaluation

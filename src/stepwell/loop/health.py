@@ -1,12 +1,8 @@
 """Notices a run that isn't learning, and says what to change."""
 
-import logging
 from dataclasses import dataclass
 
-from stepwell.core.errors import StepwellError
-from stepwell.core.open_records import Metrics
-
-log = logging.getLogger(__name__)
+from stepwell.core import Metrics, StepwellError, log
 
 SILENT_STEPS = 5
 REPEAT_EVERY = 20

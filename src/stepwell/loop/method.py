@@ -4,12 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stepwell.core.curriculum import Curriculum, Picker
+from stepwell.core import Curriculum, Gate, Hook, Picker, Reward, Scorer, Summary, Task
 from stepwell.core.given import Derive, Given
-from stepwell.core.open_records import Summary
-from stepwell.core.parts import Gate, Hook, Scorer
-from stepwell.core.records import Task
-from stepwell.core.reward import Reward
 from stepwell.core.settings import Settings
 from stepwell.loop.problems import Problems
 from stepwell.loop.solver import Collector, Solver

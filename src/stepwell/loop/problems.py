@@ -1,16 +1,13 @@
 """A run's training, evaluation and target tasks, kept apart."""
 
 import hashlib
-import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
-from stepwell.core.records import Task
-from stepwell.core.reward import Reward
 from stepwell.data.overlap import hold_out, shares_questions, without_questions
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
@@ -18,8 +15,6 @@ from stepwell.grading.choosing import scorable
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,13 @@
 """A run from its first evaluation to its summary, with checkpoints on the way."""
 
-import logging
 import platform
 from dataclasses import asdict, dataclass, field
 from functools import reduce
 from importlib.metadata import version
 from operator import or_
 
+from stepwell.core import Group, InputError, Metrics, Row, RunInterrupted, Summary, Tables, log
 from stepwell.core.atomic import new_folder, remove_folder, write_text
-from stepwell.core.errors import InputError, RunInterrupted
-from stepwell.core.open_records import Metrics, Row, Summary, Tables
-from stepwell.core.records import Group
 from stepwell.core.terminal import progress_bar
 from stepwell.data.rows import write_rows
 from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
@@ -24,8 +21,6 @@ from stepwell.loop.tracking import trackers
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.config import FORMAT_VERSION, config_text
 from stepwell.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from stepwell.core.parts import Hook
-from stepwell.core.records import Group, Task
+from stepwell.core import Group, Hook, Task
 
 if TYPE_CHECKING:
     from stepwell.engine.engines import Engines, PolicyConfig

@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from stepwell.core.averages import mean_or_none
+from stepwell.core import Group, Hook, Metrics, Scorer, State, Step, Verdict, derive_seed, mean_or_none
 from stepwell.core.curriculum import side_step
-from stepwell.core.open_records import Metrics, State
-from stepwell.core.parts import Hook, Scorer, Step
-from stepwell.core.records import Group, Verdict
 from stepwell.core.reward import with_verdicts
-from stepwell.core.seeds import derive_seed
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
 from stepwell.loop.method import Context, Method

@@ -6,9 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError, derive_seed
 from stepwell.core.given import Given
-from stepwell.core.seeds import derive_seed
 from stepwell.runs.config import resolved_values
 
 Track = Callable[[int, Mapping[str, Any]], None]

@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, cast
 
-from stepwell.core.curriculum import Curriculum, Picker
-from stepwell.core.errors import InputError
+from stepwell.core import Curriculum, InputError, Picker, Task
 from stepwell.core.given import Given
-from stepwell.core.records import Task
 from stepwell.core.user_code import object_identity
-from stepwell.loop.method import Context, Method
-from stepwell.loop.problems import Problems
+from stepwell.loop import Context, Method, Problems
 from stepwell.methods.uniform import InOrder
 
 WANTED = "method must be a name, a stepwell.Curriculum, or a function that makes one from the tasks."

@@ -7,10 +7,10 @@ from functools import partial, reduce
 from operator import or_
 from typing import Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.core.settings import Settings, setting, suggestion
 from stepwell.core.user_code import file_of, load_object
-from stepwell.loop.method import Method
+from stepwell.loop import Method
 from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
 from stepwell.methods.own import own_method

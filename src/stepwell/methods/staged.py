@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from stepwell.core.curriculum import Curriculum, Source, side_step
-from stepwell.core.open_records import Metrics, State, Tables
-from stepwell.core.records import Group, Task
+from stepwell.core import Group, Metrics, State, Tables
+from stepwell.core.curriculum import Curriculum, Source
 from stepwell.core.settings import Settings, setting
-from stepwell.loop.method import Context, MakePicker, MakeSource, Method
+from stepwell.loop import Context, MakePicker, MakeSource, Method
 
 
 class StagedSettings(Settings):
@@ -20,24 +19,11 @@ class Staged(Source):
         self._taken = 0
 
     @property
-    def _current(self) -> Curriculum:
+    def picker(self) -> Curriculum:  # type: ignore[override]
         return self.stages[self._taken >= self.switch_step]
 
-    @property
-    def refill_budget(self) -> int:  # type: ignore[override]
-        return self._current.refill_budget
-
-    def side_step(self) -> str | None:
-        return side_step(self._current)
-
-    def propose(self, count: int) -> list[Task]:
-        return self._current.propose(count)
-
-    def admit(self, group: Group) -> bool:
-        return self._current.admit(group)
-
     def observe(self, groups: Sequence[Group]) -> None:
-        self._current.observe(groups)
+        super().observe(groups)
         self._taken += 1
 
     def metrics(self) -> Metrics:

@@ -5,11 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from stepwell.core.curriculum import Picker
-from stepwell.core.open_records import State
-from stepwell.core.records import Task
-from stepwell.core.seeds import derive_seed
-from stepwell.loop.method import Method
+from stepwell.core import Picker, State, Task, derive_seed
+from stepwell.loop import Method
 
 
 class InOrder(Picker):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.core.settings import flag
 from stepwell.evaluation.records import Evaluation
 from stepwell.runs.folder import RunFolder

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from stepwell.core.errors import InputError
-from stepwell.core.open_records import Summary
+from stepwell.core import InputError, Summary
 from stepwell.evaluation.intervals import latent_improvement, mean_over_seeds, seeded_difference
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, summarise

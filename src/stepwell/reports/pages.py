@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from stepwell.core import InputError, describe
 from stepwell.core.atomic import write_text
-from stepwell.core.errors import InputError, describe
 from stepwell.core.terminal import printable
 from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples

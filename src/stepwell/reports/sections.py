@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stepwell.core.open_records import Summary
+from stepwell.core import Summary
 from stepwell.reports.charts import Chart
 from stepwell.reports.tables import Table
 from stepwell.runs.folder import RunFolder

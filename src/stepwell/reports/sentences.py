@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stepwell.core.open_records import Summary
+from stepwell.core import Summary
 from stepwell.reports.sections import Section
 from stepwell.reports.tables import percent
 

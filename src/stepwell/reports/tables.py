@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stepwell.core.open_records import Summary
+from stepwell.core import Summary
 
 
 @dataclass(frozen=True)

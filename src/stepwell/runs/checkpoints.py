@@ -12,9 +12,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from stepwell.core import InputError, State, describe
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
-from stepwell.core.errors import InputError, describe
-from stepwell.core.open_records import State
 from stepwell.runs.config import FORMAT_VERSION, check_version
 
 

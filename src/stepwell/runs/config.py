@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, describe
 from stepwell.core.given import Given, ModelNotLoaded
 
 FORMAT_VERSION = 1

@@ -9,9 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from stepwell.core import InputError, Row, Summary
 from stepwell.core.atomic import PARTIAL, sync, write_text, writing
-from stepwell.core.errors import InputError
-from stepwell.core.open_records import Row, Summary
 from stepwell.runs.config import read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")

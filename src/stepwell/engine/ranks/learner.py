@@ -8,8 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from stepwell.core.open_records import State
-from stepwell.core.records import Group, Task
+from stepwell.core import Group, State, Task
 from stepwell.engine.learner import Learner, Totals
 from stepwell.engine.passes import Sample
 from stepwell.engine.ranks.world import World, everywhere

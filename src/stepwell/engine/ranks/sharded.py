@@ -14,8 +14,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from stepwell.core.errors import InputError
-from stepwell.core.open_records import State
+from stepwell.core import InputError, State
 from stepwell.engine.learner import Totals
 from stepwell.engine.passes import Sample
 from stepwell.engine.ranks.learner import MOMENTS, DataParallelLearner

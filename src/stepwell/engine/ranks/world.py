@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from stepwell.core.errors import InputError, RunInterrupted, StepwellError, describe
+from stepwell.core import InputError, RunInterrupted, StepwellError, describe
 
 # The first rank may spend hours on a corpus while the others wait. A rank that dies is noticed at once all the same.
 PATIENCE = timedelta(days=7)

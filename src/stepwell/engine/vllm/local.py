@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, describe
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Progress
 from stepwell.engine.vllm.sampler import Generated

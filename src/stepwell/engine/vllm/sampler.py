@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from stepwell.core import StepwellError
 from stepwell.core.atomic import writing
-from stepwell.core.errors import StepwellError
 from stepwell.engine.learner import Learner
 from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from stepwell.core import InputError, StepwellError
 from stepwell.core.endpoint import Endpoint, RequestFailed
-from stepwell.core.errors import InputError, StepwellError
 from stepwell.engine.sampling import Progress
 from stepwell.engine.vllm.sampler import Generated
 

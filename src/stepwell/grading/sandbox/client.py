@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.grading.sandbox.confinement import package_folders
 from stepwell.grading.sandbox.wire import receive, send
 

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from functools import lru_cache
 
-from stepwell.core.code_tests import CodeSuite
+from stepwell.core import CodeSuite
 from stepwell.core.python_source import parse_python
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from multiprocessing.connection import Pipe
 from typing import IO, Literal
 
-from stepwell.core.code_tests import CodeSuite, CodeTest
+from stepwell.core import CodeSuite, CodeTest
 from stepwell.grading.sandbox.client import ForkServer
 from stepwell.grading.sandbox.names import Names
 from stepwell.grading.sandbox.wire import receive

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from stepwell.core.curriculum import Picker
-from stepwell.core.errors import InputError
-from stepwell.core.records import Task
-from stepwell.loop.method import Context, Method
+from stepwell.core import InputError, Picker, Task
+from stepwell.loop import Context, Method
 from stepwell.methods.goldilocks.picker import Goldilocks
 from stepwell.methods.goldilocks.report import SECTION
 from stepwell.methods.goldilocks.settings import GoldilocksSettings
@@ -26,8 +24,7 @@ def _picker(context: Context, tasks: Sequence[Task]) -> Picker:
         if s.teacher == "embedding"
         else LanguageModelTeacher(encoder, rate=s.teacher_lr, epochs=s.teacher_epochs, every=s.teacher_every, seed=seed)
     )
-    options = s.model_dump(include={"candidates", "epsilon", "replay_size", "rest_steps"})
-    return Goldilocks(tasks, teacher, **options, seed=seed)
+    return Goldilocks(tasks, teacher, s, seed)
 
 
 GOLDILOCKS = Method(

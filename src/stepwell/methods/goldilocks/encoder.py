@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
-from stepwell.core.errors import InputError, describe
+from stepwell.core import InputError, describe
 
 BATCH = 32
 

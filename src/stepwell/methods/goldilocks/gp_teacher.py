@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepwell.core.open_records import State
+from stepwell.core import State
 from stepwell.methods.goldilocks.teacher import Forecast, Outcome
 
 Embed = Callable[[Sequence[str]], np.ndarray]

@@ -7,8 +7,7 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor
 
-from stepwell.core.open_records import State
-from stepwell.core.seeds import derive_seed
+from stepwell.core import State, derive_seed
 from stepwell.methods.goldilocks.encoder import Encoder
 from stepwell.methods.goldilocks.teacher import Forecast, Outcome
 

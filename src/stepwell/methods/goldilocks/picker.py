@@ -7,34 +7,17 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from stepwell.core.averages import mean_or_none
-from stepwell.core.curriculum import Picker
-from stepwell.core.open_records import Metrics, State
-from stepwell.core.records import Group, Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import Group, Metrics, Picker, State, Task, derive_seed, mean_or_none
+from stepwell.methods.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.goldilocks.teacher import Outcome, Teacher
 
 
 class Goldilocks(Picker):
     """Each pick is the best of a few random candidates, so a step costs the same for any size of data set."""
 
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        teacher: Teacher,
-        *,
-        candidates: int = 16,
-        epsilon: float = 0.1,
-        replay_size: int = 512,
-        rest_steps: int = 0,
-        seed: int = 0,
-    ) -> None:
-        self.tasks = tasks
-        self.teacher = teacher
-        self.candidates = candidates
-        self.epsilon = epsilon
-        self.rest_steps = rest_steps
-        self.replay: deque[Outcome] = deque(maxlen=replay_size)
+    def __init__(self, tasks: Sequence[Task], teacher: Teacher, settings: GoldilocksSettings, seed: int = 0) -> None:
+        self.tasks, self.teacher, self.settings = tasks, teacher, settings
+        self.replay: deque[Outcome] = deque(maxlen=settings.replay_size)
         self._rng = random.Random(derive_seed(seed, "goldilocks"))
         self._seen: set[int] = set()
         self._step = 0
@@ -44,12 +27,12 @@ class Goldilocks(Picker):
         self._metrics: Metrics = {}
 
     def propose(self, count: int) -> list[Task]:
-        started = time.perf_counter()
+        s, started = self.settings, time.perf_counter()
         # Pools don't overlap, so a step repeats a task only if it has to.
-        drawn = self._rng.sample(range(len(self.tasks)), min(count * self.candidates, len(self.tasks)))
+        drawn = self._rng.sample(range(len(self.tasks)), min(count * s.candidates, len(self.tasks)))
         pools = [drawn[pick % len(drawn) :: count] for pick in range(count)]
-        pools = [pool[:1] if self._rng.random() < self.epsilon else pool for pool in pools]
-        resting = {outcome.question for outcome in self.replay if self._step - outcome.step < self.rest_steps}
+        pools = [pool[:1] if self._rng.random() < s.epsilon else pool for pool in pools]
+        resting = {outcome.question for outcome in self.replay if self._step - outcome.step < s.rest_steps}
         if resting:
             pools = [[index for index in pool if self.tasks[index].question not in resting] or pool for pool in pools]
         indices = sorted({index for pool in pools for index in pool})

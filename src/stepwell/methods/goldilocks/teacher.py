@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from stepwell.core.open_records import State
+from stepwell.core import State
 
 
 @dataclass(frozen=True)

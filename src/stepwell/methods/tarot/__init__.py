@@ -1,18 +1,11 @@
 """TAROT: code is rewarded by tiers of tests, which `tiering` makes."""
 
-import logging
-
-from stepwell.core.code_tests import TIERS
-from stepwell.core.errors import InputError
+from stepwell.core import TIERS, InputError, Scorer, log
 from stepwell.core.given import Given
-from stepwell.core.parts import Scorer
-from stepwell.loop.method import Context, Method
-from stepwell.loop.problems import Problems
+from stepwell.loop import Context, Method, Problems
 from stepwell.methods.tarot.report import SECTION
 from stepwell.methods.tarot.scorer import AdaptiveScorer, TieredScorer, tiers_of
 from stepwell.methods.tarot.settings import TarotSettings
-
-log = logging.getLogger(__name__)
 
 
 def _check(given: Given, problems: Problems) -> Problems:

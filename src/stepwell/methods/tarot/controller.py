@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from stepwell.core.code_tests import TIERS
+from stepwell.core import TIERS
 from stepwell.methods.tarot.policies import FORWARD, REVERSED, ByTier, normalised
 
 WEIGHT_FLOOR = 0.1

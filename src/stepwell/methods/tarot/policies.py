@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from stepwell.core.code_tests import TIERS
+from stepwell.core import TIERS
 from stepwell.methods.tarot.settings import TarotSettings
 
 ByTier = dict[str, float]

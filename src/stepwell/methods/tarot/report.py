@@ -1,6 +1,6 @@
 """How each tier fared."""
 
-from stepwell.core.code_tests import TIERS
+from stepwell.core import TIERS
 from stepwell.reports.charts import Chart, over_steps
 from stepwell.reports.sections import Section
 from stepwell.runs.folder import RunFolder

@@ -1,24 +1,17 @@
 """Scores a program by the tiers of tests that it passes."""
 
-import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
-from stepwell.core.code_tests import TIERS
-from stepwell.core.open_records import Metrics, State, Summary
-from stepwell.core.parts import Scorer, Step
-from stepwell.core.records import Group, Task, Verdict
+from stepwell.core import TIERS, Group, Metrics, Scorer, State, Step, Summary, Task, Verdict, derive_seed, log
 from stepwell.core.reward import scored
-from stepwell.core.seeds import derive_seed
-from stepwell.loop.method import Context
+from stepwell.loop import Context
 from stepwell.methods.tarot.controller import Controller, progression
 from stepwell.methods.tarot.policies import ByTier, fixed_policy
 from stepwell.methods.tarot.settings import TarotSettings
-
-log = logging.getLogger(__name__)
 
 PROBE_SAMPLES = 2
 

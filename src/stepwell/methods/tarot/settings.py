@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stepwell.core.code_tests import TIERS
+from stepwell.core import TIERS
 from stepwell.core.settings import Settings, setting
 
 

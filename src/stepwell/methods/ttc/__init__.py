@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from stepwell.core.curriculum import Curriculum
+from stepwell.core import Curriculum
 from stepwell.core.given import Given
-from stepwell.loop.method import Context, MakePicker, Method
-from stepwell.loop.problems import Problems
+from stepwell.loop import Context, MakePicker, Method, Problems
 from stepwell.methods.ttc.per_target import train_per_target
 from stepwell.methods.ttc.report import SECTION
 from stepwell.methods.ttc.retriever import Retriever, cleaned
@@ -20,7 +19,7 @@ def _source(context: Context, picker: MakePicker) -> Curriculum:
     name, device = retrieval.embedder, context.given["device"]
     embedder = PolicyEmbedder(context.model, context.tokenizer) if name == "policy" else SentenceEmbedder(name, device)
     retriever = Retriever(context.data, context.targets, embedder, retrieval, device)
-    return Retrieved(retriever, picker, size=s.curriculum_size, reselect_every=s.reselect_every, seed=context.seed)
+    return Retrieved(retriever, picker, s.curriculum_size, s.reselect_every, context.seed)
 
 
 def _clean(given: Given, problems: Problems) -> Problems:

@@ -8,8 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from stepwell.core.errors import InputError, describe
-from stepwell.core.records import Task
+from stepwell.core import InputError, Task, describe
 
 MAX_TOKENS = 1024
 SUBJECTS = {"code": "programming", "judged": "general knowledge", "choice": "multiple-choice", "gym": "reasoning"}

@@ -1,21 +1,16 @@
 """One curriculum and one adapter for each target, as runs inside a run."""
 
-import logging
 from dataclasses import replace
 from statistics import fmean
 
+from stepwell.core import InputError, Summary, log
 from stepwell.core.atomic import write_text
-from stepwell.core.errors import InputError
 from stepwell.core.given import Given
-from stepwell.core.open_records import Summary
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import accuracy_interval, latent_improvement, paired_change
-from stepwell.loop.method import Execute, more_steps
-from stepwell.loop.problems import Problems
+from stepwell.loop import Execute, Problems, more_steps
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, config_text
 from stepwell.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 def train_per_target(execute: Execute, given: Given, folder: RunFolder, problems: Problems) -> Summary:

@@ -1,16 +1,12 @@
 """A cleaned and embedded corpus, from which tasks are picked for targets."""
 
-import logging
 from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stepwell.core.errors import InputError
-from stepwell.core.open_records import Row
-from stepwell.core.records import Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import InputError, Row, Task, derive_seed, log
 from stepwell.core.terminal import progress_bar
 from stepwell.data.near_copies import copies_of, duplicates
 from stepwell.methods.ttc.selectors import Posterior, nearest_picks, sift_picks
@@ -20,8 +16,6 @@ from stepwell.methods.ttc.vectors import Vectors, checked_matrix
 
 if TYPE_CHECKING:
     from stepwell.methods.ttc.embedders import Embedder
-
-log = logging.getLogger(__name__)
 
 
 def cleaned(
@@ -60,11 +54,8 @@ class Retriever:
         settings = self.settings
         allowed = np.ones(len(self.corpus), bool) if allowed is None else allowed
         if settings.selector == "random":
-            return (
-                np.random.default_rng(derive_seed(seed, "selection"))
-                .permutation(np.flatnonzero(allowed))[:count]
-                .tolist()
-            )
+            rng = np.random.default_rng(derive_seed(seed, "selection"))
+            return rng.permutation(np.flatnonzero(allowed))[:count].tolist()
         if settings.selector == "nearest":
             return nearest_picks(self._vectors, self._targets, count, allowed)
         picks = []

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 from stepwell.methods.ttc.vectors import Vectors, checked_matrix
 
 TIE = 1e-10

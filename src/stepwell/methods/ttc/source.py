@@ -1,17 +1,15 @@
 """The retrieved curriculum, and how it is selected again as the model learns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from stepwell.core.curriculum import Curriculum, Picker
-from stepwell.core.open_records import Metrics, State, Tables
-from stepwell.core.records import Group, Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import Group, Metrics, Picker, Source, State, Tables, Task, derive_seed
 from stepwell.data.rows import task_row
+from stepwell.loop import MakePicker
 from stepwell.methods.ttc.retriever import Retriever
 
 WITHIN_REACH = (0.25, 0.6)
@@ -43,25 +41,18 @@ def achievable(estimates: np.ndarray) -> np.ndarray:
     return in_band | (distance <= np.partition(distance, enough - 1)[enough - 1])
 
 
-class Retrieved(Curriculum):
+class Retrieved(Source):
     """Hands a selection to a picker. With `reselect_every`, it selects again among the tasks within reach."""
 
     def __init__(
-        self,
-        retriever: Retriever,
-        make_picker: Callable[[Sequence[Task]], Picker],
-        *,
-        size: int,
-        reselect_every: int = 0,
-        seed: int = 0,
+        self, retriever: Retriever, make_picker: MakePicker, size: int, reselect_every: int, seed: int
     ) -> None:
         self.retriever, self.size, self.reselect_every, self.seed = retriever, size, reselect_every, seed
         self._step = 0
         self._selections = [(1, retriever.pick(size, seed))]
         self._estimates = np.full(len(retriever.corpus) if reselect_every else 0, 0.5)
         self._results: list[tuple[int, float]] = []
-        self.picker = make_picker(self._selected())
-        self.refill_budget = self.picker.refill_budget
+        self.picker: Picker = make_picker(self._selected())
 
     def _selected(self) -> list[Task]:
         return [self.retriever.corpus[pick] for pick in self._selections[-1][1]]
@@ -80,9 +71,6 @@ class Retrieved(Curriculum):
         self._selections.append((self._step + 1, picks))
         self._results = []
         self.picker.restart(self._selected())
-
-    def admit(self, group: Group) -> bool:
-        return self.picker.admit(group)
 
     def observe(self, groups: Sequence[Group]) -> None:
         self._step += 1

@@ -1,7 +1,6 @@
 """Embeddings cached on disk by model and text. Each batch is saved as it ends, so a stopped job goes on."""
 
 import hashlib
-import logging
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,15 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from stepwell.core import InputError, StepwellError, Task, describe, log
 from stepwell.core.cache import cache_folder
-from stepwell.core.errors import InputError, StepwellError, describe
-from stepwell.core.records import Task
 from stepwell.core.terminal import progress_bar
 
 if TYPE_CHECKING:
     from stepwell.methods.ttc.embedders import Embedder
 
-log = logging.getLogger(__name__)
 
 FOLDER = "embeddings-v1"
 BATCH_TEXTS, BATCH_CHARACTERS = 64, 16_000

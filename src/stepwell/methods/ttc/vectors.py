@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.core.errors import InputError
+from stepwell.core import InputError
 
 # A block stays in the processor's cache between the two products of a pick.
 BLOCK_BYTES = 2**22

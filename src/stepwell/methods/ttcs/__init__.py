@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Literal
 
-from stepwell.core.curriculum import Curriculum
-from stepwell.loop.method import Context, MakePicker, Method
+from stepwell.core import Curriculum
+from stepwell.loop import Context, MakePicker, Method
 from stepwell.methods.ttcs.report import SECTION
 from stepwell.methods.ttcs.settings import (
     PhaseSettings,

@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stepwell.core import Group, Rollout, StepwellError, Task
 from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
-from stepwell.core.errors import StepwellError
-from stepwell.core.records import Group, Rollout, Task
 from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
-from stepwell.loop.solver import Solver
+from stepwell.loop import Solver
 from stepwell.methods.ttcs.settings import SynthesizerSettings
 from stepwell.runs.folder import model_source
 

@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from stepwell.core.errors import InputError
-from stepwell.core.records import Message, Task
+from stepwell.core import InputError, Message, Task
 from stepwell.grading.extraction import extract_answer, outside_thinking
 from stepwell.methods.ttcs.settings import SynthesisPromptSettings
 

@@ -4,9 +4,8 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
 from stepwell.core.given import by_size
-from stepwell.core.settings import PathText, Settings, TextList, setting
+from stepwell.core.settings import EndpointUrl, KeyVariable, PathText, Settings, TextList, setting
 from stepwell.engine.settings import usual_rate
 
 TOPIC = "The synthesizer"

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
-from stepwell.core.open_records import Metrics, State, Tables
-from stepwell.core.records import Group, Task
-from stepwell.core.seeds import derive_seed
+from stepwell.core import Group, Metrics, State, Tables, Task, derive_seed
 from stepwell.data.overlap import question_key
-from stepwell.loop.method import Context, MakePicker
+from stepwell.loop import Context, MakePicker
 from stepwell.methods.ttcs.settings import PhaseSettings
 from stepwell.methods.ttcs.synthesizer import Synthesizer
 from stepwell.methods.ttcs.variants import Variant

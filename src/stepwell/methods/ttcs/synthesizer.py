@@ -1,18 +1,14 @@
 """The synthesizer: it writes variants, and learns to write those that the solver is unsure of."""
 
-import logging
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Literal
 
-from stepwell.core.errors import InputError
-from stepwell.core.open_records import Row, State, Tables
-from stepwell.core.records import Group, Task, Verdict
-from stepwell.core.seeds import derive_seed
+from stepwell.core import Group, InputError, Row, State, Tables, Task, Verdict, derive_seed, log
 from stepwell.grading.voting import Vote
-from stepwell.loop.method import Context
+from stepwell.loop import Context
 from stepwell.methods.ttcs.generators import build_generator
 from stepwell.methods.ttcs.prompts import SynthesisPrompt
 from stepwell.methods.ttcs.settings import SynthesisPromptSettings, SynthesizerSettings, VariantRewardSettings
@@ -21,8 +17,6 @@ from stepwell.methods.ttcs.variants import Variant, VariantReward
 from stepwell.methods.uniform import Uniform
 from stepwell.methods.voting.frontier import on_frontier
 from stepwell.methods.voting.scorer import voting_rule
-
-log = logging.getLogger(__name__)
 
 REPORTED_FRONTIER = 0.25
 """The width behind `frontier_share`. It is fixed, so that runs without a filter can be compared."""

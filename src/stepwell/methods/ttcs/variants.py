@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwell.core.records import Task
+from stepwell.core import Task
 from stepwell.methods.ttcs.settings import VariantRewardSettings
 
 

@@ -1,15 +1,11 @@
 """Training without answers, on majority votes. Alone, on the targets, it is TTRL."""
 
-import logging
 import random
 from dataclasses import replace
 
-from stepwell.core.curriculum import Curriculum
-from stepwell.core.errors import InputError
+from stepwell.core import Curriculum, InputError, derive_seed, log
 from stepwell.core.given import Given, by_size
-from stepwell.core.seeds import derive_seed
-from stepwell.loop.method import Context, MakePicker, Method
-from stepwell.loop.problems import Problems
+from stepwell.loop import Context, MakePicker, Method, Problems
 from stepwell.loop.settings import RefillSettings
 from stepwell.methods.voting.audit import VoteAudit
 from stepwell.methods.voting.frontier import Frontier
@@ -17,8 +13,6 @@ from stepwell.methods.voting.guard import Guard, way_on
 from stepwell.methods.voting.report import SECTION
 from stepwell.methods.voting.scorer import MajorityScorer
 from stepwell.methods.voting.settings import GuardSettings, VoteSettings
-
-log = logging.getLogger(__name__)
 
 
 def _check(given: Given, problems: Problems) -> Problems:

@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from stepwell.core.averages import mean_or_none
-from stepwell.core.open_records import Metrics
-from stepwell.core.parts import Hook, Step
-from stepwell.loop.method import Context
-from stepwell.loop.problems import Problems
+from stepwell.core import Hook, Metrics, Step, mean_or_none
+from stepwell.loop import Context, Problems
 
 
 class VoteAudit(Hook):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from stepwell.core.records import Group
+from stepwell.core import Group
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.voting import is_copied, majority
 

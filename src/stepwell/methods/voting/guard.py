@@ -1,22 +1,15 @@
 """Watches training on majority votes, and keeps the last weights that looked healthy."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 
+from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, derive_seed, log
 from stepwell.core.given import Given
-from stepwell.core.open_records import Metrics, Row, State, Summary, Tables
-from stepwell.core.parts import Hook, Step
-from stepwell.core.records import Task
-from stepwell.core.seeds import derive_seed
 from stepwell.data.overlap import question_key
 from stepwell.grading.voting import Voting, stated_answer
-from stepwell.loop.method import Context, more_steps
-from stepwell.loop.problems import Problems
+from stepwell.loop import Context, Problems, more_steps
 from stepwell.methods.voting.collapse import Signals, read_signals, symptoms
 from stepwell.methods.voting.settings import GuardSettings
-
-log = logging.getLogger(__name__)
 
 ANCHOR_VOTES = 8
 ANCHOR_TEMPERATURE = 0.7

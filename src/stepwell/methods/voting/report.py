@@ -1,6 +1,6 @@
 """What the guard saw, and how good the votes were."""
 
-from stepwell.core.open_records import Summary
+from stepwell.core import Summary
 from stepwell.methods.voting.collapse import LIMITS
 from stepwell.reports.charts import Chart, over_steps
 from stepwell.reports.sections import Section

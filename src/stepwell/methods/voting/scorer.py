@@ -3,15 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stepwell.core.errors import InputError
+from stepwell.core import Group, InputError, Scorer, Tables, Task, Verdict, derive_seed
 from stepwell.core.given import Given
-from stepwell.core.open_records import Tables
-from stepwell.core.parts import Scorer
-from stepwell.core.records import Group, Task, Verdict
-from stepwell.core.seeds import derive_seed
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.voting import Voting, majority
-from stepwell.loop.method import Context
+from stepwell.loop import Context
 from stepwell.methods.voting.settings import VoteSettings
 
 

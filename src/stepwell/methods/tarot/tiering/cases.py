@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stepwell.core.code_tests import TIERS, CodeTest
+from stepwell.core import TIERS, CodeTest
 from stepwell.core.python_source import read_literal
 from stepwell.methods.tarot.tiering.oracle import Oracle, Outcome
 from stepwell.methods.tarot.tiering.problems import LITERAL_ERRORS, Arguments, Input, Problem

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from stepwell.core.code_tests import TIERS
+from stepwell.core import TIERS, derive_seed
 from stepwell.core.python_source import read_literal
-from stepwell.core.seeds import derive_seed
 from stepwell.methods.tarot.tiering.cases import Draft, Proposal, leaves
 from stepwell.methods.tarot.tiering.mutation import SMALL_NUMBER, Aim, Mutator, is_number, is_sized, vary_together
 from stepwell.methods.tarot.tiering.oracle import Oracle, Outcome

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from stepwell.core.code_tests import CodeSuite
+from stepwell.core import CodeSuite
 from stepwell.grading.sandbox.client import ForkServer
 from stepwell.grading.sandbox.names import suite_names
 from stepwell.grading.sandbox.suites import output_lines, program_sources, run_suite, script_streams

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from stepwell.core.errors import StepwellError, describe
+from stepwell.core import StepwellError, describe
 from stepwell.core.terminal import progress_bar
 from stepwell.grading.sandbox.client import FAILURES, server_count
 from stepwell.methods.tarot.tiering.oracle import Oracle

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.core.code_tests import CodeSuite, CodeTest
+from stepwell.core import CodeSuite, CodeTest, Task
 from stepwell.core.python_source import parse_python, read_literal
-from stepwell.core.records import Task
 from stepwell.data.columns import find, structured
 from stepwell.data.report import RowProblem
 from stepwell.grading.code_blocks import extract_code

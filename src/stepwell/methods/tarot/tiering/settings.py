@@ -4,8 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from stepwell.core.endpoint_settings import EndpointUrl, KeyVariable
-from stepwell.core.settings import PathText, Settings, TextList, setting
+from stepwell.core.settings import EndpointUrl, KeyVariable, PathText, Settings, TextList, setting
 
 
 class TierBuildingSettings(Settings):

@@ -7,11 +7,9 @@ from functools import cached_property
 from threading import Event
 from typing import TYPE_CHECKING, Protocol
 
+from stepwell.core import StepwellError, Task, derive_seed
 from stepwell.core.endpoint import ChatEndpoint, RequestFailed
-from stepwell.core.errors import StepwellError
 from stepwell.core.given import Given, flat
-from stepwell.core.records import Task
-from stepwell.core.seeds import derive_seed
 from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.methods.tarot.tiering.requests import REPLY_STARTS

@@ -1,11 +1,9 @@
 """Tiers from a model. Every tier takes the same steps, and only its description differs."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepwell.core.code_tests import TIERS
-from stepwell.core.errors import StepwellError
+from stepwell.core import TIERS, StepwellError, log
 from stepwell.core.given import Given
 from stepwell.core.terminal import progress_bar
 from stepwell.methods.tarot.tiering.cases import Draft
@@ -15,8 +13,6 @@ from stepwell.methods.tarot.tiering.pool import OraclePool
 from stepwell.methods.tarot.tiering.requests import proposals_in, reply_form, request_text
 from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
 from stepwell.methods.tarot.tiering.writers import EndpointWriter, LocalWriter, Request, Writer
-
-log = logging.getLogger(__name__)
 
 
 class WrittenBuilder:
