@@ -1,6 +1,7 @@
 from itertools import combinations
 from statistics import fmean
 
+import numpy as np
 import pytest
 import tiny
 from hypothesis import given
@@ -11,6 +12,7 @@ import stepwell
 from stepwell import InputError
 from stepwell.engine.responder import Responder
 from stepwell.evaluation import measure
+from stepwell.evaluation.intervals import paired_change
 from stepwell.evaluation.scores import pass_at
 from stepwell.reports.sentences import evaluation_text
 
@@ -80,3 +82,19 @@ def test_evaluating_and_tracking_during_training_change_nothing(quick, tmp_path)
     rewards = [line["reward"] for line in tiny.lines(quick["out"] / "metrics.jsonl")]
     assert [event.value for event in tracked.Scalars("reward")] == pytest.approx(rewards)
     assert {event.step for event in tracked.Scalars("eval/accuracy")} == {0, 2, 4, 5}
+
+
+@pytest.mark.parametrize("spread", [0, 0.3])
+def test_more_samples_narrow_the_paired_interval_and_it_still_covers(spread):
+    rng, widths = np.random.default_rng(0), []
+    for samples in (1, 16, 256):
+        intervals = []
+        for _ in range(300):
+            before = rng.uniform(0.35, 0.6, 30)
+            after = before + 0.05 + rng.uniform(-spread, spread, 30)
+            shares = ((rng.binomial(samples, side) / samples).tolist() for side in (before, after))
+            intervals.append(paired_change(*shares, samples)["interval"])
+        assert fmean(low <= 0.05 <= high for low, high in intervals) > 0.92
+        widths.append(fmean(high - low for low, high in intervals))
+    assert widths == sorted(widths, reverse=True)
+    assert spread or widths[-1] < 0.04

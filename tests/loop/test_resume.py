@@ -17,6 +17,7 @@ from tiny import outcome
 
 import stepwell
 from stepwell.core import atomic
+from stepwell.runs.checkpoints import load_checkpoint
 from stepwell.runs.folder import RunFolder
 
 
@@ -173,3 +174,23 @@ def test_the_global_random_state_plays_no_part(quick, tmp_path):
     stepwell.train(config=quick["out"] / "config.toml", out=tmp_path / "again")
     stepwell.train(**quick | {"out": tmp_path / "other", "seed": 1})
     assert outcome(quick["out"]) == outcome(tmp_path / "again") != outcome(tmp_path / "other")
+
+
+def coding(tier="basic", setup="x = 1", weight=1):
+    case = {"type": "assert", "input": "assert f() > x", "label": tier}
+    return [{"question": "Write f.", "tests": {"test_cases": [case], "context": setup}, "weight": weight}]
+
+
+@pytest.mark.parametrize("change", [{"tier": "edge"}, {"setup": "x = 2"}, {"weight": 2}])
+def test_a_change_to_anything_that_a_reward_reads_is_refused(quick, change):
+    quick |= {"method": "uniform", "steps": 1} | ({} if "weight" in change else {"reward": None})
+    stepwell.train(**quick | {"data": coding()})
+    with pytest.raises(stepwell.InputError, match="data has changed"):
+        stepwell.train(**quick | {"data": coding(**change), "steps": 2}, resume=True)
+    assert stepwell.train(**quick | {"data": coding(), "steps": 2}, resume=True)["cost"]["steps"] == 2
+
+
+def test_the_replay_buffer_is_saved_once(quick):
+    stepwell.train(**quick)
+    state = load_checkpoint(quick["out"] / "checkpoints").state["curriculum"]
+    assert (len(state["replay"]), list(state["teacher"])) == (12, ["vectors"])

@@ -237,3 +237,12 @@ def test_defaults_follow_the_models_size_but_never_override_the_user(parameters,
     names = ("max_new_tokens", "synthesizer_max_new_tokens", "temperature", "min_share", "copied_votes")
     assert tuple(resolved(method="ttcs")[name] for name in names) == expected
     assert resolved(method="ttcs", temperature=1)["temperature"] == resolved()["temperature"] == 1
+
+
+def test_a_local_judge_runs_on_the_runs_device(quick, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    rows = [{"question": "Why rain?", "answer": "clouds grow heavy with water"}]
+    result = stepwell.evaluate(quick["model"], rows, judge=quick["model"], device="cpu", max_new_tokens=2)
+    assert result["questions"] + result["unscorable"] == 1
+    with pytest.raises(stepwell.InputError, match=r"judge .* on tpu"):
+        stepwell.train(**quick | {"reward": None, "judge": quick["model"], "device": "tpu"})

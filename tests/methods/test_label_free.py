@@ -71,6 +71,26 @@ def test_the_guard_can_be_turned_off_on_resuming(ttrl):
     assert ["guard" in line for line in table(ttrl["out"], "metrics")] == [True, False]
 
 
+def test_the_guard_can_be_turned_on_on_resuming(ttrl):
+    stepwell.train(**ttrl | {"steps": 1, "guard": "off"})
+    summary = stepwell.train(**ttrl | {"steps": 2, "guard": "stop"}, resume=True)
+    assert [check["step"] for check in table(ttrl["out"], "guard")] == [1, 2]
+    assert summary["guard"]["last_step"] == 2
+
+
+def test_a_reward_that_votes_would_ignore_is_named(ttrl, caplog):
+    stepwell.train(**ttrl | {"steps": 1, "reward": tiny.lowercase_share})
+    assert "--reward has no effect on training" in caplog.text
+
+
+def test_min_votes_is_checked_against_the_group_that_the_model_gets(ttrl, monkeypatch):
+    ttrl |= {"steps": 1, "group_size": None, "min_votes": 10, "guard": "off", "embedder": None}
+    with pytest.raises(InputError, match="than the 8 responses"):
+        stepwell.train(**ttrl)
+    monkeypatch.setattr("stepwell.core.given.LARGE_MODEL", 1)
+    assert stepwell.train(**ttrl)["cost"]["rollouts"] == 4 * 16
+
+
 def test_the_refill_is_bounded(ttrl):
     stepwell.train(**ttrl | {"steps": 1, "group_size": 3, "guard": "off"}, frontier=0, refill_budget=2)
     [line] = table(ttrl["out"], "metrics")
@@ -183,10 +203,11 @@ def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settin
 @pytest.mark.parametrize("method", ["ttcs", "rzero+goldilocks"])
 def test_a_model_that_writes_nothing_valid_still_finishes(ttrl, tiny_model, method):
     stepwell.train(**ttrl | {"model": tiny_model, "method": method, "steps": 1}, synthesizer_max_new_tokens=2)
-    assert {(v["question"], v["reward"] or 0) for v in table(ttrl["out"], "variants") if method == "ttcs"} <= {
-        (None, 0)
-    }
-    assert table(ttrl["out"], "metrics")[0]["synthesizer_valid_share"] == 0
+    variants, [line] = table(ttrl["out"], "variants"), table(ttrl["out"], "metrics")
+    assert (len(variants), {v["question"] for v in variants}) == (3 * 4 * 4 + 5 * 4, {None})
+    assert all(v["reward"] == 0 if method == "ttcs" else v["reward"] < -1 for v in variants if v["synthesizer_step"])
+    assert {group["id"][0] for group in table(ttrl["out"], "rollouts")} == ({"t"} if method == "ttcs" else set())
+    assert (line["synthesizer_valid_share"], line["updates"]) == (0, 0)
 
 
 def test_r_zero_sees_no_target_and_keeps_its_labels(ttcs):

@@ -16,6 +16,7 @@ from stepwell.methods.tarot.controller import Controller, progression
 from stepwell.methods.tarot.policies import fixed_policy
 from stepwell.methods.tarot.scorer import tier_rates, tiered_return
 from stepwell.methods.tarot.settings import TarotSettings
+from stepwell.runs.checkpoints import load_checkpoint
 
 
 def by_tier(*values):
@@ -173,6 +174,15 @@ def test_resume_is_exact(tarot, tmp_path, method):
     stepwell.train(**tarot, resume=True)
     assert outcome(tarot["out"]) == outcome(tmp_path / "whole")
     assert len({json.dumps(line["tier_weight"]) for line in outcome(tarot["out"])["metrics"]}) == 4
+
+
+@pytest.mark.parametrize(("least", "success"), [(0, 1), (9, 0)])
+def test_the_teacher_goes_by_the_tests_and_not_by_the_rewards_scale(tarot, least, success):
+    tarot |= {"method": "tarot+goldilocks", "data": [problem(n, [least] * 4) for n in range(8)], "steps": 1}
+    stepwell.train(**tarot, tier_policy="forward-uniform", format_reward=0.6 * (1 - success), temperature=0.3)
+    assert {reward for _, reward in rewards_by_answer(tarot["out"], 1)} == {0.25 if success else 0.6}
+    replay = load_checkpoint(tarot["out"] / "checkpoints").state["curriculum"]["replay"]
+    assert [entry[1] for entry in replay] == [success] * 4
 
 
 @pytest.mark.parametrize(

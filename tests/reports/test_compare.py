@@ -3,12 +3,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tiny
 from pytest import approx
 
 import stepwell
 from stepwell import InputError
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import QuestionResult
+from stepwell.methods.uniform import Uniform
 from stepwell.reports.tables import tables, verdicts
 from stepwell.runs.folder import RunFolder
 
@@ -137,3 +139,32 @@ def test_what_cant_be_compared_says_what_to_do(run, tmp_path):
     for path, message in [(old, "stepwell eval --model"), (unfinished, "--resume"), (tmp_path, "neither a run")]:
         with pytest.raises(InputError, match=message):
             stepwell.compare([path])
+
+
+def test_arms_go_by_the_picker_and_the_datas_content_but_not_its_path_or_the_dtype(quick, tmp_path):
+    class Fixed(stepwell.Curriculum):
+        def __init__(self, tasks, place=0):
+            self.tasks, self.place = tasks, place
+
+        def propose(self, count):
+            return [self.tasks[self.place]] * count
+
+    rows = [{"question": f"{n}?", "answer": 1} for n in range(9)]
+    here, there = (tiny.write_lines(tmp_path / name, rows) for name in ("here.jsonl", "there.jsonl"))
+    quick |= {"steps": 1, "eval": "builtin:arithmetic?size=2", "data": here, "teacher_model": None}
+    setups = [
+        {"method": Fixed},
+        {"method": Fixed, "data": there, "dtype": "bfloat16", "candidates": 3},
+        {"method": lambda tasks: Fixed(tasks, 1)},
+        {"method": Uniform},
+        {"method": Uniform, "data": tiny.write_lines(tmp_path / "less.jsonl", rows[1:])},
+    ]
+    for seed, setup in enumerate(setups):
+        stepwell.train(**quick | setup | {"seed": seed, "out": tmp_path / str(seed)})
+    arms = stepwell.compare([tmp_path / str(seed) for seed in range(5)])["arms"]
+    assert [(arm["name"], len(arm["runs"])) for arm in arms] == [
+        ("Fixed(place=0)", 2),
+        ("Fixed(place=1)", 1),
+        ("Uniform data=here.jsonl", 1),
+        ("Uniform data=less.jsonl", 1),
+    ]
