@@ -1,6 +1,6 @@
 """Training without answers: TTCS beside TTRL and self-consistency at the same rollouts, and the guard.
 
-    python benchmarks/label_free.py --out runs/label-free [--arms ttcs ttrl voting prompt collapse signals]
+    python benchmarks/methods/label_free.py --out runs/label-free [--arms ttcs ttrl voting prompt collapse signals]
 
 The targets are the test split of builtin:arithmetic. Every setting was chosen on its train split.
 Running it again resumes. `ttrl` and `voting` take their budget from the finished `ttcs` run.

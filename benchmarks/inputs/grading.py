@@ -1,6 +1,6 @@
 """Grading speed, as two ratios from one run.
 
-    python benchmarks/grading.py [--responses 2000] [--programs 100]
+    python benchmarks/inputs/grading.py [--responses 2000] [--programs 100]
 
 Numeric answers are timed against math-verify alone. Confined tests are timed against one bare Python process for each
 test, with one worker on each side. Starting the fork server counts; importing math-verify doesn't.

@@ -1,6 +1,6 @@
 """How peak memory grows with the length of 16 responses, through sampling and an update.
 
-    python benchmarks/long_memory.py [--lengths 2048 4096 8192] [--device cuda --model NAME]
+    python benchmarks/engine/long_memory.py [--lengths 2048 4096 8192] [--device cuda --model NAME]
 
 Without --model it builds a narrow Llama, in which a dense mask or whole logits would dwarf everything else.
 Each length has a process of its own, and no response may stop early.

@@ -1,6 +1,6 @@
 """How much of MBPP the offline builder fills, and how many faulty solutions its tests reject.
 
-    python benchmarks/tiers.py mbpp.jsonl.gz --out runs/tiers [--writer MODEL]
+    python benchmarks/methods/tiers.py mbpp.jsonl.gz --out runs/tiers [--writer MODEL]
 
 A faulty solution is a reference with one small change. Some changes are harmless, so no suite can reach 100%.
 With --writer, that model writes tiers for a sample of the problems instead.

@@ -1,6 +1,6 @@
 """What TTC-RL retrieves from a mixed corpus, and whether it beats a random curriculum of the same size.
 
-    python benchmarks/ttc.py DATA_FOLDER --out runs/ttc [--steps 32]
+    python benchmarks/methods/ttc.py DATA_FOLDER --out runs/ttc [--steps 32]
 
 The folder holds the files named below. Running it again resumes.
 """

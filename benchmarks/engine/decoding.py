@@ -1,6 +1,6 @@
 """Sampling alone: Stepwell's ways of decoding beside transformers' `generate`, with an adapter on the same model.
 
-    python benchmarks/decoding.py [--device cuda --model NAME --new-tokens 1024]
+    python benchmarks/engine/decoding.py [--device cuda --model NAME --new-tokens 1024]
 
 No response may stop early, so all make the same number of tokens. On a GPU, speed.py puts whole steps beside TRL's.
 """

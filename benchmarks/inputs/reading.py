@@ -1,6 +1,6 @@
 """How reading time and memory grow with ten times the rows.
 
-python benchmarks/reading.py [--rows 3000000]
+python benchmarks/inputs/reading.py [--rows 3000000]
 """
 
 import argparse

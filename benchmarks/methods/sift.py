@@ -1,7 +1,7 @@
 """Exact SIFT against matrix-vector passes over the same corpus, at ten times the rows, and against activeft.
 
 pip install activeft faiss-cpu    # only for the last comparison
-python benchmarks/sift.py
+python benchmarks/methods/sift.py
 """
 
 import argparse

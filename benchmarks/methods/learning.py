@@ -1,6 +1,6 @@
 """What training gains on held-out word problems, beside what a prompt alone gains.
 
-    python benchmarks/learning.py singleop.jsonl.gz --out runs/learning
+    python benchmarks/methods/learning.py singleop.jsonl.gz --out runs/learning
 
 The untrained model's prompt is chosen on training questions. Running it again resumes.
 """

@@ -1,6 +1,6 @@
 """The share of groups without signal under `goldilocks` and `uniform`, and the teacher's share of the time.
 
-    python benchmarks/pickers.py --out runs/pickers [--questions FILE] [--steps 40] [--seed 0]
+    python benchmarks/methods/pickers.py --out runs/pickers [--questions FILE] [--steps 40] [--seed 0]
 
 Running it again resumes.
 """

@@ -1,8 +1,8 @@
 """Whether `tarot` improves held-out pass@1 on the MBPP problems that a very small model has a chance at.
 
-    python benchmarks/tarot.py runs/tiers/offline.jsonl --out runs/tarot
+    python benchmarks/methods/tarot.py runs/tiers/offline.jsonl --out runs/tarot
 
-The input is what benchmarks/tiers.py writes. Running it again resumes.
+The input is what benchmarks/methods/tiers.py writes. Running it again resumes.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The share of this machine's matrix-product rate that each phase of a step achieves.
 
-    python benchmarks/phases.py [--questions FILE] [--gsm8k FILE] [--device cuda --model NAME]
+    python benchmarks/engine/phases.py [--questions FILE] [--gsm8k FILE] [--device cuda --model NAME]
 
 Only the base model's linear layers count as work: once for a token in sampling, and twice in an adapter's update.
 Attention, the adapter and all else count as lost time. The workloads are those of speed.py.
