@@ -1,6 +1,7 @@
 """Seconds a step and peak memory, for Stepwell and TRL's GRPOTrainer on the same workloads.
 
-    python benchmarks/engine/speed.py [--questions FILE] [--gsm8k FILE] [--workloads NAME...] [--device cuda --model NAME]
+    python benchmarks/engine/speed.py [--questions FILE] [--gsm8k FILE] [--workloads NAME...]
+        [--device cuda --model NAME]
 
 Both see the same prompts in the same order, with the same reward and number of rollouts. Each has a process of its
 own, and they take turns step by step, so that a machine whose speed drifts treats them alike.

@@ -1,6 +1,7 @@
 """Checks the graders against the references of real data sets.
 
-    python benchmarks/inputs/references.py --math math500.json.gz gsm8k_test.jsonl.gz --code mbpp.jsonl.gz HumanEval.jsonl.gz
+    python benchmarks/inputs/references.py --math math500.json.gz gsm8k_test.jsonl.gz
+        --code mbpp.jsonl.gz HumanEval.jsonl.gz
 
 Each math reference must match itself when boxed, and must not once a number in it is altered. Each reference
 solution must pass in the sandbox. One that fails is run under plain Python, unconfined, so use data you trust.

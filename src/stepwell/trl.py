@@ -42,7 +42,7 @@ class Bridge:
             raise InputError(f"TRL can be driven by pickers and retrieval, not by {given['method']}.")
         if not given["data"] or ("needs targets" in method.traits and not given["targets"]):
             raise InputError("Give the data, and for ttc also targets.")
-        self._grader = build_reward(given.part(RewardSettings), objects.get("reward"), values.get("device"))
+        self._grader = build_reward(given.part(RewardSettings), objects, values.get("device"))
         self._problems = load_problems(given, objects, self._grader, keep_columns=True)
         for prepare in method.preparations:
             self._problems = prepare(given, self._problems)
@@ -118,6 +118,11 @@ class Bridge:
             totals = (by_function.cpu() * trainer.reward_weights.cpu()).nansum(1).tolist()
             unscored = by_function.isnan().all(1).tolist()
             verdicts = [Verdict(score=None if none else total) for total, none in zip(totals, unscored, strict=True)]
+            if len(functions := trainer.reward_funcs) > 1 and self.reward in functions and not self._given["reward"]:
+                graded = by_function[:, functions.index(self.reward)].nan_to_num().tolist()
+                verdicts = [
+                    v if v.score is None else replace(v, success=own) for v, own in zip(verdicts, graded, strict=True)
+                ]
             size = trainer.num_generations
             self._curriculum.observe(
                 [

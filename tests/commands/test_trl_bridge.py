@@ -38,6 +38,7 @@ def test_the_teacher_sees_each_step_before_it_picks_the_next(tutored_model, tmp_
             text == task.answer for text, task in zip(responses, (t for t in picks for _ in range(4)), strict=True)
         ]
         assert [reward for group in groups for reward in group.rewards] == right
+        assert [success for group in groups for success in group.successes] == right
     assert len(seen) == 3
 
 

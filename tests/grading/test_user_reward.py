@@ -40,3 +40,56 @@ def test_functions_are_summed_and_none_is_unscorable():
 def test_faults_are_named(reward, message):
     with pytest.raises(stepwell.InputError, match=message):
         scores(reward)
+
+
+ROWS = [{"question": "1+1?", "answer": 2, "response": text} for text in ("2", "3", "no idea")]
+
+
+def digits(completions):
+    return [0.5 * text.isdigit() for text in completions]
+
+
+def short(completions):
+    return [0.5 * (len(text) < 3) for text in completions]
+
+
+def marks(rows=ROWS, **settings):
+    return [(line["score"], line["correct"]) for line in stepwell.grade(rows, **settings)]
+
+
+def test_what_is_right_does_not_follow_from_the_total():
+    assert marks(reward=[digits, short]) == [(1, True), (1, False), (0, False)]
+    assert marks(reward=digits) == [(0.5, True), (0.5, False), (0, False)]
+    assert marks([row | {"answer": None} for row in ROWS], reward=[digits, short]) == [(1, None), (1, None), (0, None)]
+
+
+def test_a_lone_function_of_zeros_and_ones_is_the_measure_unless_another_is_named():
+    def threes(completions):
+        return [text == "3" for text in completions]
+
+    assert marks(reward=threes) == [(0, False), (1, True), (0, False)]
+    assert marks(reward=threes, measure=short) == [(0, True), (1, True), (0, False)]
+    assert marks(measure=threes) == [(1, False), (0, True), (0, False)]
+
+
+def test_weights_and_the_built_in_grader_as_a_term():
+    lines = stepwell.grade(ROWS, reward=[digits, "reference", digits], reward_weights="1,2,-0.5")
+    assert [(line["score"], line["correct"]) for line in lines] == [(2.25, True), (0.25, False), (0, False)]
+    assert lines[1]["reason"] == "digits: 0.5; reference: 0 (answered '3'); digits-3: 0.5"
+    with pytest.raises(stepwell.InputError, match="for each --reward: 1, not 2"):
+        marks(reward=digits, reward_weights=[1, 2])
+
+
+@pytest.mark.parametrize("prefix", ["", "async "])
+def test_verls_compute_score(tmp_path, prefix):
+    (tmp_path / "verl.py").write_text(
+        f"{prefix}def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n"
+        "    assert (data_source, extra_info['index']) == ('sums', 7)\n"
+        "    right = solution_str == ground_truth + '!'\n"
+        "    return {'score': 2 * right - 1, 'acc': right, 'pred': solution_str} if solution_str else 0.1\n"
+    )
+    row = {"prompt": CHAT, "data_source": "sums", "reward_model": {"ground_truth": "2"}, "extra_info": {"index": 7}}
+    rows = [row | {"response": text} for text in ("2!", "2", "")]
+    assert marks(rows, reward=f"{tmp_path}/verl.py:compute_score") == [(1, True), (-1, False), (0.1, False)]
+    with pytest.raises(stepwell.InputError, match="a dict with a score"):
+        marks(rows, reward=lambda solution_str: {"reward": 1})

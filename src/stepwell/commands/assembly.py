@@ -37,8 +37,8 @@ def assemble(
     problems = problems.within_limit(responder, asks_targets="asks targets" in method.traits)
     tokenizer = responder.prompter.tokenizer
     context = Context(given, problems.train, problems.targets, policy.model, tokenizer, reward, solver, method.gates)
-    if "reward" in engines.objects:
-        context.objects["reward"] = object_identity(engines.objects["reward"])
+    for name in engines.objects.keys() & {"reward", "measure"}:
+        context.objects[name] = object_identity(engines.objects[name])
     trainer = Trainer(method, context, problems)
     engines.begin_training()
     trained = sum(weight.numel() for weight in policy.parameters.values())

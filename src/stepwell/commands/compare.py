@@ -23,8 +23,6 @@ def compare(
     """
     if isinstance(runs, str | os.PathLike) or not runs:
         raise InputError("Give a list of runs to compare.")
-    if target is not None and not 0 <= target <= 1:
-        raise InputError(f"--target is a share from 0 to 1, not {target}.")
     entries = [read_entry(Path(run), _essence) for run in runs]
     trained = [(entry.settings, _fingerprints(RunFolder(entry.path))) for entry in entries if entry.settings]
     # Data counts by its content, as far as every run has a record of that.

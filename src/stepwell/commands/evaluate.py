@@ -17,8 +17,8 @@ from stepwell.engine.settings import BackendSettings, HardwareSettings, LoadingS
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
 from stepwell.evaluation.settings import AskingSettings
-from stepwell.grading.choosing import build_reward, instructions_for, scorable
-from stepwell.grading.settings import RewardSettings
+from stepwell.grading.choosing import build_reward, instructions_for, reads_columns, scorable
+from stepwell.grading.settings import REFERENCE, RewardSettings
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import run_at
 
@@ -47,8 +47,8 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     trained = run.saved_settings() if run else {}
     given = Given.of(FLAGS, _inherited(trained, values) | values)
     (source, tokenizer), reading = model_and_tokenizer(given, objects), given.part(DataSettings)
-    tasks = read_tasks(objects.get("data", given["data"]), reading, split="test", keep_columns=bool(given["reward"]))
-    with closing(build_reward(given.part(RewardSettings), objects.get("reward"), values.get("device"))) as reward:
+    tasks = read_tasks(objects.get("data", given["data"]), reading, split="test", keep_columns=reads_columns(given))
+    with closing(build_reward(given.part(RewardSettings), objects, values.get("device"))) as reward:
         result = _measure(given, source, tokenizer, reward, tasks)
     return {**result, "transductive": _were_targets(tasks, trained, reading)}
 
@@ -58,9 +58,10 @@ def _inherited(trained: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     values = {name: trained[name] for name in (*PromptSettings.model_fields, "answer_format") if name in trained}
     if "max_new_tokens" in given:
         values.pop("max_prompt_tokens", None)
-    if trained.get("reward") and not given.get("reward"):
-        # Opening a run folder must never run code that it names.
-        log.warning("The run had its own reward. Pass --reward again to score in the same way.")
+    for name in ("reward", "measure"):
+        if trained.get(name) and not given.get(name):  # Opening a run folder must never run code that it names.
+            log.warning("The run had its own %s. Pass --%s again to score in the same way.", name, name)
+    if trained.get("reward") and REFERENCE not in trained["reward"] and not given.get("reward"):
         values.setdefault("instruction", "")
     return values | ({"max_new_tokens": trained["eval_max_new_tokens"]} if "eval_max_new_tokens" in trained else {})
 
@@ -98,6 +99,8 @@ def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: li
         evaluation.save(path)
     for batch in evaluator.batches(usable, len(evaluation.results)):
         evaluation.extend(path, batch)
+    if evaluator.settle([evaluation], usable) and path:
+        evaluation.save(path)
     return {**evaluator.summary(evaluation.results), "left_out": len(tasks) - len(usable)}
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
+from stepwell.commands.objects import separate
 from stepwell.core import Group, InputError, Reward, Rollout, Task, Verdict, log
+from stepwell.core.reward import scored
 from stepwell.core.settings import setting, suggestion, validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.answers import scalar_text
@@ -13,6 +15,7 @@ from stepwell.data.reading import Reading, Skipped, read_sources
 from stepwell.data.report import RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.grading.choosing import build_reward
+from stepwell.grading.combined import CombinedReward, Presumed, is_binary
 from stepwell.grading.settings import RewardSettings
 
 BATCH = 256
@@ -30,14 +33,15 @@ def grade(data: Any, **settings: Any) -> list[dict[str, Any]]:
 
 
 def grade_rows(data: Any, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    settings = validated(GradeSettings, {name: value for name, value in given.items() if name != "reward"})
+    values, objects = separate(given)
+    settings = validated(GradeSettings, values)
     readings = read_sources(data, settings, split="test", keep_columns=True)
     for reading in readings:
         _require_column(reading, settings.response_column)
         for warning in reading.report.warnings():
             log.warning("%s", warning)
     entries = [entry for reading in readings for entry in reading.entries]
-    with closing(build_reward(settings, given.get("reward"))) as reward:
+    with closing(build_reward(settings, objects)) as reward:
         for start in range(0, len(entries), BATCH):
             batch = entries[start : start + BATCH]
             for entry, verdict in zip(batch, _verdicts(batch, settings.response_column, reward), strict=True):
@@ -62,7 +66,10 @@ def _require_column(reading: Reading, column: str) -> None:
 def _verdicts(entries: Sequence[Task | Skipped], column: str, reward: Reward) -> list[Verdict]:
     plans = [_group(entry, column) for entry in entries]
     groups = [plan for plan in plans if isinstance(plan, Group)]
-    verdicts = iter(reward.verdicts(groups) if groups else ())
+    groups = scored(reward, groups) if groups else []
+    if isinstance(reward, CombinedReward) and not is_binary([score for group in groups for score in group.rewards]):
+        groups = [reward.measured([g])[0] if isinstance(g.verdicts[0], Presumed) else g for g in groups]
+    verdicts = (group.verdicts for group in groups)
     return [next(verdicts)[0] if isinstance(plan, Group) else plan for plan in plans]
 
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwell.core.given import Given
+from stepwell.grading.settings import REFERENCE
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import model_source
 
-SINGLE = ("model", "tokenizer", "method")
+SINGLE = ("model", "tokenizer", "method", "measure")
 SEVERAL = ("data", "eval", "targets", "reward")
 
 
@@ -24,6 +25,8 @@ def separate(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         value = values.get(name, "")
         if not (_is_name(value) or (name in SEVERAL and isinstance(value, list | tuple) and all(map(_is_name, value)))):
             objects[name], values[name] = value, PYTHON_OBJECT
+    if isinstance(objects.get("reward"), list | tuple) and REFERENCE in objects["reward"]:
+        values["reward"] = [PYTHON_OBJECT, REFERENCE]  # The prompt depends on that.
     return values, objects
 
 

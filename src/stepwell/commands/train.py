@@ -67,7 +67,7 @@ def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: 
             return summary
         check_inputs(given, method)
         check_trackers(given["track"])
-        reward = build_reward(given.part(RewardSettings), objects.get("reward"), given.values.get("device"))
+        reward = build_reward(given.part(RewardSettings), objects, given.values.get("device"))
 
         def execute(given: Given, place: RunFolder, problems: Problems) -> Summary:
             # Imported late, so that bad input is refused before torch loads.

@@ -1,7 +1,9 @@
 """What a reward is."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from stepwell.core.open_records import State
@@ -41,3 +43,13 @@ def with_verdicts(groups: Sequence[Group], verdicts: Sequence[Sequence[Verdict]]
 
 def scored(reward: Reward, groups: Sequence[Group]) -> list[Group]:
     return with_verdicts(groups, reward.verdicts(groups))
+
+
+@contextmanager
+def without_trace(reward: Reward) -> Iterator[None]:
+    """Whatever is scored meanwhile leaves the reward's state as it was."""
+    state = copy.deepcopy(reward.state_dict())
+    try:
+        yield
+    finally:
+        reward.load_state_dict(state)

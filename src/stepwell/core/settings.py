@@ -33,6 +33,10 @@ def _as_list(value: Any) -> Any:
     return [_path_text(item) for item in value] if isinstance(value, list | tuple) else [_path_text(value)]
 
 
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.replace("/", ",").split(",")] if isinstance(value, str) else value
+
+
 def _json_object(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
@@ -54,6 +58,7 @@ def _variable_name(name: str) -> str:
 
 EndpointUrl = Annotated[str, AfterValidator(_plain_url)]
 KeyVariable = Annotated[str, AfterValidator(_variable_name)]
+Listed = BeforeValidator(_listed)
 PathText = Annotated[str, BeforeValidator(_path_text)]
 TextList = Annotated[list[str], BeforeValidator(_as_list)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_object)]

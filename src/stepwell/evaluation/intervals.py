@@ -31,6 +31,22 @@ def accuracy_interval(shares: Sequence[float]) -> list[float]:
     return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
+def mean_interval(values: Sequence[float]) -> list[float]:
+    """Student's interval, for rewards, which have no bounds."""
+    half = _margin([values])
+    return [fmean(values) - half, fmean(values) + half]
+
+
+def reward_change(old: Seeds, new: Seeds) -> Summary | None:
+    """As `seeded_difference`, with the largest change in place of a whole gain and loss."""
+    before, after = mean_over_seeds(old), mean_over_seeds(new)
+    if not (differences := [after[question] - reward for question, reward in before.items() if question in after]):
+        return None
+    size = max(map(abs, differences))
+    low, high = _widened(mean_interval([*differences, size, -size]), old, new)
+    return {"reward": fmean(differences), "interval": [low, high]}
+
+
 def difference_interval(differences: Sequence[float], samples: int = 1) -> list[float]:
     """Bonett and Price's interval for paired results: one gain and one loss are added to keep small sets honest.
 
@@ -61,12 +77,17 @@ def seeded_difference(old: Seeds, new: Seeds, samples: int = 1) -> Estimate | No
     before, after = mean_over_seeds(old), mean_over_seeds(new)
     if (change := paired_change(list(before.values()), [after.get(question) for question in before], samples)) is None:
         return None
-    low, high = change["interval"]
-    half = math.hypot((high - low) / 2, _seed_margin([[fmean(seed.values()) for seed in arm] for arm in (old, new)]))
-    return change | {"interval": [max(-1.0, (low + high) / 2 - half), min(1.0, (low + high) / 2 + half)]}
+    low, high = _widened(change["interval"], old, new)
+    return change | {"interval": [max(-1.0, low), min(1.0, high)]}
 
 
-def _seed_margin(arms: Sequence[Sequence[float]]) -> float:
+def _widened(interval: Sequence[float], *arms: Seeds) -> tuple[float, float]:
+    seeds = _margin([[fmean(seed.values()) for seed in arm] for arm in arms])
+    half = math.hypot((interval[1] - interval[0]) / 2, seeds)
+    return fmean(interval) - half, fmean(interval) + half
+
+
+def _margin(arms: Sequence[Sequence[float]]) -> float:
     """Half of Welch's 95% interval."""
     parts = [(variance(seeds) / len(seeds), len(seeds) - 1) for seeds in arms if len(seeds) > 1]
     if not (total := sum(part for part, _ in parts)):
@@ -78,7 +99,7 @@ def _seed_margin(arms: Sequence[Sequence[float]]) -> float:
 
 def latent_improvement(before: Mapping[str, Any], after: Mapping[str, Any]) -> Summary:
     """A lower bound on the gain that is not merely learning to give an answer."""
-    formed = before["well_formed"]
+    formed = before["well_formed"] if None not in (before["accuracy"], after["accuracy"]) else 0
     return {
         "lower_bound": after["accuracy"] - min(1.0, before["accuracy"] / formed) if formed else "undefined",
         "assumption": "before training, well-formed responses were at least as often right as the others",

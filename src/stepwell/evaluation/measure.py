@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from stepwell.core import Summary, Task, derive_seed, log
+from stepwell.core import Group, Summary, Task, derive_seed, log
 from stepwell.core.given import Given
 from stepwell.core.reward import Reward, scored
 from stepwell.core.terminal import progress_bar
@@ -14,7 +14,9 @@ from stepwell.engine.assembly import sampling_of
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.engine.settings import PromptSettings
+from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import QuestionResult, failures, summarise
+from stepwell.grading.combined import CombinedReward, is_binary
 from stepwell.grading.settings import RewardSettings
 from stepwell.grading.voting import Voting
 
@@ -45,9 +47,12 @@ class Evaluator:
         """What two evaluations of the same questions must share to be paired."""
         s, form = self.grading, self.responder.prompter.form
         prompt = self.prompt.model_dump(exclude={"max_prompt_tokens"})
+        own: dict[str, Any] = {"reward": [Path(spec).name for spec in s.reward]}
+        own |= {"measure": Path(s.measure).name} if s.measure else {}
+        own |= {"reward_weights": list(s.reward_weights)} if s.reward_weights else {}
         return {
             "sampling": {"samples": self.samples, **asdict(self.sampling)},
-            "grading": s.model_dump(include=set(GRADING)) | {"reward": [Path(spec).name for spec in s.reward]},
+            "grading": s.model_dump(include=set(GRADING)) | own,
             "prompt": prompt | {"instruction": sorted(set(filter(None, form.instructions.values())))},
         }
 
@@ -56,7 +61,7 @@ class Evaluator:
     ) -> Iterator[list[QuestionResult]]:
         """The results of all but the first `done` tasks. `checkpoint` is called often, and may raise to give up."""
         log.info("Evaluating on %d questions.", len(tasks) - done)
-        size, voting = max(1, BATCH_RESPONSES // self.samples), Voting(self.grading.answer_format)
+        size = max(1, BATCH_RESPONSES // self.samples)
         with progress_bar("Evaluating", (len(tasks) - done) * (self.samples + self._adds_greedy)) as advance:
 
             def progress(ended: int) -> None:
@@ -71,7 +76,24 @@ class Evaluator:
                     cold = replace(self.sampling, temperature=0)
                     greedy = scored(self.reward, self.responder.respond(batch, 1, cold, seed, progress))
                 pairs = list(zip(groups, greedy, strict=True))[max(0, done - start) :]
-                yield [QuestionResult.of(group, best, self._dataset(group.task), voting) for group, best in pairs]
+                yield [self._result(group, best) for group, best in pairs]
+
+    def _result(self, group: Group, greedy: Group | None) -> QuestionResult:
+        return QuestionResult.of(group, greedy, self._dataset(group.task), Voting(self.grading.answer_format))
+
+    def settle(self, evaluations: Sequence[Evaluation], tasks: Sequence[Task]) -> bool:
+        """Marks the responses again if a reward of 1 turns out not to mean right. Returns whether it did."""
+        reward, results = self.reward, [result for evaluation in evaluations for result in evaluation.results]
+        if not isinstance(reward, CombinedReward):
+            return False
+        presumes = any(result.presumed for result in results)
+        if len(reward.terms) == 1 and (not presumes or is_binary([s for result in results for s in result.rewards])):
+            return False
+        for own in (evaluation.results for evaluation in evaluations):
+            stale = [place for place, result in enumerate(own) if result.presumed is not False]
+            for place, group in zip(stale, reward.measured([own[i].group(tasks[i]) for i in stale]), strict=True):
+                own[place] = self._result(group, group if self.sampling.temperature == 0 else None)
+        return any(result.presumed is not False for result in results)
 
     @property
     def _adds_greedy(self) -> bool:

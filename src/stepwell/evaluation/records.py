@@ -9,6 +9,7 @@ from typing import Any
 from stepwell.core import InputError, describe
 from stepwell.core.atomic import write_text, writing
 from stepwell.evaluation.scores import QuestionResult
+from stepwell.grading.combined import is_binary
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.folder import read_lines
 
@@ -22,6 +23,13 @@ class Evaluation:
     cost: dict[str, float] = field(default_factory=dict)
     """Of the training up to this point."""
     results: list[QuestionResult] = field(default_factory=list)
+
+    @property
+    def has_accuracy(self) -> bool:
+        """The oldest files took any total of 1 from the user's rewards for right."""
+        own = self.protocol["grading"].get("reward") and any(result.presumed is None for result in self.results)
+        trusted = not own or is_binary([score for result in self.results for score in result.rewards])
+        return trusted and any(result.scored for result in self.results)
 
     def save(self, path: Path) -> None:
         head = {name: value for name, value in vars(self).items() if name != "results"}

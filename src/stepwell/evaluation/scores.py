@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from statistics import fmean
+from typing import Any, cast
 
-from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
+from stepwell.core import Group, Rollout, StepwellError, Summary, Task, Verdict, derive_seed, mean_or_none
 from stepwell.data.overlap import question_key
-from stepwell.evaluation.intervals import Estimate, accuracy_interval
+from stepwell.evaluation.intervals import Estimate, accuracy_interval, mean_interval
+from stepwell.grading.combined import Presumed
 from stepwell.grading.voting import Voting
 
 
@@ -21,7 +23,7 @@ def task_key(task: Task) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionResult:
-    """The lists have an entry for each response. None means unscorable."""
+    """The lists have an entry for each response. None means unscorable, or in `correct` that nothing says."""
 
     id: str
     key: str
@@ -37,11 +39,13 @@ class QuestionResult:
     majority: bool | None
     """Whether the commonest answer is right. Programs can't vote."""
     greedy: bool | None
+    presumed: bool | None = None
+    """Whether a reward of 1 was taken for right. The oldest files don't say."""
 
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
         task, correct = group.task, _correct(group)
-        votes = len(correct) > 1 and task.kind != "code" and group.rewards
+        votes = len(correct) > 1 and task.kind != "code" and set(correct) != {None}
         winners = compress(correct, voting(group).agrees) if votes else ()
         return cls(
             id=task.id,
@@ -57,6 +61,7 @@ class QuestionResult:
             well_formed=[verdict.well_formed for verdict in group.verdicts],
             majority=next((right for right in winners if right is not None), False) if votes else None,
             greedy=_correct(greedy)[0] if greedy else None,
+            presumed=any(isinstance(verdict, Presumed) for verdict in group.verdicts),
         )
 
     @property
@@ -67,9 +72,25 @@ class QuestionResult:
     def share(self) -> float | None:
         return mean_or_none(self.scored)
 
+    @property
+    def reward(self) -> float | None:
+        return mean_or_none([reward for reward in self.rewards if reward is not None])
+
+    def group(self, task: Task) -> Group:
+        """The responses again, with their rewards but without marks."""
+        rollouts = (
+            Rollout(text=text, finish=cast(Any, end)) for text, end in zip(self.responses, self.finish, strict=True)
+        )
+        rows = zip(self.rewards, self.reasons, self.well_formed, strict=True)
+        verdicts = (Verdict(score=score, reason=reason, well_formed=formed) for score, reason, formed in rows)
+        return Group(task=task, rollouts=tuple(rollouts), verdicts=tuple(verdicts))
+
 
 def _correct(group: Group) -> list[bool | None]:
-    return [None if verdict.score is None else bool(verdict.solved) for verdict in group.verdicts]
+    return [
+        None if verdict.score is None or verdict.correct is None else bool(verdict.correct)
+        for verdict in group.verdicts
+    ]
 
 
 def pass_at(k: int, results: Sequence[bool]) -> float:
@@ -83,7 +104,7 @@ def estimate(values: Sequence[float | None]) -> Estimate | None:
 
 
 def failures(results: Sequence[QuestionResult]) -> Counter[str]:
-    return Counter(why for r in results for why, right in zip(r.reasons, r.correct, strict=True) if right is None)
+    return Counter(why for r in results for why, score in zip(r.reasons, r.rewards, strict=True) if score is None)
 
 
 def summarise(results: Sequence[QuestionResult]) -> Summary:
@@ -96,15 +117,16 @@ def summarise(results: Sequence[QuestionResult]) -> Summary:
 
 
 def _figures(results: Sequence[QuestionResult]) -> Summary | None:
-    if (mean := estimate([result.share for result in results])) is None:
+    if not (rewards := [result.reward for result in results if result.reward is not None]):
         return None
+    mean = estimate([result.share for result in results])
     figures: Summary = {
-        **mean,
-        "questions": sum(bool(result.scored) for result in results),
+        **(mean or {"accuracy": None, "interval": None, "reward_interval": mean_interval(rewards)}),
+        "questions": sum(bool(result.scored) for result in results) or len(rewards),
         "unscorable": failures(results).total(),
         "reward": fmean(reward for result in results for reward in result.rewards if reward is not None),
         "well_formed": fmean(
-            formed for r in results for formed, right in zip(r.well_formed, r.correct, strict=True) if right is not None
+            formed for r in results for formed, score in zip(r.well_formed, r.rewards, strict=True) if score is not None
         ),
         "cut_off": fmean(finish == "length" for result in results for finish in result.finish),
         "greedy": estimate([result.greedy for result in results]),

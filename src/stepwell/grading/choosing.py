@@ -2,27 +2,43 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
-from stepwell.core.user_code import load_object
+from stepwell.core.user_code import load_object, object_name
 from stepwell.data.instructions import instructions
+from stepwell.grading.combined import CombinedReward
 from stepwell.grading.reference import ReferenceReward
-from stepwell.grading.settings import RewardSettings
-from stepwell.grading.user import UserReward
+from stepwell.grading.settings import REFERENCE, RewardSettings
+from stepwell.grading.user import function_reward
 
 
-def build_reward(settings: RewardSettings, own: Any = None, device: str | None = None) -> Reward:
-    """`own` is what was passed from Python: a Reward, or one or more functions. `device` is for a local judge."""
-    given = settings.reward if own is None else own if isinstance(own, list | tuple) else [own]
-    terms = [load_object(item, "--reward", "FUNCTION") if isinstance(item, str) else item for item in given]
-    terms = [term() if isinstance(term, type) and issubclass(term, Reward) else term for term in terms]
-    if len(terms) == 1 and isinstance(terms[0], Reward):
-        return terms[0]
-    if not all(map(callable, terms)):
-        raise InputError("reward must be a function, 'FILE.py:FUNCTION', a list of those, or a stepwell.Reward.")
-    return UserReward(terms) if terms else ReferenceReward(settings, device)
+def build_reward(settings: RewardSettings, objects: Mapping[str, Any], device: str | None = None) -> Reward:
+    """`objects` holds the reward and the measure, if they were passed from Python. `device` is for a local judge."""
+    reference = partial(ReferenceReward, settings, device)
+    given = objects.get("reward", settings.reward or [REFERENCE])
+    items, measure = given if isinstance(given, list | tuple) else [given], objects.get("measure", settings.measure)
+    weights = settings.reward_weights or (1.0,) * len(items)
+    if len(weights) != len(items):
+        raise InputError(f"--reward-weights needs a number for each --reward: {len(items)}, not {len(weights)}.")
+    if list(items) == [REFERENCE] and weights == (1,) and not measure:
+        return reference()
+    terms: dict[str, Reward] = {}
+    for place, item in enumerate(items, 1):
+        term = reference() if item == REFERENCE else _term(item, "--reward")
+        name = item.rpartition(":")[2] if isinstance(item, str) else object_name(item)
+        terms[f"{name}-{place}" if name in terms else name] = term
+    return CombinedReward(terms, weights, _term(measure, "--measure") if measure else None, reference)
+
+
+def _term(item: Any, flag: str) -> Reward:
+    item = load_object(item, flag, "FUNCTION") if isinstance(item, str) else item
+    item = item() if isinstance(item, type) and issubclass(item, Reward) else item
+    if not (isinstance(item, Reward) or callable(item)):
+        raise InputError(f"{flag[2:]} must be a function, 'FILE.py:FUNCTION' or a stepwell.Reward, not {item!r:.80}.")
+    return item if isinstance(item, Reward) else function_reward(item)
 
 
 def scorable(tasks: Sequence[Task], reward: Reward, role: str) -> list[Task]:
@@ -40,5 +56,10 @@ def scorable(tasks: Sequence[Task], reward: Reward, role: str) -> list[Task]:
 
 def instructions_for(given: Given) -> Mapping[str, str]:
     """They ask for an answer in the form that the graders look for."""
-    own_reward, boxed_only = bool(given["reward"]), given["answer_format"] == "boxed"
+    own_reward = bool(given["reward"]) and REFERENCE not in given["reward"]
+    boxed_only = given["answer_format"] == "boxed"
     return instructions(given["instruction"], large=given.facts.large, own_reward=own_reward, boxed_only=boxed_only)
+
+
+def reads_columns(given: Given) -> bool:
+    return bool(given["reward"] or given["measure"])

@@ -1,9 +1,11 @@
 """How responses are scored."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from stepwell.core.settings import EndpointUrl, KeyVariable, Settings, TextList, setting
+from stepwell.core.settings import EndpointUrl, KeyVariable, Listed, Settings, TextList, setting
 from stepwell.core.user_code import file_of
+
+REFERENCE = "reference"
 
 AnswerFormat = Literal["any", "marked", "boxed"]
 
@@ -18,7 +20,13 @@ class SandboxSettings(Settings):
 class RewardSettings(SandboxSettings):
     topic = "Rewards"
     reward: TextList = setting(
-        [], "FILE.py:FUNCTION with TRL's signature, in place of the graders. Several are summed.", path=file_of
+        [],
+        f"FILE.py:FUNCTION with TRL's or verl's signature, or '{REFERENCE}' for our graders. Several are summed.",
+        path=file_of,
+    )
+    reward_weights: Annotated[tuple[float, ...], Listed] | None = setting(None, "A weight for each --reward, as 0.5,2.")
+    measure: str | None = setting(
+        None, "FILE.py:FUNCTION that gives over 0 for a right response. Default: the reference answer.", path=file_of
     )
     answer_format: AnswerFormat = setting(
         "any",

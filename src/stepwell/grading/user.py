@@ -1,110 +1,140 @@
-"""The user's reward functions, called as TRL calls them."""
+"""The user's reward functions, called as TRL or verl calls them."""
 
 import asyncio
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
-from stepwell.core import Group, InputError, Reward, State, Task, Verdict, describe
+from stepwell.core import Group, InputError, Reward, Rollout, Row, State, Task, Verdict, describe
 from stepwell.core.user_code import object_name, where
 
-RewardFunction = Callable[..., Any]
+NO_VALUE = "the reward function gave no finite value"
+
+Pairs = Sequence[tuple[Task, Rollout]]
 
 
-class UserReward(Reward):
-    """The sum of the functions' values. A response counts as correct when that is at least 1."""
+def function_reward(function: Callable[..., Any]) -> "FunctionReward":
+    return (VerlReward if "solution_str" in inspect.signature(function).parameters else FunctionReward)(function)
 
-    def __init__(self, functions: Sequence[RewardFunction]) -> None:
-        self.functions = functions
-        self._state = SimpleNamespace(global_step=0, max_steps=0)
+
+class FunctionReward(Reward):
+    """A function with TRL's signature, which scores all the responses at once."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.name = function, object_name(function)
+        self._step = SimpleNamespace(global_step=0, max_steps=0)
         self._logged: defaultdict[str, list[float]] = defaultdict(list)
+        owner = getattr(function, "__self__", function)
+        # A torch module's state is its weights, which scoring doesn't change.
+        keeps_state = hasattr(owner, "load_state_dict") and not hasattr(owner, "named_parameters")
+        self._owner: Any = owner if keeps_state else None
 
     def begin_step(self, step: int, steps: int) -> None:
-        self._state = SimpleNamespace(global_step=step - 1, max_steps=steps)
+        self._step = SimpleNamespace(global_step=step - 1, max_steps=steps)
         self._logged.clear()
 
     def metrics(self) -> dict[str, float]:
         return {f"reward/{name}": fmean(values) for name, values in self._logged.items()}
 
-    def _stateful(self) -> dict[str, Any]:
-        """A torch module's state is its weights, which scoring doesn't change."""
-        return {
-            str(place): owner
-            for place, function in enumerate(self.functions)
-            if hasattr(owner := getattr(function, "__self__", function), "load_state_dict")
-            and not hasattr(owner, "named_parameters")
-        }
-
     def state_dict(self) -> State:
-        return {place: owner.state_dict() for place, owner in self._stateful().items()}
+        return {} if self._owner is None else self._owner.state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        for place, owner in self._stateful().items():
-            if place in state:
-                owner.load_state_dict(state[place])
+        if self._owner is not None and state:
+            self._owner.load_state_dict(state)
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
-        count = sum(len(group.rollouts) for group in groups)
-        columns = [self._call(function, self._arguments(groups), count) for function in self.functions]
-        verdicts = map(_verdict, zip(*columns, strict=True))
+        verdicts = iter(self._score([(group.task, rollout) for group in groups for rollout in group.rollouts]))
         return [[next(verdicts) for _ in group.rollouts] for group in groups]
 
-    def _arguments(self, groups: Sequence[Group]) -> dict[str, Any]:
-        pairs = [(group.task, rollout) for group in groups for rollout in group.rollouts]
+    def _score(self, pairs: Pairs) -> list[Verdict]:
         rows = [_row(task) for task, _ in pairs]
         names = dict.fromkeys(name for row in rows for name in row if name not in ("prompt", "completion"))
-        return {
+        arguments = {
             **{str(name): [row.get(name) for row in rows] for name in names},
             "prompts": [[dict(turn) for turn in t.messages] if t.messages else t.question for t, _ in pairs],
             "completions": [[{"role": "assistant", "content": r.text}] if t.messages else r.text for t, r in pairs],
             "completion_ids": [list(rollout.token_ids) for _, rollout in pairs],
-            "trainer_state": self._state,
+            "trainer_state": self._step,
             "log_metric": lambda name, value: self._logged[name].append(float(value)),
             "log_extra": lambda column, values: None,
         }
-
-    def _call(self, function: RewardFunction, arguments: dict[str, Any], count: int) -> list[float | None]:
-        name = object_name(function)
+        form = "a list of messages" if pairs[0][0].messages else "text"
+        [result] = self._call([arguments], f"As in TRL, each completion takes the form of its prompt, here {form}.")
         try:
-            result = function(**_accepted(function, arguments))
-            if inspect.iscoroutine(result):
-                with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop can't be re-entered.
-                    result = thread.submit(asyncio.run, result).result()
-        except Exception as error:
-            form = "text" if isinstance(arguments["completions"][0], str) else "a list of messages"
-            raise InputError(
-                f"The reward function {name} failed{where(error)} ({describe(error)}). As in TRL, each completion "
-                f"takes the form of its prompt, here {form}. The keywords are: {', '.join(arguments)}."
-            ) from error
-        try:
-            values = [None if value is None else float(value) for value in result]
+            verdicts = [_verdict(value) for value in result]
         except (TypeError, ValueError) as error:
+            raise self._misreturned("a list of numbers", result) from error
+        if len(verdicts) != len(pairs):
             raise InputError(
-                f"The reward function {name} must return a list of numbers, not {result!r:.100}."
+                f"The reward function {self.name} returned {len(verdicts)} values for {len(pairs)} completions."
+            )
+        return verdicts
+
+    def _call(self, calls: Sequence[Row], advice: str) -> list[Any]:
+        parameters = inspect.signature(self.function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        try:
+            results = [
+                self.function(**{k: v for k, v in call.items() if takes_all or k in parameters}) for call in calls
+            ]
+            if inspect.iscoroutine(results[0]):
+                with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop can't be re-entered.
+                    results = thread.submit(asyncio.run, _gathered(results)).result()
+        except Exception as error:
+            raise InputError(
+                f"The reward function {self.name} failed{where(error)} ({describe(error)}). {advice} "
+                f"The keywords are: {', '.join(calls[0])}."
             ) from error
-        if len(values) != count:
-            raise InputError(f"The reward function {name} returned {len(values)} values for {count} completions.")
-        return values
+        return results
+
+    def _misreturned(self, wanted: str, result: Any) -> InputError:
+        return InputError(f"The reward function {self.name} must return {wanted}, not {result!r:.100}.")
 
 
-def _row(task: Task) -> dict[str, Any]:
+class VerlReward(FunctionReward):
+    """verl's `compute_score`, which scores one response at a time."""
+
+    def _score(self, pairs: Pairs) -> list[Verdict]:
+        calls = [_verl_arguments(task, rollout) for task, rollout in pairs]
+        return list(map(self._read, self._call(calls, "It is called as verl calls it.")))
+
+    def _read(self, result: Any) -> Verdict:
+        fields = result if isinstance(result, Mapping) else {"score": result}
+        for name, value in fields.items():
+            if name != "score" and isinstance(value, int | float):
+                self._logged[name].append(float(value))
+        try:
+            return _verdict(fields["score"], None if fields.get("acc") is None else float(fields["acc"]) >= 1)
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._misreturned("a number, or a dict with a score", result) from error
+
+
+def _verl_arguments(task: Task, rollout: Rollout) -> Row:
+    row = _row(task)
+    nested = {name: value for name, value in row.items() if isinstance(value, Mapping)}
+    return {
+        "data_source": row.get("data_source"),
+        "solution_str": rollout.text,
+        "ground_truth": nested.get("reward_model", {}).get("ground_truth", row.get("ground_truth", task.answer)),
+        "extra_info": {**nested.get("extra_info", {}), "num_turns": None, "rollout_reward_scores": {}},
+    }
+
+
+async def _gathered(coroutines: Sequence[Any]) -> list[Any]:
+    return await asyncio.gather(*coroutines)
+
+
+def _row(task: Task) -> Row:
     return {"question": task.question, "answer": task.answer, **(task.columns or {})}
 
 
-def _accepted(function: RewardFunction, arguments: dict[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return arguments
-    return {name: value for name, value in arguments.items() if name in parameters}
-
-
-def _verdict(values: Sequence[float | None]) -> Verdict:
-    numbers = [value for value in values if value is not None and not math.isnan(value)]
-    if not numbers or not math.isfinite(total := sum(numbers)):
-        return Verdict.unscorable("the reward function gave no finite value")
-    return Verdict(score=total, correct=total >= 1, reason="reward function", well_formed=True)
+def _verdict(value: Any, correct: bool | None = None) -> Verdict:
+    if value is None or math.isnan(score := float(value)):
+        return Verdict.unscorable(NO_VALUE)
+    return Verdict(score=score, correct=correct, reason="reward function", well_formed=True)

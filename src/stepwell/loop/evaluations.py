@@ -1,13 +1,15 @@
 """A run's evaluations: before training, every so often, and of its result."""
 
-import copy
 import time
 from collections.abc import Callable
 
 from stepwell.core import Summary
-from stepwell.evaluation.intervals import Shares
+from stepwell.core.reward import without_trace
+from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change, reward_change
 from stepwell.evaluation.measure import Evaluator
 from stepwell.evaluation.records import Evaluation
+from stepwell.evaluation.scores import summarise
+from stepwell.grading.combined import CombinedReward
 from stepwell.loop.method import Context
 from stepwell.loop.problems import Problems
 from stepwell.runs.folder import RunFolder
@@ -30,13 +32,38 @@ class RunEvaluations:
 
     def take(self, step: int | None, cost: dict[str, float], checkpoint: Callable[[], None]) -> tuple[Summary, Shares]:
         """A step of None stands for the run's result."""
-        tasks, started, reward = self.problems.evaluation, time.perf_counter(), self.evaluator.reward
-        state = copy.deepcopy(reward.state_dict())
-        try:
-            results = [result for batch in self.evaluator.batches(tasks, checkpoint=checkpoint) for result in batch]
-        finally:
-            reward.load_state_dict(state)  # Evaluating must leave no trace in training.
-        summary = self.evaluator.summary(results)
-        Evaluation(self.model, self.evaluator.protocol, len(tasks), cost, results).save(self.folder.evaluation(step))
+        tasks, started = self.problems.evaluation, time.perf_counter()
+        evaluation = Evaluation(self.model, self.evaluator.protocol, len(tasks), cost)
+        with without_trace(self.evaluator.reward):
+            for batch in self.evaluator.batches(tasks, checkpoint=checkpoint):
+                evaluation.extend(None, batch)
+            # The earlier ones must go by the same measure.
+            paths = [path for path in self.folder.evaluations() if path < self.folder.evaluation(step)]
+            earlier = list(map(Evaluation.load, paths)) if isinstance(self.evaluator.reward, CombinedReward) else []
+            if self.evaluator.settle([*earlier, evaluation], tasks):
+                for path, own in zip(paths, earlier, strict=True):
+                    own.save(path)
+        summary = self.evaluator.summary(evaluation.results)
+        evaluation.save(self.folder.evaluation(step))
         summary |= {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}
-        return summary, [result.share for result in results]
+        return summary, [result.share for result in evaluation.results]
+
+    def change(self, before: Summary, old: Shares, after: Summary, new: Shares) -> Summary:
+        """The summary's account of the first and the last evaluation."""
+        rewards = None
+        if self.folder.evaluation(0).exists():
+            first, last = (Evaluation.load(self.folder.evaluation(step)).results for step in (0, None))
+            before, old = before | summarise(first), [result.share for result in first]
+            rewards = reward_change(
+                *([{r.key: r.reward for r in side if r.reward is not None}] for side in (first, last))
+            )
+        elif isinstance(self.evaluator.reward, CombinedReward):
+            old = [None] * len(old)  # Without the responses, nothing shows that the two went by the same measure.
+        return {
+            "before": before,
+            "after": after,
+            "transductive": after["transductive"],
+            "change": paired_change(old, new, after["samples"]),
+            "reward_change": rewards,
+            "latent_improvement": latent_improvement(before, after),
+        }

@@ -43,7 +43,7 @@ def _advice(metrics: Metrics) -> str:
         return "The curriculum proposed no tasks."
     if metrics["reward"] is None:
         return "No response could be scored; rollouts.jsonl gives the reasons."
-    if metrics["reward"] >= 1:
+    if metrics["success" if "success" in metrics else "reward"] >= 1:
         return "The model solves everything. Use harder problems, or raise --temperature."
     if metrics["cut_off"] > 0.5:
         return "Most responses are cut off. Raise --max-new-tokens, or try --no-thinking or --reply-start."

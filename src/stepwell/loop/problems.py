@@ -11,7 +11,7 @@ from stepwell.core.given import Given
 from stepwell.data.overlap import hold_out, shares_questions, without_questions
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.grading.choosing import scorable
+from stepwell.grading.choosing import reads_columns, scorable
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder
@@ -81,7 +81,7 @@ def _plain(value: Any) -> Any:
 
 
 def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False) -> Problems:
-    settings, keep_columns = given.part(DataSettings), keep_columns or bool(given["reward"])
+    settings, keep_columns = given.part(DataSettings), keep_columns or reads_columns(given)
 
     def read(name: str, split: str) -> list[Task]:
         source = objects.get(name, given[name])

@@ -10,7 +10,7 @@ from stepwell.core import Group, InputError, Metrics, Row, RunInterrupted, Summa
 from stepwell.core.atomic import new_folder, remove_folder, write_text
 from stepwell.core.terminal import progress_bar
 from stepwell.data.rows import write_rows
-from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change
+from stepwell.evaluation.intervals import Shares
 from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
 from stepwell.loop.problems import Problems
@@ -18,6 +18,7 @@ from stepwell.loop.settings import RunSettings
 from stepwell.loop.signals import StopRequest, deferred_signals
 from stepwell.loop.step import Trainer
 from stepwell.loop.tracking import trackers
+from stepwell.reports.sentences import headline
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.config import FORMAT_VERSION, config_text
 from stepwell.runs.folder import RunFolder
@@ -67,14 +68,12 @@ class Run:
         ):
             if self.problems.evaluation and self.record.before is None:
                 self.record.before, self.record.before_shares = self._evaluate(0)
-                log.info("Accuracy before training: %.1f%%.", 100 * self.record.before["accuracy"])
                 self._save()
             while self.record.step < self.settings.steps and not any(hook.stops for hook in hooks):
                 self._honour_stop()
                 if self.evaluations.is_due(self.record.step):
                     self._save()  # A stop during the evaluation must not save a reward's state from within it.
-                    accuracy = self._evaluate(self.record.step)[0]["accuracy"]
-                    log.info("Accuracy after step %d: %.1f%%.", self.record.step, 100 * accuracy)
+                    self._evaluate(self.record.step)
                 if not self._side_step():
                     self._step()
                 if (self.record.side_steps or self.record.step) % self.settings.save_every == 0:
@@ -162,6 +161,9 @@ class Run:
     def _evaluate(self, step: int | None) -> tuple[Summary, Shares]:
         result, shares = self.evaluations.take(step, self._cost, self._honour_stop)
         self._track(self.record.step, {"eval": result})
+        if step is not None:
+            name, figure = headline(result)
+            log.info("%s %s: %s.", name, f"after step {step}" if step else "before training", figure)
         return result, shares
 
     @property
@@ -179,11 +181,8 @@ class Run:
 
     def _summary(self) -> Summary:
         summary: Summary = {"format_version": FORMAT_VERSION, "method": self.given["method"]}
-        if self.problems.evaluation:
-            after, shares = self._evaluate(None)
-            summary |= {"before": self.record.before, "after": after, "transductive": after["transductive"]}
-            summary["change"] = paired_change(self.record.before_shares, shares, after["samples"])
-            summary["latent_improvement"] = latent_improvement(summary["before"], after)
+        if self.record.before:
+            summary |= self.evaluations.change(self.record.before, self.record.before_shares, *self._evaluate(None))
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
         return summary | {
             "cost": self._cost,

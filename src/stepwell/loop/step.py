@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from statistics import fmean
 from typing import Any
 
 from stepwell.core import Group, Hook, Metrics, Scorer, State, Step, Verdict, derive_seed, mean_or_none
@@ -113,6 +114,7 @@ def group_metrics(groups: Sequence[Group]) -> Metrics:
     usable = [verdict for verdict in verdicts if verdict.score is not None]
     return {
         "reward": mean_or_none([reward for group in groups for reward in group.rewards]),
+        **({"success": fmean(known)} if (known := [own for group in groups for own in group.successes]) else {}),
         "zero_variance_fraction": mean_or_none([not group.has_signal for group in groups]),
         "rollouts": len(verdicts),
         "generated_tokens": sum(group.generated_tokens for group in groups),

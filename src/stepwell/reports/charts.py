@@ -43,45 +43,55 @@ def chart_of(title: str, caption: str, traces: list[dict[str, Any]], x: str, *, 
     return [Chart(title, caption, {"data": traces, "layout": layout})] if traces else []
 
 
-def accuracy_charts(curves: Mapping[str, Lines]) -> list[Chart]:
+def accuracy_charts(curves: Mapping[str, Lines], measure: str) -> list[Chart]:
     def with_bars(name: str, curve: Lines, cost: str) -> dict[str, Any]:
         bars = {
-            "array": [point["interval"][1] - point["accuracy"] for point in curve],
-            "arrayminus": [point["accuracy"] - point["interval"][0] for point in curve],
+            "array": [point["interval"][1] - point[measure] for point in curve],
+            "arrayminus": [point[measure] - point["interval"][0] for point in curve],
         }
-        costs, accuracies = ([point[key] for point in curve] for key in (cost, "accuracy"))
-        return line_of(name, costs, accuracies, error_y={"type": "data", "thickness": 1, **bars})
+        costs, values = ([point[key] for point in curve] for key in (cost, measure))
+        return line_of(name, costs, values, error_y={"type": "data", "thickness": 1, **bars})
 
     caption = "Bars are 95% intervals over questions. The cost includes discarded and extra rollouts."
+    title, shares = ("Accuracy", True) if measure == "accuracy" else ("Mean reward", False)
     return [
         chart
         for cost, axis in COST_AXES.items()
-        for chart in chart_of(f"Accuracy against {cost}", caption, [with_bars(*c, cost) for c in curves.items()], axis)
+        for lines in [[with_bars(name, curve, cost) for name, curve in curves.items()]]
+        for chart in chart_of(f"{title} against {cost}", caption, lines, axis, shares=shares)
     ]
 
 
 def reward_chart(metrics: Lines) -> list[Chart]:
-    curve = line_of("reward", accumulate(line["rollouts"] for line in metrics), (line["reward"] for line in metrics))
+    """The total, and beside it each term before its weight and whatever the terms logged."""
+    terms = list(dict.fromkeys(name for line in metrics for name in line if name.startswith("reward/")))
+    rollouts = list(accumulate(line["rollouts"] for line in metrics))
+    curves = [
+        line_of(name.removeprefix("reward/"), rollouts, (line.get(name) for line in metrics))
+        for name in ["reward", *(terms if len(terms) > 1 else ())]
+    ]
     caption = "This depends on which problems were picked, so it is no measure of accuracy."
-    return chart_of("Training reward", caption, [curve], "rollouts", shares=False)
+    return chart_of("Training reward", caption, curves, "rollouts", shares=False)
 
 
 def difficulty_chart(groups: Iterable[Mapping[str, Any]]) -> list[Chart]:
-    spans = defaultdict(list)
-    for group in groups:
-        if rewards := [reward for reward in group["rewards"] if reward is not None]:
-            spans[group["step"]].append((min(rewards), max(rewards)))
-    best = max((high for own in spans.values() for _, high in own), default=0)
-
-    def kind(low: float, high: float) -> str:
-        return "useful" if low < high else "too easy" if low > 0 and low >= best / 2 else "too hard"
-
+    # Only the figures are kept, since a long run's responses may not fit in memory.
+    scored = [(g["step"], own, _known(g.get("successes", ()))) for g in groups if (own := _known(g["rewards"]))]
+    best = max((max(rewards) for _, rewards, _ in scored), default=0)
+    kinds = defaultdict(list)
+    for step, rewards, successes in scored:
+        solved = fmean(successes) > 0.5 if successes else rewards[0] > 0 and rewards[0] >= best / 2
+        kinds[step].append("useful" if len(set(rewards)) > 1 else "too easy" if solved else "too hard")
     traces = [
-        line_of(name, spans, (fmean(kind(*span) == name for span in own) for own in spans.values()))
+        line_of(name, kinds, (own.count(name) / len(own) for own in kinds.values()))
         | {"stackgroup": "groups", "mode": "lines", "line": {"color": colour, "width": 0}, "fillcolor": colour}
         for name, colour in (("useful", COLOURS[2]), ("too hard", COLOURS[1]), ("too easy", COLOURS[5]))
     ]
     return chart_of("Groups by difficulty", "Only a group whose rewards differ teaches anything.", traces, "step")
+
+
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
 
 
 def over_steps(title: str, caption: str, lines: Lines, names: Sequence[str], x: str = "step") -> list[Chart]:

@@ -10,7 +10,7 @@ from stepwell.core.atomic import write_text
 from stepwell.core.terminal import printable
 from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples
-from stepwell.reports.comparison import learning_curve
+from stepwell.reports.comparison import learning_curve, measure_of
 from stepwell.reports.sections import Section
 from stepwell.reports.sentences import training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
@@ -32,14 +32,17 @@ def run_page(folder: RunFolder, sections: Sequence[Section], out: Path) -> Path:
 def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]:
     settings, summary, metrics = folder.saved_settings(), folder.saved_summary(), list(folder.table("metrics"))
     evaluations = [Evaluation.load(path) for path in folder.evaluations()]
-    curve = learning_curve([evaluations])
+    curve = learning_curve([evaluations], measure := measure_of(evaluations))
     if summary:
         verdict, lines = verdict_of(summary), training_text(summary, sections).split("\n")
     else:
         verdict = f"Unfinished: {len(metrics)} of {settings['steps']} steps."
-        lines = [f"Accuracy after step {point['steps']:.0f}: {percent(point)}" for point in curve[:1] + curve[1:][-1:]]
+        lines = [
+            f"{measure.capitalize()} after step {point['steps']:.0f}: {percent(point)}"
+            for point in curve[:1] + curve[1:][-1:]
+        ]
     drawn = [
-        *charts.accuracy_charts({"accuracy": curve} if len(curve) > 1 else {}),
+        *charts.accuracy_charts({"accuracy": curve} if len(curve) > 1 else {}, measure),
         *charts.reward_chart(metrics),
         *charts.difficulty_chart(folder.table("rollouts")),
         *(chart for section in sections for chart in section.charts(folder)),
@@ -60,7 +63,7 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
 
 def comparison_page(comparison: dict[str, Any], out: Path) -> Path:
     first, *more = verdicts(comparison)
-    drawn = charts.accuracy_charts({arm["name"]: arm["curve"] for arm in comparison["arms"]})
+    drawn = charts.accuracy_charts({arm["name"]: arm["curve"] for arm in comparison["arms"]}, comparison["measure"])
     return _write(out, title="Comparison", verdict=first, lines=more, figures=tables(comparison), charts=drawn)
 
 

@@ -1,25 +1,34 @@
 """Results in words."""
 
+import math
 from collections.abc import Sequence
 
 from stepwell.core import Summary
 from stepwell.reports.sections import Section
 from stepwell.reports.tables import percent
 
+UNMEASURED = "Nothing says which responses are right. Give the data answers, or name a function with --measure."
 TRANSDUCTIVE = "Transductive: these questions were targets, so the result says nothing about new ones."
 
 
+def headline(result: Summary) -> tuple[str, str]:
+    if result["accuracy"] is None:
+        return "Mean reward", f"{result['reward']:.3f}"
+    return "Accuracy", f"{result['accuracy']:.1%}"
+
+
 def accuracy_line(result: Summary) -> str:
-    low, high = result["interval"]
+    form = "{:.3f} to {:.3f}" if result["accuracy"] is None else "{:.1%} to {:.1%}"
+    interval = form.format(*result["interval"] or result["reward_interval"])
     how = "greedy" if result["sampling"]["temperature"] == 0 else f"mean of {result['samples']}"
     return (
-        f"{result['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}; {result['questions']} questions, {how}; "
+        f"{headline(result)[1]} (95% interval {interval}; {result['questions']} questions, {how}; "
         f"{result['well_formed']:.0%} well-formed, {result['cut_off']:.0%} cut off)"
     )
 
 
 def evaluation_text(result: Summary) -> str:
-    lines = [f"Accuracy: {accuracy_line(result)}", *_other_figures(result)]
+    lines = [f"{headline(result)[0]}: {accuracy_line(result)}", *_other_figures(result)]
     for name, own in result.get("datasets", {}).items():
         lines.append(f"{name}: {accuracy_line(result | own) if own else 'nothing could be scored'}")
         lines += [f"  {line}" for line in _other_figures(result | own)] if own else []
@@ -36,7 +45,11 @@ def _other_figures(result: Summary) -> list[str]:
 
 def verdict_of(summary: Summary) -> str:
     if not (change := summary.get("change")):
-        return "Accuracy was not measured."
+        if not (change := summary.get("reward_change")):
+            return "Accuracy was not measured."
+        low, high = change["interval"]
+        moved = "rose" if low > 0 else "fell" if high < 0 else "changed within noise"
+        return f"The mean reward {moved}. Accuracy was not measured."
     low, high = change["interval"]
     return "The model improved." if low > 0 else "The model got worse." if high < 0 else "The change is within noise."
 
@@ -48,7 +61,12 @@ def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
     if "after" not in summary:
         return "\n".join([*lines, "Accuracy was not measured. Use --eval or --holdout for that."])
     before, after = summary["before"], summary["after"]
-    lines += [f"Accuracy before: {accuracy_line(before)}", f"Accuracy after:  {accuracy_line(after)}"]
+    lines.append(f"{headline(before)[0]} before: {accuracy_line(before)}")
+    lines.append(f"{headline(after)[0]} after:  {accuracy_line(after)}")
+    if None in (before["accuracy"], after["accuracy"]):
+        return "\n".join([*lines, verdict_of(summary), UNMEASURED])
+    if not all(math.isclose(side["reward"], side["accuracy"]) for side in (before, after)):
+        lines.append(f"Mean reward: {before['reward']:.3f} before, {after['reward']:.3f} after.")
     if change := summary["change"]:
         low, high = (100 * bound for bound in change["interval"])
         lines.append(

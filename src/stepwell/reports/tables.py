@@ -19,10 +19,15 @@ class Table:
 
 
 def percent(result: Summary | None) -> str:
+    """A figure with its interval: an accuracy, or where there is none a mean reward."""
+    if result and result["accuracy"] is None:
+        return "{:.3f} ({:.3f} to {:.3f})".format(result["reward"], *result["interval"])
     return "-" if not result else "{:.1%} ({:.1%} to {:.1%})".format(result["accuracy"], *result["interval"])
 
 
 def _points(change: Summary | None) -> str:
+    if change and change["accuracy"] is None:
+        return "{:+.3f} ({:+.3f} to {:+.3f})".format(change["reward"], *change["interval"])
     values = [100 * value for value in (change["accuracy"], *change["interval"])] if change else None
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*values) if values else "-"
 
@@ -42,17 +47,19 @@ def verdicts(comparison: Summary) -> list[str]:
             sentence = f"{arm['name']} is {change['verdict']} than {first['name']}"
         caveat = "" if change["covers_seeds"] else " With a single seed, that leaves out the luck of training."
         caveat += " They started from different models." if change["models_differ"] else ""
-        sentences.append(f"{sentence}: {_points(change)} points.{caveat}")
+        unit = "points" if comparison["measure"] == "accuracy" else "in mean reward; accuracy was not measured"
+        sentences.append(f"{sentence}: {_points(change)} {unit}.{caveat}")
     return sentences or [f"There is only one arm, {first['name']}, so nothing to compare it with."]
 
 
 def tables(comparison: Summary) -> list[Table]:
     arms = comparison["arms"]
+    name, form = ("Accuracy", ".1%") if comparison["measure"] == "accuracy" else ("Mean reward", ".3f")
     accuracy = [
         [
             arm["name"],
             str(len(arm["runs"])),
-            "-" if arm["before"] is None else f"{arm['before']:.1%}",
+            "-" if arm["before"] is None else format(arm["before"], form),
             percent(arm),
             _points(arm["difference"]),
             f"{100 * gain:+.1f}" if isinstance(gain := arm["latent_improvement"], float) else gain or "-",
@@ -60,12 +67,12 @@ def tables(comparison: Summary) -> list[Table]:
         for arm in arms
     ]
     columns = ["arm", "seeds", "before", "after", f"against {arms[0]['name']}", "beyond format, at least"]
-    found = [Table("Accuracy, with 95% intervals", columns, accuracy)]
+    found = [Table(f"{name}, with 95% intervals", columns, accuracy)]
     if trained := [arm for arm in arms if arm["cost"]]:
-        title = f"Cost in all, and to reach and keep {comparison['target']:.1%} (- is never)"
+        title = f"Cost in all, and to reach and keep {comparison['target']:{form}} (- is never)"
         columns = ["arm", "rollouts", "tokens", "seconds", "rollouts to reach", "tokens to reach", "seconds to reach"]
         found.append(Table(title, columns, [[a["name"], *_costs(a["cost"]), *_costs(a["to_target"])] for a in trained]))
     if len(names := list(arms[0]["datasets"])) > 1:
-        rows = [[arm["name"], *(percent(arm["datasets"].get(name)) for name in names)] for arm in arms]
-        found.append(Table("Accuracy on each data set", ["arm", *names], rows))
+        rows = [[arm["name"], *(percent(arm["datasets"].get(own)) for own in names)] for arm in arms]
+        found.append(Table(f"{name} on each data set", ["arm", *names], rows))
     return found

@@ -72,5 +72,5 @@ def config_text(given: Given) -> str:
 
 def refuse_missing_objects(values: Mapping[str, Any], objects: Mapping[str, Any]) -> None:
     for name, value in values.items():
-        if value in (PYTHON_OBJECT, [PYTHON_OBJECT]) and name not in objects:
+        if PYTHON_OBJECT in (value if isinstance(value, list) else [value]) and name not in objects:
             raise InputError(f"That run's {name} was a Python object, which is not saved. Pass {name} again.")

@@ -53,8 +53,9 @@ def _overview(reading: Reading) -> str:
 @with_settings(GradeSettings)
 def grade(sources: list[str] = SOURCES, **flags: Any) -> None:
     """Grade the responses in a file, and print a line of JSON for each row."""
-    counts: Counter[bool | None] = Counter()
+    counts: Counter[bool | str | None] = Counter()
     for line in grade_rows(sources, flags):
-        counts[line["correct"]] += 1
+        counts["unscorable" if line["score"] is None else line["correct"]] += 1
         print(json.dumps(line))
-    console.print(f"{counts[True]:,} correct, {counts[False]:,} wrong, {counts[None]:,} unscorable.")
+    unmarked = f", {counts[None]:,} with only a reward" if counts[None] else ""
+    console.print(f"{counts[True]:,} correct, {counts[False]:,} wrong, {counts['unscorable']:,} unscorable{unmarked}.")

@@ -1,19 +1,14 @@
 """The settings of TAROT's reward."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from stepwell.core import TIERS
-from stepwell.core.settings import Settings, setting
+from stepwell.core.settings import Listed, Settings, setting
 
-
-def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.replace("/", ",").split(",")] if isinstance(value, str) else value
-
-
-Numbers = Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_listed)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Numbers = Annotated[tuple[Annotated[float, Field(ge=0)], ...], Listed]
+Names = Annotated[tuple[str, ...], Listed]
 TierPolicy = Literal[
     "adaptive",
     "forward-uniform",

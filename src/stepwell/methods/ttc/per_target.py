@@ -7,7 +7,13 @@ from stepwell.core import InputError, Summary, log
 from stepwell.core.atomic import write_text
 from stepwell.core.given import Given
 from stepwell.data.overlap import question_key
-from stepwell.evaluation.intervals import accuracy_interval, latent_improvement, paired_change
+from stepwell.evaluation.intervals import (
+    latent_improvement,
+    mean_interval,
+    paired_change,
+    reward_change,
+)
+from stepwell.evaluation.scores import estimate
 from stepwell.loop import Execute, Problems, more_steps
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, config_text
 from stepwell.runs.folder import RunFolder
@@ -45,6 +51,9 @@ def train_per_target(execute: Execute, given: Given, folder: RunFolder, problems
         summary |= {"before": _pooled(before), "after": _pooled(after), "transductive": True}
         old, new = ([result["accuracy"] for result in side] for side in (before, after))
         summary["change"] = paired_change(old, new, given["eval_samples"])
+        summary["reward_change"] = reward_change(
+            *([dict(enumerate(r["reward"] for r in side))] for side in (before, after))
+        )
         summary["latent_improvement"] = latent_improvement(summary["before"], summary["after"])
     summary["targets"] = [{name: run[name] for name in ("id", "question", "run")} for run in runs]
     folder.save_summary(summary)
@@ -52,9 +61,12 @@ def train_per_target(execute: Execute, given: Given, folder: RunFolder, problems
 
 
 def _pooled(results: list[Summary]) -> Summary:
-    means = {
-        name: fmean(result[name] for result in results) for name in ("accuracy", "reward", "well_formed", "cut_off")
-    }
+    means = {name: fmean(result[name] for result in results) for name in ("reward", "well_formed", "cut_off")}
     sums = {name: sum(result[name] for result in results) for name in ("questions", "unscorable", "seconds")}
     shared = {name: results[0][name] for name in ("samples", "sampling", "transductive")}
-    return shared | means | sums | {"interval": accuracy_interval([result["accuracy"] for result in results])}
+    rewards_only = {
+        "accuracy": None,
+        "interval": None,
+        "reward_interval": mean_interval([r["reward"] for r in results]),
+    }
+    return {**shared, **means, **sums, **(estimate([result["accuracy"] for result in results]) or rewards_only)}

@@ -23,5 +23,5 @@ class VoteAudit(Hook):
             and (won := [r for r, verdict in zip(group.rollouts, group.verdicts, strict=True) if verdict.score])
         ]
         verdicts = self.grader.verdicts(winners) if winners else []
-        right = [verdict.solved for [verdict] in verdicts if verdict.score is not None]
+        right = [verdict.correct for [verdict] in verdicts if verdict.correct is not None]
         return {"pseudo_label_accuracy": mean_or_none(right), "pseudo_labels": len(right)}
