@@ -8,7 +8,7 @@ from stepwell.core.code_tests import CodeSuite
 from stepwell.core.seeds import derive_seed
 
 Message = dict[str, str]
-Kind = Literal["math", "choice", "judged", "code", "gym"]
+Kind = Literal["math", "choice", "label", "json", "judged", "code", "gym"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,11 @@ class Task:
     """Answers that are accepted as well."""
     description: str = ""
     """The problem without instructions around it, when the data gives that apart. Retrieval prefers it."""
+    solution: str | None = None
+    """The worked solution, when the data gives one."""
     choices: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    """All the classes of the data set, for the kind `label`. The answer is one of them."""
     suite: CodeSuite | None = None
     gym_item: GymItem | None = None
     messages: tuple[Message, ...] | None = field(default=None, hash=False)
@@ -57,6 +61,7 @@ class Task:
             kind=self.kind,
             description=self.description,
             choices=self.choices,
+            labels=self.labels,
             messages=self.messages,
         )
 
