@@ -33,6 +33,12 @@ class CodeGrader:
             log.warning("Model-written code runs unconfined, with your rights (%s).", first.problem)
         self._idle.put(first)
 
+    def obstacle(self, task: Task) -> str | None:
+        """Why no response to this task could be graded. Runs nothing."""
+        if task.suite is None or not task.suite.tests:
+            return "no tests"
+        return "the tests are not valid Python" if suite_names(task.suite) is None else None
+
     def grade(self, pairs: Sequence[tuple[Task, Rollout]]) -> list[Verdict]:
         jobs = [(task.suite, rollout.text) for task, rollout in pairs]
         distinct = list(dict.fromkeys(jobs))
