@@ -234,7 +234,7 @@ def test_code_layouts_grade_their_solutions():
 
 
 def test_every_row_is_accounted_for(caplog):
-    rows = [ROWS[0], {"answer": 1}, {"question": "\ud83d"}, {"question": "Q", "answer": {"a": 1}}, {"question": "Q"}]
+    rows = [ROWS[0], {"answer": 1}, {"question": "\ud83d"}, {"question": "Q", "answer": b"1"}, {"question": "Q"}]
     [reading] = read_sources(rows, DataSettings())
     assert (len(reading.entries), len(reading.tasks), reading.report.unlabelled) == (5, 2, 1)
     read(rows)

@@ -10,6 +10,9 @@ from stepwell.data.latex import last_box
 from stepwell.data.report import RowProblem
 
 LONGEST_BARE_SOLUTION = 80
+ALTERNATIVES_COLUMNS = ("ground_truth", "answers")
+LIST_COLUMNS = (*ALTERNATIVES_COLUMNS, "final_answer", "solution")
+"""Where a flat list is never a JSON answer."""
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _HASHES = re.compile(r"####[ \t]*(\S.*)\Z")
@@ -41,7 +44,7 @@ def reference_answers(column: str, value: Any) -> tuple[str, ...]:
         value = parsed
     items = value if isinstance(value, list | tuple) else [value]
     texts = [text for item in items if not is_blank(item) and (text := _final_answer(scalar_text(item), name))]
-    return tuple(texts) if name in ("ground_truth", "answers") or len(texts) < 2 else (", ".join(texts),)
+    return tuple(texts) if name in ALTERNATIVES_COLUMNS or len(texts) < 2 else (", ".join(texts),)
 
 
 def _final_answer(text: str, column: str) -> str | None:

@@ -13,11 +13,21 @@ from stepwell.data.limits import excess
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 
+# Questions that are texts to classify, and the answers that go with them.
+TEXT_COLUMNS = (
+    *("text", "sentence", "content", "review", "review_text", "message", "comment", "comment_text"),
+    *("tweet", "utterance", "ticket", "email", "sms", "headline", "document"),
+)
+CLASS_COLUMNS = (
+    *("label_text", "label_name", "label", "gold_label", "labels"),
+    *("class", "intent", "sentiment", "emotion", "category", "topic"),
+)
 # In order of preference. A dot reaches into a nested object.
 KNOWN_COLUMNS = {
     "question": (
         *("prompt", "messages", "question", "problem", "text", "instruction", "input", "query"),
         *("problem_statement", "question_content", "description"),
+        *TEXT_COLUMNS[1:],
     ),
     "answer": (
         *("reward_model.ground_truth", "expected_answer", "final_answer", "answer", "ground_truth", "answers"),
@@ -99,6 +109,11 @@ def find(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str | None, An
         if not is_blank(value):
             return label, value
     return None, None
+
+
+def column_of(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str | None, Any]:
+    """The label and value of the first of these top-level columns, blank or not."""
+    return next(((label, row[key]) for label, key, rest in _present(tuple(row), paths) if not rest), (None, None))
 
 
 def has_column(row: Mapping[Any, Any], paths: tuple[str, ...]) -> bool:

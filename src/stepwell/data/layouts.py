@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from stepwell.core.code_tests import CodeSuite
 from stepwell.core.records import Kind, Message, Task
 from stepwell.data.answers import (
+    LIST_COLUMNS,
     is_prose,
     may_be_accounting_negative,
     may_have_decimal_comma,
@@ -15,8 +16,18 @@ from stepwell.data.answers import (
     with_decimal_point,
 )
 from stepwell.data.choices import Options, read_options
-from stepwell.data.columns import Columns, find, has_column, normal_name, structured
+from stepwell.data.columns import (
+    CLASS_COLUMNS,
+    TEXT_COLUMNS,
+    Columns,
+    column_of,
+    find,
+    has_column,
+    normal_name,
+    structured,
+)
 from stepwell.data.delimited import DELIMITERS
+from stepwell.data.json_answers import decoded, is_record, json_text
 from stepwell.data.limits import row_error
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
@@ -27,23 +38,42 @@ DECLARED_KINDS: dict[str, Kind] = {"verifier": "judged", **{kind: kind for kind 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class Draft(NamedTuple):
+    """A task, with what only the whole source can settle."""
+
+    task: Task
+    options: Options | None
+    """With these, the task still holds its answer as the file spells it."""
+    array: Any
+    """Its answer, if that is a flat list which may be meant as JSON."""
+
+
 class RowReader:
     def __init__(self, settings: DataSettings, report: Report, *, keep_columns: bool) -> None:
         self.settings = settings
         self.report = report
         self.columns = Columns(settings, report)
         self.keep_columns = keep_columns
+        self.kinds_declared = False
 
     def identify(self, row: Mapping[Any, Any], ordinal: int) -> str:
         value = self.columns.get(row, "id")[1]
         return scalar_text(value) if isinstance(value, str | int | float) else str(ordinal if value is None else value)
 
-    def read(self, row: Mapping[Any, Any], identifier: str, place: str) -> tuple[Task, Options | None]:
-        """A task with options still holds its answer as the file spells it."""
+    def read(self, row: Mapping[Any, Any], identifier: str, place: str) -> Draft:
         question, messages = self._question(row)
         suite = read_suite(row, question, self.columns)
         options = None if suite else read_options(row, self.columns)
-        answers = () if suite else self._answers(row, place, has_options=options is not None)
+        kind = "code" if suite else "choice" if options else self._declared_kind(row)
+        column, value = (None, None) if suite else self._answer_cell(row, has_options=options is not None)
+        data = None if kind else decoded(value)
+        answers: tuple[str, ...]
+        if column is None:
+            answers = ()
+        elif kind == "json" or (data and is_record(data)):
+            kind, answers = "json", (json_text(value),)
+        else:
+            answers = self._answers(column, value, place, has_options=options is not None)
         if suite and not messages:
             question = _with_interface(question, suite, row)
         elif options and not messages:
@@ -59,13 +89,14 @@ class RowReader:
             answer=answers[0] if answers else None,
             other_answers=answers[1:],
             description=description,
-            kind="code" if suite else "choice" if options else self._kind(row, answers),
+            kind=kind or _apparent_kind(row, answers),
             choices=options.texts if options else (),
             suite=suite,
             messages=messages,
             columns=row if self.keep_columns else None,
         )
-        return task, options
+        is_array = data is not None and not kind and normal_name(column).rpartition(".")[2] not in LIST_COLUMNS
+        return Draft(task, options, value if is_array else None)
 
     def _question(self, row: Mapping[Any, Any]) -> tuple[str, tuple[Message, ...] | None]:
         label, value = self.columns.get(row, "question")
@@ -84,12 +115,25 @@ class RowReader:
         text = " ".join(part.strip() for part in parts if isinstance(part, str))
         return text.replace("\r\n", "\n"), None
 
-    def _answers(self, row: Mapping[Any, Any], place: str, *, has_options: bool) -> tuple[str, ...]:
+    def _answer_cell(self, row: Mapping[Any, Any], *, has_options: bool) -> tuple[str | None, Any]:
         paths = self.columns.paths["answer"]
         if "answer" not in self.columns.named:
-            paths = (*paths, "label") if has_options else (*paths, "verification_info.ground_truth")
+            if has_options:
+                paths = (*paths, "label")
+            elif has_column(row, paths):
+                paths = (*paths, "verification_info.ground_truth")
+            else:
+                # Beside a problem, a category is its subject. Beside a text, it is the answer.
+                is_text = normal_name(find(row, self.columns.paths["question"])[0]) in TEXT_COLUMNS
+                classes = CLASS_COLUMNS if is_text else ("label",)
+                paths = ("verification_info.ground_truth", column_of(row, classes)[0] or "label")
         label, value = self.columns.get(row, "answer", paths)
-        if label is None:
+        if label is None and (cell := column_of(row, paths))[1] in ([], {}):
+            return cell
+        return label, value
+
+    def _answers(self, label: str, value: Any, place: str, *, has_options: bool) -> tuple[str, ...]:
+        if not value and isinstance(value, list | dict):
             return ()
         answers = reference_answers(label, value)
         if not answers:
@@ -112,13 +156,18 @@ class RowReader:
                 raise row_error(self.report.source, place, message)
         return answers
 
-    def _kind(self, row: Mapping[Any, Any], answers: tuple[str, ...]) -> Kind:
+    def _declared_kind(self, row: Mapping[Any, Any]) -> Kind | None:
         declared = self.settings.kind or find(row, ("kind",))[1]
         if isinstance(declared, str) and declared in DECLARED_KINDS:
+            self.kinds_declared = True
             return DECLARED_KINDS[declared]
-        if has_column(row, ("test_list", "entry_point", "input_output")) and not answers:
-            return "code"
-        return "judged" if answers and is_prose(answers[0]) else "math"
+        return None
+
+
+def _apparent_kind(row: Mapping[Any, Any], answers: tuple[str, ...]) -> Kind:
+    if answers:
+        return "judged" if is_prose(answers[0]) else "math"
+    return "code" if has_column(row, ("test_list", "entry_point", "input_output")) else "math"
 
 
 def _conversation(turns: list[Any]) -> tuple[Message, ...]:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stepwell.core.errors import InputError
-from stepwell.core.records import Task
+from stepwell.core.records import Kind, Task
 from stepwell.core.settings import suggestion
 from stepwell.data.choices import Options, answer_letters
 from stepwell.data.columns import has_column, is_blank
+from stepwell.data.json_answers import are_arrays, decoded, json_text
+from stepwell.data.labels import holds_labels, spellings
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
 from stepwell.data.report import Report, RowProblem
@@ -63,6 +65,7 @@ def _read(source: Source, id_prefix: str, keep_columns: bool) -> Reading:
     reader = RowReader(source.settings, report, keep_columns=keep_columns)
     entries: list[Task | Skipped] = []
     unresolved: list[tuple[int, str, Task, Options]] = []
+    arrays: dict[int, Any] = {}
     seen_columns: dict[Any, Any] = {}
     for place, row in source.rows:
         if isinstance(row, Task):
@@ -79,16 +82,20 @@ def _read(source: Source, id_prefix: str, keep_columns: bool) -> Reading:
             seen_columns.update(row)
         identifier = id_prefix + reader.identify(row, len(entries) + 1)
         try:
-            task, options = reader.read(row, identifier, place)
+            task, options, array = reader.read(row, identifier, place)
         except RowProblem as problem:
             report.skipped[str(problem)].add(place)
             entries.append(Skipped(identifier, str(problem)))
             continue
         if options and task.answer is not None:
             unresolved.append((len(entries), place, task, options))
+        if array is not None:
+            arrays[len(entries)] = array
         entries.append(task)
 
     _resolve_choices(entries, unresolved, source)
+    _resolve_json(entries, arrays)
+    _resolve_labels(entries, reader)
     reading = Reading(entries, report)
     for task in reading.tasks:
         report.kinds[task.kind] += 1
@@ -109,6 +116,36 @@ def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, T
             entries[index] = Skipped(task.id, reason)
         else:
             entries[index] = replace(task, answer=letter, other_answers=())
+
+
+def _open_tasks(entries: list[Task | Skipped], *kinds: Kind) -> dict[int, Task]:
+    return {index: task for index, task in enumerate(entries) if isinstance(task, Task) and task.kind in kinds}
+
+
+def _resolve_json(entries: list[Task | Skipped], arrays: dict[int, Any]) -> None:
+    """Flat lists are JSON where every answer is, and so are the rows without an answer."""
+    records = _open_tasks(entries, "json")
+    rest = _open_tasks(entries, "math", "judged") if records or arrays else {}
+    if not rest or any(task.labelled and index not in arrays for index, task in rest.items()):
+        return
+    if records or are_arrays([decoded(array) for array in arrays.values()]):
+        for index, task in rest.items():
+            entries[index] = replace(task, kind="json", answer=json_text(arrays[index]) if index in arrays else None)
+
+
+def _resolve_labels(entries: list[Task | Skipped], reader: RowReader) -> None:
+    if not reader.kinds_declared and "question" in reader.report.mapping:
+        tasks = _open_tasks(entries, "math", "judged")
+        if not holds_labels(list(tasks.values()), reader.report):
+            return
+    else:
+        tasks = {index: task for index, task in _open_tasks(entries, "label").items() if not task.labels}
+    names = spellings(list(tasks.values()))
+    labels = tuple(names.values())
+    for index, task in tasks.items():
+        entries[index] = replace(
+            task, kind="label", labels=labels, answer=task.answer and names[task.answer.casefold()]
+        )
 
 
 def _check_found(reader: RowReader, seen: dict[Any, Any]) -> None:

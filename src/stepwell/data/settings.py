@@ -15,7 +15,9 @@ class DataSettings(Settings):
     choices_column: str | None = setting(None, "Column with the options of a multiple-choice question.")
     tests_column: str | None = setting(None, "Column with code tests.")
     solution_column: str | None = setting(None, "Column with the reference solution.")
-    kind: Literal["math", "judged"] | None = setting(None, "How to grade rows without choices or tests.")
+    kind: Literal["math", "label", "json", "judged"] | None = setting(
+        None, "How to grade rows without choices or tests. Default: found from the answers."
+    )
     choice_answers: Literal["letter", "index0", "index1", "text"] | None = setting(
         None, "How answers name an option. Default: the way that fits the whole file."
     )

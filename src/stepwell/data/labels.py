@@ -1,0 +1,49 @@
+"""Tells a source of classes from a source of problems, by its answers."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from stepwell.core.records import Task
+from stepwell.data.columns import CLASS_COLUMNS, TEXT_COLUMNS, normal_name
+from stepwell.data.report import Report
+
+MOST_LABELS = 200
+FEW_LABELS = 10
+LONGEST_LABEL = 80
+
+_WORD = re.compile(r"[^\W\d_][^\\^=$*+{}]*\+*")
+_NUMBER = re.compile(r"[-+$]?[\d.,/]+%?")
+_DIGITS = re.compile(r"(\d+)")
+
+
+def holds_labels(tasks: Sequence[Task], report: Report) -> bool:
+    """Whether a few answers repeat. Sums repeat too, so numbers count only where the columns say so."""
+    answers = {task.answer.casefold() for task in tasks if task.answer is not None}
+    if not 2 <= len(answers) <= MOST_LABELS or max(map(len, answers)) > LONGEST_LABEL:
+        return False
+    # A file of responses repeats each question, and its answer with it.
+    repeats = len({task.question for task in tasks if task.answer is not None}) >= 2 * len(answers)
+    of_texts = _read_from(report, "question", TEXT_COLUMNS)
+    if of_texts and _read_from(report, "answer", CLASS_COLUMNS):
+        return repeats or len(answers) <= FEW_LABELS
+    if answers == {"0", "1"}:
+        return repeats and _read_from(report, "answer", (*CLASS_COLUMNS, *["target"] * of_texts))
+    # Lone letters are options that the question lists, or variables.
+    words = sum(bool(_WORD.fullmatch(answer)) and (len(answer) > 1 or not answer.isascii()) for answer in answers)
+    return repeats and 2 * words > len(answers) and not any(map(_NUMBER.fullmatch, answers))
+
+
+def _read_from(report: Report, field: str, names: Collection[str]) -> bool:
+    return any(normal_name(column) in names for column in report.mapping.get(field, ()))
+
+
+def spellings(tasks: Sequence[Task]) -> dict[str, str]:
+    """Each label as it is most often spelled, by its folded case. The order of rows makes no difference."""
+    counts = Counter(task.answer for task in tasks if task.answer is not None)
+    chosen = {label.casefold(): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    return {key: chosen[key] for key in sorted(chosen, key=_natural_order)}
+
+
+def _natural_order(label: str) -> str:
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), label) + label
