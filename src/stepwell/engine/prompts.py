@@ -1,17 +1,19 @@
 """Tasks into prompt tokens, and sampled tokens into the text that graders see."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepwell.core.errors import InputError, describe
 from stepwell.core.records import Message, Task
+from stepwell.core.thinking import MARKS, OPENINGS
 from stepwell.data.instructions import conversation
 from stepwell.engine.tree import Tokens
 
-THINKING_TAGS = ("<think>", "</think>")
 BASE_MODEL_STOP = "\nQuestion:"
 STOP_SEARCH_TOKENS = 32
+LEAST_SHARE_OF_WORDS = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +34,14 @@ class Prompter:
         self.tokenizer = tokenizer
         self.form = form
         self.stop_strings = form.stop_strings + (() if form.chat else (BASE_MODEL_STOP,))
-        special = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._hidden_ids = {id_ for id_, text in special.items() if text not in THINKING_TAGS}
+        added = tokenizer.added_tokens_decoder
+        self._mark_ids = {id_ for id_, token in added.items() if token.content in MARKS}
+        self._hidden_ids = {id_ for id_, token in added.items() if token.special} - self._mark_ids
         self.stop_ids = _declared_stop_ids(tokenizer, model) | self._end_of_turn_ids()
-        self._hidden_ids |= self.stop_ids
-        opening = self.render(Task(id="", question="?")).removesuffix(form.reply_start)
+        self._hidden_ids |= self.stop_ids - self._mark_ids
+        prompt = self.render(Task(id="", question="What is 17 + 25?")).removesuffix(form.reply_start).rstrip()
         # Some templates open the thinking block themselves. Graders must know that it is open.
-        self._reply_opening = ("<think>" if opening.rstrip().endswith("<think>") else "") + form.reply_start
+        self._reply_opening = next(filter(prompt.endswith, OPENINGS), "") + form.reply_start
 
     def messages(self, task: Task) -> list[Message]:
         turns = conversation(task, self.form.instructions)
@@ -50,7 +53,9 @@ class Prompter:
     def render(self, task: Task) -> str:
         turns, start = self.messages(task), self.form.reply_start
         if self.form.chat:
-            return self._apply_template(turns, add_generation_prompt=True) + start
+            prompt = self._apply_template(turns, add_generation_prompt=True)
+            _require_question(prompt, task)
+            return prompt + start
         labels = {"user": "Question: ", "assistant": "Answer: "}
         lines = [labels.get(turn["role"], "") + turn["content"] for turn in turns]
         return "\n".join([*lines, f"Answer: {start}" if start else "Answer:"])
@@ -97,7 +102,21 @@ class Prompter:
         turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "@reply@"}]
         _, found, ending = self._apply_template(turns, add_generation_prompt=False).partition("@reply@")
         tokens = self.tokenizer(ending.strip(), add_special_tokens=False).input_ids if found else []
-        return set(tokens[:1]) & self._hidden_ids
+        return set([token for token in tokens if token not in self._mark_ids][:1]) & self._hidden_ids
+
+
+def _require_question(prompt: str, task: Task) -> None:
+    question = task.messages[-1]["content"] if task.messages else task.question
+    if question in prompt:
+        return
+    # A template may trim, quote or rewrap the text, or take out a switch such as /think.
+    words = re.findall(r"(?<![/\w])\w+", question)
+    if sum(word in prompt for word in words) < LEAST_SHARE_OF_WORDS * len(words):
+        which = f"the question of task {task.id!r}" if task.id else "the question"
+        raise InputError(
+            f"The model's chat template leaves out {which}, or part of it: {question!r:.80} becomes {prompt!r:.200}. "
+            "Correct the template in the model's folder, or use --no-chat."
+        )
 
 
 def _declared_stop_ids(tokenizer: Any, model: Any) -> set[int]:

@@ -47,16 +47,14 @@ class Responder:
         return len(self.prompter.encode(task)) <= self.max_prompt_tokens
 
     def within_limit(self, tasks: Sequence[Task], role: str) -> list[Task]:
-        """Leaves out overlong prompts and says so. Cutting one would change the question."""
-        overhead = {
-            kind: len(self.prompter.encode(Task(id="", question="?", kind=kind))) for kind in {t.kind for t in tasks}
-        }
+        """Leaves out overlong prompts and says so. Cutting one would change the question.
+
+        Each prompt is rendered here, so a template that drops a question is found before any sampling.
+        """
 
         def fits(task: Task) -> bool:
             # A token covers at least a byte, so most of a large file needs no tokenizing.
-            if not task.messages and overhead[task.kind] + len(task.question.encode()) + 8 <= self.max_prompt_tokens:
-                return True
-            return self.fits(task)
+            return len(self.prompter.render(task).encode()) + 8 <= self.max_prompt_tokens or self.fits(task)
 
         kept = list(filter(fits, tasks))
         limit = f"longer than {self.max_prompt_tokens} tokens"

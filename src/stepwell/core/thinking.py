@@ -1,0 +1,31 @@
+"""How models mark their reasoning, and their answer."""
+
+import re
+
+THINKING_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>": "<channel|>",
+    "<|channel|>": "<|channel|>final<|message|>",
+}
+"""Each opening, with what ends the reasoning. Every channel but the final one is reasoning."""
+OPENINGS = (*THINKING_TAGS, "<answer>")
+MARKS = frozenset({*OPENINGS, *THINKING_TAGS.values(), "</answer>", "<|message|>"})
+"""Graders must see these even where a tokenizer counts them as special."""
+
+# The final channel may name a format. Decoded without special tokens, its header is one word.
+_FINAL_CHANNEL = r"<\|channel\|>final\b[^\n{]{0,40}?<\|message\|>|assistantfinal"
+_ENDING = re.compile("|".join([*map(re.escape, THINKING_TAGS.values()), _FINAL_CHANNEL]))
+_OPENING = re.compile("|".join(map(re.escape, THINKING_TAGS)))
+_END_OF_MESSAGE = re.compile(r"<\|(?:return|end)\|>\s*\Z")
+
+
+def outside_thinking(response: str) -> str:
+    """What follows the last reasoning, up to any that is never closed."""
+    return _END_OF_MESSAGE.sub("", _OPENING.split(_ENDING.split(response)[-1], maxsplit=1)[0])
