@@ -16,6 +16,10 @@ _NUMBER_THEN_WORDS = re.compile(r"[-\d.,/%]+ [a-zA-Z(]{2}[^\\=]*")
 _NUMERIC_EXPRESSION = re.compile(r"[-+*/×÷\d\s.,()]+")
 
 
+class Verbatim(str):
+    """An answer already in its one spelling, such as a label. It is equivalent to nothing else."""
+
+
 def _tidy(answer: str) -> str:
     return plain_text(answer).replace("dfrac", "frac").replace("tfrac", "frac").strip("*. ")
 
@@ -92,6 +96,8 @@ class Equivalence:
 
 def equivalent(first: str, second: str) -> bool:
     """Whether two final answers mean the same, in either order. For voting; safe on any thread."""
+    if isinstance(first, Verbatim) or isinstance(second, Verbatim):
+        return first == second
     return first == second or all(
         _equivalence().compare(*pair) == "same" for pair in ((first, second), (second, first))
     )

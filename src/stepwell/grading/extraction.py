@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from stepwell.core.thinking import outside_thinking as outside_thinking
 from stepwell.data.latex import Box, last_box
 from stepwell.grading.numbers import NUMBER, parse_number, plain_text
 from stepwell.grading.settings import AnswerFormat
@@ -59,10 +60,6 @@ class Extraction:
     """Why there is no answer."""
 
 
-def outside_thinking(response: str) -> str:
-    return response.rpartition("</think>")[2].partition("<think>")[0]
-
-
 def extract_answer(response: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> Extraction:
     """The last answer that the response commits to. A hedge comes back whole, as "a or b".
 
@@ -89,14 +86,22 @@ def free_form_answer(response: str, answer_format: AnswerFormat = "any", *, cut_
     text = outside_thinking(response)
     if box := last_box(text):
         return plain_text(box.content) if box.content and "\\text" in box.content else box.content
+    answer = explicit_text(text, answer_format, cut_off=cut_off)
+    if answer is None and answer_format == "any" and not cut_off:
+        answer = text.strip()[-MAX_ANSWER_CHARACTERS:]
+    return answer[: 4 * MAX_ANSWER_CHARACTERS] if answer else None
+
+
+def explicit_text(text: str, answer_format: AnswerFormat, *, cut_off: bool) -> str | None:
+    """All that is in the last box or tags, or on the line after the last marker."""
+    if box := last_box(text):
+        return _boxed(text, box).answer
     if answer_format == "boxed":
         return None
     answer = tagged_answer(text)
     if answer is None and (clause := marked_clause(text)) and not (cut_off and text.rstrip("* ").endswith(clause)):
-        answer = clause
-    if answer is None and answer_format == "any" and not cut_off:
-        answer = text.strip()[-MAX_ANSWER_CHARACTERS:]
-    return answer[: 4 * MAX_ANSWER_CHARACTERS] if answer else None
+        return clause
+    return answer
 
 
 def tagged_answer(text: str) -> str | None:

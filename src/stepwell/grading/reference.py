@@ -11,8 +11,10 @@ from stepwell.grading.answers import grade_answer
 from stepwell.grading.code import CodeGrader
 from stepwell.grading.equivalence import Equivalence, is_words
 from stepwell.grading.gym import GymGrader
+from stepwell.grading.json_answers import canonical, grade_json
 from stepwell.grading.judge import NEEDS_JUDGE, Backend, Judge
 from stepwell.grading.judge_endpoint import EndpointJudge
+from stepwell.grading.labels import grade_label
 from stepwell.grading.settings import RewardSettings
 
 
@@ -32,7 +34,11 @@ class ReferenceReward(Reward):
         if not task.labelled:
             return "no tests" if task.kind == "code" else "no reference answer"
         if task.kind == "code":
-            self._code.grade([])  # Refuses now, not after the model has loaded, if code can't be confined.
+            return self._code.obstacle(task)  # Also refuses now, not after the model has loaded, to run unconfined.
+        if task.kind == "json" and not any(canonical(text or "") for text in (task.answer, *task.other_answers)):
+            return "the reference is not JSON"
+        if task.kind == "label" and task.labels and task.answer not in task.labels:
+            return "the reference is none of the labels"
         return NEEDS_JUDGE if task.kind == "judged" and not self.settings.judge else None
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
@@ -52,6 +58,10 @@ class ReferenceReward(Reward):
             return self._code.grade(pairs)
         if kind == "judged":
             return self._judge.grade(pairs)
+        if kind == "label":
+            return [grade_label(*pair, self.settings.answer_format) for pair in pairs]
+        if kind == "json":
+            return [grade_json(*pair) for pair in pairs]
         if kind == "gym":
             return [self._gym.grade(*pair) for pair in pairs]
         return [grade_answer(*pair, self._equivalence, self.settings.answer_format) for pair in pairs]

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from stepwell.core.records import Group, Rollout, Task
 from stepwell.grading.answers import chosen_letter
-from stepwell.grading.equivalence import equivalent
+from stepwell.grading.equivalence import Verbatim, equivalent
 from stepwell.grading.extraction import extract_answer
+from stepwell.grading.json_answers import stated_json
+from stepwell.grading.labels import named_label
 from stepwell.grading.numbers import parse_number, plain_text
 from stepwell.grading.settings import AnswerFormat
 
@@ -38,11 +40,15 @@ def majority(answers: Sequence[str | None]) -> Vote:
         if answer is not None:
             blocs.setdefault(next((known for known in blocs if equivalent(known, answer)), answer), set()).add(voter)
     winner = max(blocs, key=lambda answer: len(blocs[answer]), default=None)
-    return Vote(winner, tuple(winner is not None and voter in blocs[winner] for voter in range(len(answers))))
+    agrees = tuple(winner is not None and voter in blocs[winner] for voter in range(len(answers)))
+    return Vote(None if winner is None else str(winner), agrees)  # Plain text, since checkpoints hold it.
 
 
 def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
     """A response's final answer, in a form that can be compared with another's."""
+    if task.kind in ("label", "json"):
+        found = named_label(task, rollout, answer_format) if task.kind == "label" else stated_json(task, rollout)
+        return None if found.answer is None else Verbatim(found.answer)
     answer = extract_answer(rollout.text, answer_format, cut_off=rollout.finish == "length").answer
     if not answer:
         return None
@@ -55,7 +61,7 @@ def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> 
 
 def is_copied(answer: str, task: Task) -> bool:
     """Whether the answer is a number that the question itself gives."""
-    number = parse_number(answer)
+    number = None if isinstance(answer, Verbatim) else parse_number(answer)
     given = (parse_number(text) for text in _NUMBER.findall(task.question))
     return number is not None and any(other is not None and other.value == number.value for other in given)
 

@@ -1,0 +1,38 @@
+"""What graders know of languages other than English."""
+
+import re
+import unicodedata
+
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean, in which a word touches what stands beside it."""
+WORD_CHARACTER = rf"[^\W{UNSPACED}]"
+"""One that joins its neighbours into a longer word."""
+
+_ANSWER = (
+    "respuesta|resposta|r[ée]ponse|risposta|antwort|antwoord|odpowiedź|odpověď|cevap|yanıt|jawaban(?:nya)?|svar(?:et)?|"
+    "đáp án|ответ|відповідь|απάντηση|الإجابة|الجواب|پاسخ|התשובה|תשובה|उत्तर|উত্তর"
+)
+_FINAL = "finale?|correcta|correta|correcte|corretta|النهائية|الصحيحة"
+_IS = "es|é|est|è|ist|lautet|is|to|je|adalah|är|er|là|είναι|هي|هو|היא|है|[—–]"
+ANSWER_MARKER = re.compile(
+    rf"\b(?:{_ANSWER})(?: (?:{_FINAL}))?[* ]{{0,4}}(?::|(?<= )(?:{_IS})(?=[\s:]))"
+    r"|(?:答案|答え|正解|정답|답|คำตอบ)[* ]{0,4}(?:应该是|就是|[是为為は은]|คือ|:)|答:|故选|故選",
+    re.IGNORECASE,
+)
+DENIAL = r"\b(?:nicht|keine?|no es|não(?: é)?|non è|pas|niet|nie|bukan|не|ليست?)\b|不是|不等于|不为|不属于|并非|ไม่ใช่"
+"""Stands before what it denies."""
+DENIAL_AFTER = r"\s?(?:では(?:な|ありません)|じゃな|[이가]? ?아[니닙님닌]|değil|नहीं)"
+OR = r"\b(?:oder|ou|oppure|или|або|lub|veya|atau|hoặc|أو)\b|(?<=\s)(?:o|या)(?=\s)|或者?是?|还是|または|또는|혹은|หรือ"
+
+_PUNCTUATION = {"。": ". ", "，": ", ", "、": ", ", "।": ". ", "،": ", ", "٫": ".", "٬": ",", "٪": "%", "\u3000": " "}
+_FULL_WIDTH = {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+_REPLACEMENTS = _FULL_WIDTH | _PUNCTUATION
+_FOREIGN = re.compile(rf"[{''.join(_REPLACEMENTS)}]|(?![0-9])\d")
+
+
+def ascii_signs(text: str) -> str:
+    """Writes the digits and punctuation of any script in ASCII. Unlike NFKC, it keeps ² apart from 2."""
+    if text.isascii():
+        return text
+    composed = unicodedata.normalize("NFC", text)
+    return _FOREIGN.sub(lambda sign: _REPLACEMENTS.get(sign[0]) or str(int(sign[0])), composed)
