@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 import tiny
 from datasets import Dataset, DatasetDict
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import stepwell
@@ -302,6 +302,8 @@ def test_damaged_files_never_crash(file, name, position, removed, inserted):
 
 
 KEYS = [name for names in KNOWN_COLUMNS.values() for name in names[:4]]
+KEYS += ["choice0", "choice1", "distractors", "output", "labels", "stem", "from", "value", "answer_start", "context"]
+KEYS += ["mc1_targets", "target_scores", "target", "language", "solutions", "normalized_aliases", "aliases"]
 KEYS += [
     "role",
     "content",
@@ -339,4 +341,6 @@ def test_odd_rows_never_crash(rows):
     st.sampled_from(",;\t"),
 )
 def test_tables_round_trip(file, rows, delimiter):
+    # In TSV, a cell whose first line has a tab can look just like rows that quote nothing.
+    assume(delimiter != "\t" or not any("\t" in text.partition("\n")[0] and "\n" in text for text, _ in rows))
     assert pairs(file("a.csv", table(delimiter, rows=rows))) == rows

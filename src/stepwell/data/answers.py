@@ -2,14 +2,17 @@
 
 import math
 import re
+from collections.abc import Mapping
+from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
-from stepwell.data.columns import is_blank, normal_name, structured
+from stepwell.data.columns import is_blank, structured
 from stepwell.data.latex import last_box
 from stepwell.data.report import RowProblem
 
 LONGEST_BARE_SOLUTION = 80
+MOST_BOXES = 20
 ALTERNATIVES_COLUMNS = ("ground_truth", "answers")
 LIST_COLUMNS = (*ALTERNATIVES_COLUMNS, "final_answer", "solution")
 """Where a flat list is never a JSON answer."""
@@ -17,10 +20,9 @@ LIST_COLUMNS = (*ALTERNATIVES_COLUMNS, "final_answer", "solution")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _HASHES = re.compile(r"####[ \t]*(\S.*)\Z")
 _WORD = re.compile(r"[^\W\d_]{3,}")
-_PLAIN_COMMA_NUMBER = r"[-+]?(?:\d+|\d{1,3}(?:[. \u00a0\u202f]\d{3})+)"
-_WITH_COMMA = re.compile(rf"{_PLAIN_COMMA_NUMBER},\d+(?:[eE][-+]?\d+)?(?:\s?%)?")
-_WITH_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
-_ACCOUNTING = re.compile(r"\(\$?\d+(?:\.\d+)?\)|[\d.,]+-")
+_STATED = re.compile(r"answer is:?[ \t]+(\S[^\n]{0,79}?)\.?(?:[ \t]+I hope it is correct\.)?\Z", re.IGNORECASE)
+_TAGGED = re.compile(r"<answer>\s*((?:(?!<answer>).)+?)\s*</answer>\Z", re.DOTALL)
+_BETWEEN_BOXES = re.compile(r"[\s$]*(?:,|,?[\s$]*(?:and|or|\\text\{ *(?:and|or) *\}))[\s$]*(?:\w(?:_\w)? ?= ?)?")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#+)")
 
 
@@ -30,47 +32,78 @@ def scalar_text(value: Any) -> str:
     if isinstance(value, float) and math.isinf(value):
         return "\\infty" if value > 0 else "-\\infty"
     if not isinstance(value, str | int | float | Decimal):
+        if isinstance(value, date | time):
+            return str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value).removesuffix(":00")
         raise RowProblem(f"a value of type {type(value).__name__} stands where text or a number is needed")
     text = str(value).strip()
     return whole[1] if text.endswith("0") and (whole := _WHOLE.fullmatch(text)) else text
 
 
-def reference_answers(column: str, value: Any) -> tuple[str, ...]:
+def accepted_texts(value: Any) -> tuple[str, ...] | None:
+    """The answers in an object that only wraps them, as in SQuAD, TriviaQA and Search-R1."""
+    texts: Any
+    if isinstance(value, list) and all(isinstance(span, Mapping) and "answer_start" in span for span in value):
+        texts = [span.get("text") for span in value]
+    elif not isinstance(value, Mapping):
+        return None
+    elif "answer_start" in value:
+        texts = value.get("text")
+    elif "normalized_aliases" in value and isinstance(value.get("aliases"), list):
+        texts = [value.get("value"), *value["aliases"]]
+    else:
+        texts = value.get("target") if len(value) == 1 else None
+    is_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+    return tuple(dict.fromkeys(filter(None, map(str.strip, texts)))) if is_texts else None
+
+
+def reference_answers(column: str, value: Any, *, is_worked: bool) -> tuple[str, ...]:
     """Every accepted answer. A list holds alternatives in some columns, and the parts of one answer in the rest."""
-    name = normal_name(column).rpartition(".")[2]
     parsed = structured(value)
     # As text, "[1, 2]" is an interval. Only a list of strings can have been a list.
     if isinstance(parsed, list) and parsed and all(isinstance(item, str) for item in parsed):
         value = parsed
     items = value if isinstance(value, list | tuple) else [value]
-    texts = [text for item in items if not is_blank(item) and (text := _final_answer(scalar_text(item), name))]
-    return tuple(texts) if name in ALTERNATIVES_COLUMNS or len(texts) < 2 else (", ".join(texts),)
+    texts = [text for item in items if not is_blank(item) and (text := _final_answer(scalar_text(item)))]
+    if is_worked:
+        # Text with no marked answer is the answer only if it is short.
+        unmarked = {item.strip() for item in items if isinstance(item, str) and _is_working(item.strip(), column)}
+        texts = [text for text in texts if text not in unmarked]
+    return tuple(texts) if column in ALTERNATIVES_COLUMNS or len(texts) < 2 else (", ".join(texts),)
 
 
-def _final_answer(text: str, column: str) -> str | None:
+def _is_working(text: str, column: str) -> bool:
+    return len(text) > LONGEST_BARE_SOLUTION or (is_prose(text) if column == "solution" else "\n" in text)
+
+
+def _final_answer(text: str) -> str:
     if text.startswith("#") and _SPREADSHEET_ERROR.fullmatch(text):
         raise RowProblem("the answer is a spreadsheet's error value")
     if "####" in text and (marked := _HASHES.search(text, text.rfind("####"))):
         return scalar_text(marked[1])
-    if "box" in text and (box := last_box(text)) and box.content:
-        return box.content
-    return None if column == "solution" and (len(text) > LONGEST_BARE_SOLUTION or is_prose(text)) else text
+    if "box" in text and (boxes := _closing_boxes(text)):
+        return ", ".join(boxes)
+    if text.endswith("</answer>") and (tagged := _TAGGED.search(text)):
+        return tagged[1]
+    if "nswer is" in text and (stated := _STATED.search(text[-200:])) and not is_prose(stated[1]):
+        return scalar_text(stated[1])
+    return text
+
+
+def has_marked_answer(text: str) -> bool:
+    return "####" in text or "\\boxed" in text or "\\fbox" in text or "</answer>" in text or "nswer is" in text
+
+
+def _closing_boxes(text: str) -> list[str]:
+    """The last box, and those listed right before it, as in "the roots are [4] and [-7]"."""
+    contents: list[str] = []
+    box = last_box(text)
+    while box and box.content:
+        contents.insert(0, box.content)
+        earlier = last_box(text, box.start) if len(contents) < MOST_BOXES else None
+        box = earlier if earlier and _BETWEEN_BOXES.fullmatch(text[earlier.end : box.start][:60]) else None
+    return list(dict.fromkeys(contents))
 
 
 def is_prose(answer: str) -> bool:
     """Whether an answer is a phrase, which rules can't compare."""
     return " " in answer and "\\" not in answer and not answer[0].isdigit() and len(_WORD.findall(answer)) >= 3
-
-
-def may_be_accounting_negative(answer: str) -> bool:
-    return bool(_ACCOUNTING.fullmatch(answer))
-
-
-def may_have_decimal_comma(answer: str) -> bool:
-    return bool(_WITH_COMMA.fullmatch(answer))
-
-
-def with_decimal_point(answer: str) -> str:
-    if not (_WITH_COMMA.fullmatch(answer) or _WITH_GROUPS.fullmatch(answer)):
-        return answer
-    return scalar_text(re.sub(r"[.\s]", "", answer).replace(",", "."))

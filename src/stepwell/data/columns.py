@@ -17,6 +17,7 @@ from stepwell.data.settings import DataSettings
 TEXT_COLUMNS = (
     *("text", "sentence", "content", "review", "review_text", "message", "comment", "comment_text"),
     *("tweet", "utterance", "ticket", "email", "sms", "headline", "document"),
+    *("premise", "sentence1", "question1", "text1"),
 )
 CLASS_COLUMNS = (
     *("label_text", "label_name", "label", "gold_label", "labels"),
@@ -27,21 +28,45 @@ KNOWN_COLUMNS = {
     "question": (
         *("prompt", "messages", "question", "problem", "text", "instruction", "input", "query"),
         *("problem_statement", "question_content", "description"),
-        *TEXT_COLUMNS[1:],
     ),
     "answer": (
         *("reward_model.ground_truth", "expected_answer", "final_answer", "answer", "ground_truth", "answers"),
         *("correct_answer", "answer_key", "answerkey", "gold_answer", "target", "solution"),
     ),
     "id": ("id", "task_id", "problem_id", "unique_id", "question_id", "uuid", "idx"),
-    "choices": ("choices", "options"),
+    "choices": ("choices", "options", "question.choices", "answer_choices", "endings", "mc1_targets", "target_scores"),
+    "solution": (
+        *("solution", "worked_solution", "reference_solution", "gold_standard_solution", "canonical_solution"),
+        *("solutions", "rationale", "explanation", "generated_solution", "extra_info.solution", "extra_info.answer"),
+    ),
     "tests": ("test_list", "input_output", "verification_info", "tests", "test_cases", "test"),
 }
+BESIDE_TESTS = (
+    "entry_point",
+    "fn_name",
+    "func_name",
+    "metadata.func_name",
+    "time_limit.seconds",
+    "prompt",
+    "starter_code",
+    "test_imports",
+    "test_setup_code",
+)
+# Only for rows with none of the known question columns, beside which these mean something else.
+OTHER_QUESTIONS = (
+    *("conversations", "conversation", "responses_create_params.input", "problem_description", "instruct_prompt"),
+    *("question_text", "stem", "ctx", "goal", *TEXT_COLUMNS[1:]),
+)
 
 
 @lru_cache(maxsize=4096)
 def normal_name(name: object) -> str:
     return re.sub(r"[\s\-]+", "_", str(name).strip(" \t\r\n\u00a0\u200b\ufeff").casefold())
+
+
+@lru_cache(maxsize=4096)
+def short_name(path: str) -> str:
+    return normal_name(path).rpartition(".")[2]
 
 
 def is_blank(value: Any) -> bool:
@@ -131,7 +156,15 @@ class Columns:
         self._report = report
 
     def get(self, row: Mapping[Any, Any], field: str, paths: tuple[str, ...] | None = None) -> tuple[str | None, Any]:
-        label, value = find(row, paths or self.paths[field])
+        label, value = find(row, self.paths[field] if paths is None else paths)
         if label is not None:
-            self._report.mapping[field].add(label)
+            self.note(field, label)
         return label, value
+
+    def note(self, field: str, label: str) -> None:
+        self._report.mapping[field].add(label)
+
+    def unused(self, row: Mapping[Any, Any]) -> list[str]:
+        paths = tuple(label for labels in self._report.mapping.values() for label in labels)
+        used = {key for _, key, _ in _present(tuple(row), (*paths, *BESIDE_TESTS * ("tests" in self._report.mapping)))}
+        return [str(key) for key in row if key not in used]

@@ -1,19 +1,21 @@
 """Rows from CSV and TSV files, as spreadsheets save them."""
 
 import csv
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from contextlib import suppress
+from itertools import chain, islice, pairwise
 from typing import IO, Any
 
-from stepwell.core.errors import InputError
-from stepwell.data.columns import KNOWN_COLUMNS, Columns, has_column, normal_name
+from stepwell.data.columns import Columns
+from stepwell.data.damage import SEMICOLONS
 from stepwell.data.limits import MAX_ROW_CHARACTERS, checked_lines, row_error
 from stepwell.data.report import Report
 from stepwell.data.settings import DataSettings
+from stepwell.data.tables import HEADER_SEARCH_LINES, header_score, headings, implied_header, named_rows, no_header
 
-DELIMITERS = {",": "CSV", ";": "CSV with semicolons", "\t": "TSV", "|": "CSV with bars"}
-HEADER_SEARCH_LINES = 50
+DELIMITERS = {",": "CSV", ";": SEMICOLONS, "\t": "TSV", "|": "CSV with bars"}
+
+Cells = Iterator[tuple[str, list[str]]]
 
 
 def delimited_rows(stream: IO[str], settings: DataSettings, report: Report) -> Iterator[tuple[str, Any]]:
@@ -23,70 +25,82 @@ def delimited_rows(stream: IO[str], settings: DataSettings, report: Report) -> I
     if not any(line.strip() for line in opening):
         return
     columns = Columns(settings, report)
-    start, delimiter = _find_header(opening, columns, report.source)
-    report.format = DELIMITERS[delimiter]
+    start, delimiter, header = _find_header(opening, columns, report)
+    report.format, report.is_table = DELIMITERS[delimiter], True
     for number, line in enumerate(opening[:start], 1):
         if line.strip(f"{delimiter} \n") and not line.startswith("sep="):
             report.notes["above the header, so not read as a task"].add(f"line {number}")
 
-    rows = _cells(chain(opening[start:], lines), delimiter, start, report.source)
-    place, header = next(rows)
-    header = [name.strip() for name in header]
-    _refuse_repeats(header, columns, report.source, place)
+    rows = _cells(chain(opening[start:], lines), delimiter, start, report)
+    if header is None:
+        place, cells = next(rows)
+        header = headings(cells, columns, report.source, place)
+    yield from named_rows(header, _no_wider(rows, len(header), delimiter, report.source), report)
+
+
+def _no_wider(rows: Cells, width: int, delimiter: str, source: str) -> Cells:
     for place, cells in rows:
-        if not any(cell.strip() for cell in cells):
-            continue
-        if cells[0].strip() == header[0] and [cell.strip() for cell in cells] == header:
-            report.notes["repeats the header, so not read as a task"].add(place)
-            continue
-        if len(cells) > len(header) and any(cell.strip() for cell in cells[len(header) :]):
-            message = (
-                f"{len(cells)} cells under {len(header)} headings. Put quotes around cells that hold {delimiter!r}."
-            )
-            raise row_error(report.source, place, message)
-        if len(cells) < len(header):
-            report.notes["fewer cells than headings, so the last columns are empty"].add(place)
-            cells += [""] * (len(header) - len(cells))
-        yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        if len(cells) > width and any(cell.strip() for cell in cells[width:]):
+            message = f"{len(cells)} cells under {width} headings. Put quotes around cells that hold {delimiter!r}."
+            raise row_error(source, place, message)
+        yield place, cells
 
 
-def _cells(lines: Iterator[str], delimiter: str, offset: int, source: str) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+def _cells(lines: Iterator[str], delimiter: str, offset: int, report: Report) -> Cells:
+    row_start = 0
+
+    def with_bare_quotes_escaped() -> Iterator[str]:
+        first = next(lines)
+        for number, (line, following) in enumerate(pairwise(chain([first], lines, [None]))):
+            if line and number == row_start and '"' in line and _quotes_are_text(line, following, first.count("\t")):
+                report.notes["its quotation marks were read as text"].add(f"line {offset + number + 1}")
+                line = "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.rstrip("\n").split("\t"))
+            yield line or ""
+
+    source = with_bare_quotes_escaped() if delimiter == "\t" else lines
+    reader = csv.reader(source, delimiter=delimiter, strict=True, skipinitialspace=True)
     while True:
-        place = f"line {offset + reader.line_num + 1}"
+        row_start = reader.line_num
+        place = f"line {offset + row_start + 1}"
         try:
             yield place, next(reader)
         except StopIteration:
             return
         except csv.Error as error:
             message = f"can't be split into cells ({error}). Close each quoted cell, and double the quotes inside it."
-            raise row_error(source, place, message) from None
+            raise row_error(report.source, place, message) from None
 
 
-def _find_header(lines: list[str], columns: Columns, source: str) -> tuple[int, str]:
-    """The first line that names the most fields, the question among them, so that a title is passed over."""
+def _quotes_are_text(line: str, following: str | None, tabs: int) -> bool:
+    """Many TSV files quote nothing. A line of one is a whole row as it stands, and no longer so if quotes count."""
+    if not tabs or line.count("\t") != tabs:
+        return False
+    try:
+        return len(next(csv.reader([line], delimiter="\t", strict=True, skipinitialspace=True))) <= tabs
+    except csv.Error as error:
+        if "end of data" not in str(error):
+            return True
+    # A quote is left open: either for a cell of several lines, or as text.
+    if following is None or not following.strip():
+        return following is None or not line.rpartition("\t")[2].lstrip().startswith('"')
+    return following.count("\t") == tabs and not following.startswith("\t")
+
+
+def _find_header(lines: list[str], columns: Columns, report: Report) -> tuple[int, str, list[str] | None]:
+    """The first line that best names the fields, its delimiter, and the headings if the file leaves them out."""
     best, found = 0, None
     for index, line in enumerate(lines):
         for delimiter in DELIMITERS:
-            try:
-                cells = dict.fromkeys(next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), []))
-            except csv.Error:
-                continue
-            fields = sum(has_column(cells, paths) for paths in columns.paths.values())
-            if fields > best and has_column(cells, columns.paths["question"]):
-                best, found = fields, (index, delimiter)
+            with suppress(csv.Error):
+                cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
+                if (score := header_score(cells, columns)) > best:
+                    best, found = score, (index, delimiter, None)
+    for delimiter in DELIMITERS if found is None or found[0] else ():
+        with suppress(csv.Error):
+            rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(row)]
+            # The last row may go on beyond these lines.
+            if header := implied_header(rows[:-1] or rows, columns, report):
+                return 0, delimiter, header
     if found is None:
-        first = next(line for line in lines if line.strip()).strip()[:200]
-        wanted = columns.named.get("question") or ", ".join(KNOWN_COLUMNS["question"][:4])
-        raise InputError(
-            f"{source} has no header with a question column ({wanted}) in its first {HEADER_SEARCH_LINES} lines. "
-            f"It begins {first!r}. Add a header, or name the column with --question-column."
-        )
+        raise no_header(report.source, columns, next(line for line in lines if line.strip()).strip())
     return found
-
-
-def _refuse_repeats(header: list[str], columns: Columns, source: str, place: str) -> None:
-    used = {normal_name(path) for paths in columns.paths.values() for path in paths}
-    for name, count in Counter(map(normal_name, header)).items():
-        if count > 1 and name in used:
-            raise row_error(source, place, f"{count} columns are named {name!r}. Rename all but the one to read.")

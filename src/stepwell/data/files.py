@@ -6,15 +6,30 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, cast
 
 from stepwell.core.errors import InputError, describe
+from stepwell.data.arrow import SIGNATURES, arrow_rows
 from stepwell.data.delimited import delimited_rows
 from stepwell.data.json_rows import json_rows
 from stepwell.data.report import Report
 from stepwell.data.settings import DataSettings
+from stepwell.data.workbooks import workbook_rows
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".gz")
+SUFFIXES = (
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".parquet",
+    ".arrow",
+    ".feather",
+    ".xlsx",
+    ".xls",
+    ".gz",
+)
 SNIFF_BYTES = 4096
 
 
@@ -24,11 +39,13 @@ def file_rows(path: Path, settings: DataSettings, split: str | None, report: Rep
         with path.open("rb") as raw:
             stream = io.BufferedReader(cast(Any, gzip.GzipFile(fileobj=raw))) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             head = stream.peek(SNIFF_BYTES)[:SNIFF_BYTES]
-            if head.startswith(b"PAR1"):
-                yield from _parquet_rows(raw if stream is raw else io.BytesIO(stream.read()), report)
+            report.format = next((name for mark, name in SIGNATURES.items() if head.startswith(mark)), "")
+            if report.format or head.startswith(b"PK\x03\x04"):
+                whole = raw if stream is raw else io.BytesIO(stream.read())
+                yield from arrow_rows(whole, report) if report.format else workbook_rows(whole, settings, split, report)
                 return
-            if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                raise InputError(f"{report.source} is a workbook or a zip archive. Save or unpack it as CSV or JSONL.")
+            if head.startswith(b"\xd0\xcf\x11\xe0"):
+                raise InputError(f"{report.source} is an old or locked workbook. Save it as .xlsx or CSV.")
             encoding = settings.encoding or json.detect_encoding(head)
             text = io.TextIOWrapper(stream, encoding, errors="surrogateescape" if "8" in encoding else "strict")
             opening = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
@@ -43,16 +60,3 @@ def file_rows(path: Path, settings: DataSettings, split: str | None, report: Rep
         raise InputError(f"{report.source} is damaged or cut short ({describe(error)}). Copy it again.") from error
     except OSError as error:
         raise InputError(f"Can't read {report.source}: {error.strerror or describe(error)}.") from error
-
-
-def _parquet_rows(stream: IO[bytes], report: Report) -> Iterator[tuple[str, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    report.format = "Parquet"
-    try:
-        batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024)
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            yield f"row {number}", row
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{report.source} is not a whole Parquet file ({describe(error)}). Copy it again.") from error

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import IO, Any
 
 from stepwell.core.errors import InputError
-from stepwell.data.columns import Columns, find
+from stepwell.data.columns import OTHER_QUESTIONS, Columns, find
 from stepwell.data.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, checked_lines, row_error
 from stepwell.data.report import Report
 from stepwell.data.settings import DataSettings
@@ -50,9 +50,8 @@ def _parse(text: str, first_line: int, source: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}"
-        raise row_error(
-            source, place, f"not valid JSON ({error.msg}, column {error.colno}). Mend or remove it."
-        ) from None
+        fix = "Double each backslash, as in \\\\sqrt." if "escape" in error.msg else "Mend or remove it."
+        raise row_error(source, place, f"not valid JSON ({error.msg}, column {error.colno}). {fix}") from None
     except RecursionError:
         raise row_error(source, f"line {first_line}", TOO_DEEP) from None
     except ValueError:
@@ -80,8 +79,8 @@ def _records(document: Any, columns: Columns, split: str | None, source: str) ->
 
 
 def _is_table(value: Any, columns: Columns) -> bool:
-    is_rows = isinstance(value, list) and value and isinstance(value[0], dict)
-    return bool(is_rows) and find(value[0], columns.paths["question"])[0] is not None
+    is_rows = isinstance(value, list) and value and isinstance(value[0], dict) and "role" not in value[0]
+    return bool(is_rows) and find(value[0], (*columns.paths["question"], *OTHER_QUESTIONS))[0] is not None
 
 
 def _is_columnar(document: dict[str, Any], question: Any) -> bool:

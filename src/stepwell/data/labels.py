@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from stepwell.core.records import Task
 from stepwell.data.columns import CLASS_COLUMNS, TEXT_COLUMNS, normal_name
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+$]?[\d.,/]+%?")
 _DIGITS = re.compile(r"(\d+)")
 
 
-def holds_labels(tasks: Sequence[Task], report: Report) -> bool:
+def holds_labels(tasks: Collection[Task], report: Report) -> bool:
     """Whether a few answers repeat. Sums repeat too, so numbers count only where the columns say so."""
     answers = {task.answer.casefold() for task in tasks if task.answer is not None}
     if not 2 <= len(answers) <= MOST_LABELS or max(map(len, answers)) > LONGEST_LABEL:
@@ -38,7 +38,7 @@ def _read_from(report: Report, field: str, names: Collection[str]) -> bool:
     return any(normal_name(column) in names for column in report.mapping.get(field, ()))
 
 
-def spellings(tasks: Sequence[Task]) -> dict[str, str]:
+def spellings(tasks: Collection[Task]) -> dict[str, str]:
     """Each label as it is most often spelled, by its folded case. The order of rows makes no difference."""
     counts = Counter(task.answer for task in tasks if task.answer is not None)
     chosen = {label.casefold(): label for label in sorted(counts, key=lambda label: (counts[label], label))}

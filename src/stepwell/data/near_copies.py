@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 from stepwell.core.records import Task
 from stepwell.data.overlap import question_key
@@ -13,7 +14,10 @@ BOILERPLATE_ROWS = 10
 COVERAGE = {"math": 0.8, "choice": 0.8, "code": 0.95}
 COMMON_SHARE, COMMON_ROWS = 0.02, 50
 
-_WORD = re.compile(r"[^\W_]+")
+# Thai, Lao, Myanmar, Khmer, kana and Han, where each character has to count as a word.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[^\W_]")
+_CHARACTER = re.compile(f"[{_UNSPACED}]")
 
 Words = tuple[str, ...]
 
@@ -26,10 +30,29 @@ def _runs(words: Words, length: int) -> set[Words]:
     return set(zip(*(words[start:] for start in range(length)), strict=False))
 
 
+def _per_word(words: Words) -> int:
+    """It takes about two characters to say as much as a word does."""
+    return 2 if 2 * len(_CHARACTER.findall("".join(words))) > len(words) else 1
+
+
+def _passages(words: Words) -> set[Words]:
+    return _runs(words, LONG_RUN * _per_word(words))
+
+
+def _terms(task: Task) -> set[str]:
+    """Numbers and longer words, with pairs of characters for words where there are no spaces."""
+    words = _words(task)
+    pairs = (a + b for a, b in pairwise(words) if _CHARACTER.match(a) and _CHARACTER.match(b))
+    terms = {word for word in words if len(word) > 1 or word.isdigit()}
+    return terms if all(map(str.isascii, words)) else terms.union(pairs)
+
+
 def _similar(target: Words, row: Words) -> bool:
     matcher = SequenceMatcher(None, target, row, autojunk=False)
     longest = max(block.size for block in matcher.get_matching_blocks())
-    return longest == len(target) >= QUOTED_RUN or matcher.ratio() >= (0.75 if longest >= MEDIUM_RUN else 0.85)
+    scale = _per_word(target)
+    is_quoted = longest == len(target) >= QUOTED_RUN * scale
+    return is_quoted or matcher.ratio() >= (0.75 if longest >= MEDIUM_RUN * scale else 0.85)
 
 
 def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
@@ -40,7 +63,7 @@ def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
     for number, words in enumerate(texts):
         for run in _runs(words, SHORT_RUN):
             owners[run].append(number)
-    long_runs = set().union(*(_runs(words, LONG_RUN) for words in texts))
+    long_runs = set().union(*map(_passages, texts))
 
     copies: set[int] = set()
     quoting: defaultdict[Words, list[int]] = defaultdict(list)
@@ -52,7 +75,7 @@ def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
         if question_key(task) in keys or any(_similar(texts[number], words) for number in suspects):
             copies.add(index)
         if max(shared.values(), default=0) > MEDIUM_RUN:
-            for run in _runs(words, LONG_RUN) & long_runs:
+            for run in _passages(words) & long_runs:
                 quoting[run].append(index)
     # A passage that many rows share is an instruction, not a leak.
     return copies.union(*(rows for rows in quoting.values() if len(rows) <= BOILERPLATE_ROWS))
@@ -60,7 +83,7 @@ def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
 
 def duplicates(corpus: Sequence[Task]) -> set[int]:
     """The positions of tasks that repeat an earlier one of the same kind and answer."""
-    frequency = Counter(word for task in corpus for word in set(_words(task)))
+    frequency = Counter(word for task in corpus for word in _terms(task))
     common = max(COMMON_ROWS, COMMON_SHARE * len(corpus))
     buckets: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for index, task in enumerate(corpus):
@@ -74,7 +97,7 @@ def duplicates(corpus: Sequence[Task]) -> set[int]:
             if first.setdefault(question_key(corpus[index]), index) != index:
                 repeated.add(index)
                 continue
-            words = {w for w in _words(corpus[index]) if w.isdigit() or (len(w) > 1 and frequency[w] <= common)}
+            words = {w for w in _terms(corpus[index]) if w.isdigit() or frequency[w] <= common}
             rare[index] = sorted(words, key=lambda word: (frequency[word], word))
         for later, earlier in sorted(_covered_pairs(rare, COVERAGE.get(kind, 1.0))):
             if earlier not in repeated:

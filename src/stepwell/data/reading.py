@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stepwell.core.errors import InputError
-from stepwell.core.records import Kind, Task
+from stepwell.core.records import Task
 from stepwell.core.settings import suggestion
-from stepwell.data.choices import Options, answer_letters
+from stepwell.data.choices import answer_letters
 from stepwell.data.columns import has_column, is_blank
-from stepwell.data.json_answers import are_arrays, decoded, json_text
-from stepwell.data.labels import holds_labels, spellings
+from stepwell.data.kinds import as_json, as_labels
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
+from stepwell.data.options import Options
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import Source, each_source, open_source
@@ -53,16 +53,21 @@ def read_sources(
     data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False
 ) -> list[Reading]:
     specs = each_source(data)
-    # Ids from different sources would collide.
-    return [
-        _read(open_source(spec, settings, split), f"{number}:" if len(specs) > 1 else "", keep_columns)
-        for number, spec in enumerate(specs, 1)
-    ]
+    responses = getattr(settings, "response_column", None)
+    readings = []
+    for number, spec in enumerate(specs, 1):
+        source = open_source(spec, settings, split)
+        reader = RowReader(source.settings, source.report, keep_columns=keep_columns, responses=responses)
+        # Ids from different sources would collide.
+        entries, seen = _read(source, reader, f"{number}:" if len(specs) > 1 else "")
+        _check_found(reader, seen, needs_solutions=split == "train" and len(specs) == 1)
+        readings.append(Reading(entries, source.report))
+    return readings
 
 
-def _read(source: Source, id_prefix: str, keep_columns: bool) -> Reading:
+def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task | Skipped], dict[Any, Any]]:
+    """An entry for each row, and the columns that were seen."""
     report = source.report
-    reader = RowReader(source.settings, report, keep_columns=keep_columns)
     entries: list[Task | Skipped] = []
     unresolved: list[tuple[int, str, Task, Options]] = []
     arrays: dict[int, Any] = {}
@@ -94,14 +99,24 @@ def _read(source: Source, id_prefix: str, keep_columns: bool) -> Reading:
         entries.append(task)
 
     _resolve_choices(entries, unresolved, source)
-    _resolve_json(entries, arrays)
-    _resolve_labels(entries, reader)
-    reading = Reading(entries, report)
-    for task in reading.tasks:
-        report.kinds[task.kind] += 1
-        report.unlabelled += not task.labelled
-    _check_found(reader, seen_columns)
-    return reading
+    _resolve_kinds(entries, arrays, reader)
+    for entry in entries:
+        if isinstance(entry, Task):
+            report.kinds[entry.kind] += 1
+            report.unlabelled += not entry.labelled
+    if 0 < 2 * reader.dates.count <= len(entries):
+        report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.dates
+    report.unused = reader.columns.unused(seen_columns)
+    return entries, seen_columns
+
+
+def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader: RowReader) -> None:
+    if "question" not in reader.report.mapping:
+        return  # Tasks that came ready-made keep their kinds.
+    tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
+    guess, report = not reader.kinds_declared, reader.report
+    for index, task in ((guess and as_json(tasks, arrays, report)) or as_labels(tasks, report, guess=guess)).items():
+        entries[index] = task
 
 
 def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, Task, Options]], source: Source) -> None:
@@ -118,41 +133,13 @@ def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, T
             entries[index] = replace(task, answer=letter, other_answers=())
 
 
-def _open_tasks(entries: list[Task | Skipped], *kinds: Kind) -> dict[int, Task]:
-    return {index: task for index, task in enumerate(entries) if isinstance(task, Task) and task.kind in kinds}
-
-
-def _resolve_json(entries: list[Task | Skipped], arrays: dict[int, Any]) -> None:
-    """Flat lists are JSON where every answer is, and so are the rows without an answer."""
-    records = _open_tasks(entries, "json")
-    rest = _open_tasks(entries, "math", "judged") if records or arrays else {}
-    if not rest or any(task.labelled and index not in arrays for index, task in rest.items()):
-        return
-    if records or are_arrays([decoded(array) for array in arrays.values()]):
-        for index, task in rest.items():
-            entries[index] = replace(task, kind="json", answer=json_text(arrays[index]) if index in arrays else None)
-
-
-def _resolve_labels(entries: list[Task | Skipped], reader: RowReader) -> None:
-    if not reader.kinds_declared and "question" in reader.report.mapping:
-        tasks = _open_tasks(entries, "math", "judged")
-        if not holds_labels(list(tasks.values()), reader.report):
-            return
-    else:
-        tasks = {index: task for index, task in _open_tasks(entries, "label").items() if not task.labels}
-    names = spellings(list(tasks.values()))
-    labels = tuple(names.values())
-    for index, task in tasks.items():
-        entries[index] = replace(
-            task, kind="label", labels=labels, answer=task.answer and names[task.answer.casefold()]
-        )
-
-
-def _check_found(reader: RowReader, seen: dict[Any, Any]) -> None:
+def _check_found(reader: RowReader, seen: dict[Any, Any], *, needs_solutions: bool) -> None:
     report, names = reader.report, [str(name) for name in seen]
     listed = ", ".join(names[:COLUMNS_LISTED])
     for field, name in reader.columns.named.items():
         if seen and field not in report.mapping and not has_column(seen, (name,)):
+            if field == "solution" and not needs_solutions:
+                continue  # Evaluation data, or one source of several, may well lack them.
             raise InputError(
                 f"{report.source} has no column {name!r} for --{field}-column, only: {listed}."
                 f"{suggestion(name, names)} To map one source alone, write '{report.source}?{field}_column=NAME'."
@@ -161,6 +148,6 @@ def _check_found(reader: RowReader, seen: dict[Any, Any]) -> None:
         return
     if not seen:
         raise InputError(f"{report.source} has no rows.")
-    if not has_column(seen, reader.columns.paths["question"]):
+    if not reader.fields(tuple(seen)).question:
         raise InputError(f"{report.source} has no question in its columns ({listed}). Name one with --question-column.")
     raise InputError(f"No row could be read. {' '.join(report.warnings())}")

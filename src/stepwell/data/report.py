@@ -29,6 +29,12 @@ class Tally:
 class Report:
     source: str
     format: str = ""
+    is_table: bool = False
+    """Whether a spreadsheet may have had a hand in it."""
+    classes: dict[str | None, tuple[str, ...]] = field(default_factory=dict)
+    """For columns that hold a class by its number, the names."""
+    unused: list[str] = field(default_factory=list)
+    """The columns that nothing was read from."""
     mapping: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The columns that each field was read from."""
     kinds: Counter[str] = field(default_factory=Counter)

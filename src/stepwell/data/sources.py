@@ -14,7 +14,9 @@ from stepwell.core.records import GymItem, Task
 from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import suggestion, validated
 from stepwell.data.arithmetic import SPLITS, arithmetic_rows
+from stepwell.data.arrow import numbered, object_rows
 from stepwell.data.files import SUFFIXES, file_rows
+from stepwell.data.folders import is_saved_dataset, problem_rows, saved_dataset
 from stepwell.data.report import Report
 from stepwell.data.settings import DataSettings
 
@@ -46,7 +48,8 @@ def split_options(spec: str) -> tuple[str, dict[str, str]]:
 
 def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source:
     if not isinstance(spec, str | os.PathLike):
-        return Source(_object_rows(spec, default_split), settings, Report(f"<{type(spec).__name__}>", "Python"))
+        report = Report(f"<{type(spec).__name__}>", "Python")
+        return Source(_python_rows(spec, default_split, report), settings, report)
     name, options = split_options(os.fspath(spec))
     split = options.pop("split", None)
     report = Report(name)
@@ -60,27 +63,34 @@ def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source
     settings = validated(DataSettings, inherited | own, origin=os.fspath(spec))
     path = Path(name).expanduser()
     if os.path.isdir(path):  # noqa: PTH112
-        raise InputError(f"{name} is a folder. Name a file in it; the flag can be repeated for several.")
+        return Source(_folder_rows(path, settings, split, default_split, report), settings, report)
     if os.path.exists(path):  # noqa: PTH110
         return Source(file_rows(path, settings, split, report), settings, report)
     if name.startswith("hf:") or (_HUB_NAME.fullmatch(name) and not name.lower().endswith(SUFFIXES)):
         report.format = "Hub data set"
-        return Source(_hub_rows(name.removeprefix("hf:"), config, split, default_split), settings, report)
+        return Source(_hub_rows(name.removeprefix("hf:"), config, split, default_split, report), settings, report)
     raise InputError(f"No such file: {name[:300]}. Give a file, a Hub name like openai/gsm8k, or builtin:arithmetic.")
 
 
-def _numbered(rows: Iterable[Any]) -> Rows:
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+def _folder_rows(folder: Path, settings: DataSettings, split: str | None, default_split: str, report: Report) -> Rows:
+    if not is_saved_dataset(folder):
+        report.format = "folder of problems"
+        return problem_rows(folder, settings, report.source)
+    report.format = "saved data set"
+    saved = saved_dataset(folder, report.source)
+    if isinstance(saved, Mapping):
+        saved = _pick_split(saved, split or (default_split if len(saved) != 1 else next(iter(saved))), report.source)
+    return object_rows(saved, report)
 
 
-def _object_rows(data: Any, default_split: str) -> Rows:
+def _python_rows(data: Any, default_split: str, report: Report) -> Rows:
     if isinstance(data, Mapping):
         data = _pick_split(data, default_split, "This mapping")
     if hasattr(data, "itertuples"):
         data = data.to_dict("records")
     if not isinstance(data, Iterable):
         raise InputError(f"Can't read tasks from a {type(data).__name__}. Give a path, a list of rows or a Dataset.")
-    return _numbered(data)
+    return object_rows(data, report)
 
 
 def _pick_split(splits: Mapping[str, Any], wanted: str, owner: str) -> Any:
@@ -89,7 +99,7 @@ def _pick_split(splits: Mapping[str, Any], wanted: str, owner: str) -> Any:
     return splits[wanted]
 
 
-def _hub_rows(name: str, config: str | None, split: str | None, default_split: str) -> Rows:
+def _hub_rows(name: str, config: str | None, split: str | None, default_split: str, report: Report) -> Rows:
     import datasets
 
     try:
@@ -101,7 +111,7 @@ def _hub_rows(name: str, config: str | None, split: str | None, default_split: s
         ) from error
     if split is None:
         loaded = next(iter(loaded.values())) if len(loaded) == 1 else _pick_split(loaded, default_split, name)
-    yield from _numbered(loaded)
+    yield from object_rows(loaded, report)
 
 
 def _generated_rows(name: str, split: str, texts: dict[str, str]) -> Rows:
@@ -110,12 +120,12 @@ def _generated_rows(name: str, split: str, texts: dict[str, str]) -> Rows:
         if not isinstance(options.get(key, 0), int):
             raise InputError(f"{name}: {key} must be a whole number, not {texts[key]!r}.")
     if name.startswith(GYM_PREFIXES):
-        return _numbered(_gym_tasks(name.partition(":")[2], split, options))
+        return numbered(_gym_tasks(name.partition(":")[2], split, options))
     if name != "builtin:arithmetic":
         raise InputError(f"Unknown generator {name!r}. The built-in one is builtin:arithmetic.")
     for key in options.keys() - {"size", "seed"}:
         raise InputError(f"{name} has no option {key!r}. It takes size, seed and split.")
-    return _numbered(arithmetic_rows(split, **options))
+    return numbered(arithmetic_rows(split, **options))
 
 
 def _option_value(text: str) -> Any:

@@ -33,16 +33,27 @@ def inspect(
             console.print(f"Warning: {printable(warning)}", style="yellow")
         for task in reading.tasks:
             line: dict[str, Any] = {"id": task.id, "kind": task.kind, "question": task.question, "answer": task.answer}
-            extras = {"other_answers": task.other_answers, "tests": task.suite and len(task.suite.tests)}
+            extras: dict[str, Any] = {
+                "other_answers": task.other_answers,
+                "tests": task.suite and len(task.suite.tests),
+            }
+            extras |= {"choices": task.choices, "labels": task.labels, "solution": task.solution}
             print(json.dumps(line | {name: value for name, value in extras.items() if value}))
 
 
 def _overview(reading: Reading) -> str:
-    report, first = reading.report, reading.tasks[0]
+    report, tasks = reading.report, reading.tasks
+    first = tasks[0]
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.kinds.most_common())
     fields = [(field, ", ".join(sorted(columns))) for field, columns in report.mapping.items()]
     lines = [f"{report.source} ({report.format})", *(f"  {field:<9} <- {columns}" for field, columns in fields)]
+    if report.unused:
+        lines.append(f"Columns not used: {', '.join(report.unused)}")
     lines += [f"Tasks: {report.kinds.total():,} ({kinds})", f"Without an answer or tests: {report.unlabelled:,}"]
+    if labels := next((task.labels for task in tasks if task.labels), None):
+        lines.append(f"Labels ({len(labels)}): {', '.join(labels)}")
+    if solved := sum(task.solution is not None for task in tasks):
+        lines.append(f"With a worked solution: {solved:,}")
     lines.append(f"Skipped: {sum(tally.count for tally in report.skipped.values()):,}")
     lines += [f"  {tally.count:,} with {reason}: {tally}" for reason, tally in report.skipped.items()]
     lines += [f"Note on {tally}: {note}" for note, tally in report.notes.items()]

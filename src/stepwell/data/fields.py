@@ -1,0 +1,67 @@
+"""Which columns may hold each field, judged by the columns that stand beside them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stepwell.data.columns import CLASS_COLUMNS, OTHER_QUESTIONS, TEXT_COLUMNS, Columns, has_column
+from stepwell.data.options import OptionColumns, option_columns
+
+REPLY_COLUMNS = ("output", "completion", "response", "generated_solution")
+CHOICE_ANSWER_COLUMNS = (
+    *("label", "correct", "correct_option", "correct_choice", "correct_answer_num"),
+    *("answer_idx", "answer_index", "gold", "cop"),
+)
+PROGRAM_COLUMNS = ("code", "solution_code")
+
+
+@dataclass(frozen=True, slots=True)
+class Fields:
+    """Each holds only the paths that such a row can have, in order of preference."""
+
+    question: tuple[str, ...]
+    answer: tuple[str, ...]
+    choice_answer: tuple[str, ...]
+    solution: tuple[str, ...]
+    program: tuple[str, ...]
+    options: OptionColumns | None
+    reply_answers: bool
+    """Whether a conversation's closing reply stands in for an answer column."""
+
+
+def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) -> Fields:
+    """`responses` is the column being graded, which must not become its own reference."""
+    row = dict.fromkeys(keys)
+    graded = {responses: None}
+    replies = tuple(name for name in REPLY_COLUMNS if not has_column(graded, (name,)))
+
+    question = _present(row, columns.paths["question"])
+    if "question" not in columns.named:
+        question = question or _present(row, OTHER_QUESTIONS)
+        if "instruction" in question and has_column(row, ("output",)):
+            # Alpaca's `text` is the whole example, with its output.
+            question = tuple(path for path in question if path != "text")
+
+    answer = choice_answer = _present(row, columns.paths["answer"])
+    reply_answers = False
+    if "answer" not in columns.named:
+        if not answer:
+            # Beside a problem, a category is its subject. Beside a text, it is the answer.
+            classes = CLASS_COLUMNS if question and question[0] in TEXT_COLUMNS else ("label",)
+            worked = columns.paths["solution"] if "solution" in columns.named else ()
+            # With a completion, a label says whether that is a good one.
+            is_preference = has_column(row, ("label",)) and has_column(row, ("completion",)) and "completion" in replies
+            answer = () if is_preference else _present(row, (*classes, *worked, *replies))[:1]
+            reply_answers = not answer and not has_column(graded, question)
+        choice_answer = (*choice_answer, *_present(row, CHOICE_ANSWER_COLUMNS)) or answer
+        answer += _present(row, ("verification_info.ground_truth",))
+
+    solution = program = _present(row, columns.paths["solution"])
+    if "solution" not in columns.named:
+        program += _present(row, (*PROGRAM_COLUMNS, *replies))
+    options = None if "choices" in columns.named else option_columns(keys)
+    return Fields(question, answer, choice_answer, solution, program, options, reply_answers)
+
+
+def _present(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(path for path in paths if has_column(row, (path,)))
