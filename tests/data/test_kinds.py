@@ -32,6 +32,10 @@ def test_a_table_of_texts_and_labels_needs_no_flags(tmp_path):
         (("question", "answer"), ["अच्छा", "बुरा"], "label"),
         (("Review", "Sentiment"), ["1 star", "5 stars"], "label"),
         (("sentence", "label"), [0, 1, 2], "label"),
+        (("input", "label"), [0, 1, 2], "label"),
+        (("description", "category"), ["toys", "tools"], "label"),
+        (("review", "stars"), [1, 5], "label"),
+        (("prompt", "label"), ["A", "B"], "label"),
         (("text", "target"), [0, 1], "label"),
         (("question", "label"), [0, 1], "label"),
         (("question", "answer"), [0, 1], "math"),
@@ -58,6 +62,16 @@ def test_answers_that_dont_repeat_are_no_labels():
     assert read_tasks(responses, DataSettings())[0].kind == "math"
 
 
+def test_sums_stay_math_under_the_names_of_labels():
+    rows = [{"text": f"What is {n} mod 3?", "label": n % 3} for n in range(30)]
+    assert read_tasks(rows, DataSettings())[0].kind == "math"
+
+
+def test_rows_may_list_labels_that_they_dont_use():
+    rows = [{"kind": "label", "question": "Q", "answer": answer, "labels": '["no", "yes"]'} for answer in ("yes", "")]
+    assert [task.labels for task in read_tasks(rows, DataSettings())] == [("no", "yes")] * 2
+
+
 def test_the_kind_flag_decides():
     assert read([10, 2, 1], kind="label")[0].labels == ("1", "2", "10")
     assert read(["yes", "no"] * 5, kind="math")[0].kind == "math"
@@ -69,6 +83,7 @@ def test_the_kind_flag_decides():
     [
         ([{"a": {"b": "é"}}, {}], None),
         ([[{"a": 1}], []], None),
+        (['One is enough. <answer>{"a": 1}</answer>'], [{"a": 1}]),
         ([["Ann", "Bo"], ["Cy"], []], None),
         ([[3, 1, 2], [1, 2]], None),
         (

@@ -39,9 +39,11 @@ def scalar_text(value: Any) -> str:
     return whole[1] if text.endswith("0") and (whole := _WHOLE.fullmatch(text)) else text
 
 
-def accepted_texts(value: Any) -> tuple[str, ...] | None:
+def wrapped_answers(column: str, value: Any) -> tuple[str, ...] | None:
     """The answers in an object that only wraps them, as in SQuAD, TriviaQA and Search-R1."""
     texts: Any
+    if not value or column not in ("answer", *ALTERNATIVES_COLUMNS):
+        return None
     if isinstance(value, list) and all(isinstance(span, Mapping) and "answer_start" in span for span in value):
         texts = [span.get("text") for span in value]
     elif not isinstance(value, Mapping):
@@ -51,7 +53,7 @@ def accepted_texts(value: Any) -> tuple[str, ...] | None:
     elif "normalized_aliases" in value and isinstance(value.get("aliases"), list):
         texts = [value.get("value"), *value["aliases"]]
     else:
-        texts = value.get("target") if len(value) == 1 else None
+        texts = value.get("target") if len(value) == 1 and column == "ground_truth" else None
     is_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
     return tuple(dict.fromkeys(filter(None, map(str.strip, texts)))) if is_texts else None
 

@@ -21,7 +21,11 @@ TEXT_COLUMNS = (
 )
 CLASS_COLUMNS = (
     *("label_text", "label_name", "label", "gold_label", "labels"),
-    *("class", "intent", "sentiment", "emotion", "category", "topic"),
+    *("class", "intent", "sentiment", "emotion", "category", "topic", "rating", "stars"),
+)
+PROBLEM_COLUMNS = (
+    *("prompt", "messages", "question", "problem", "instruction", "problem_statement", "question_content"),
+    *("conversations", "conversation", "problem_description", "question_text"),
 )
 # In order of preference. A dot reaches into a nested object.
 KNOWN_COLUMNS = {

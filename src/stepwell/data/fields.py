@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.data.columns import CLASS_COLUMNS, OTHER_QUESTIONS, TEXT_COLUMNS, Columns, has_column
+from stepwell.data.columns import (
+    CLASS_COLUMNS,
+    OTHER_QUESTIONS,
+    PROBLEM_COLUMNS,
+    TEXT_COLUMNS,
+    Columns,
+    has_column,
+    normal_name,
+)
 from stepwell.data.options import OptionColumns, option_columns
 
 REPLY_COLUMNS = ("output", "completion", "response", "generated_solution")
@@ -25,6 +33,8 @@ class Fields:
     solution: tuple[str, ...]
     program: tuple[str, ...]
     options: OptionColumns | None
+    has_options: bool
+    declares_kind: bool
     reply_answers: bool
     """Whether a conversation's closing reply stands in for an answer column."""
 
@@ -46,12 +56,7 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
     reply_answers = False
     if "answer" not in columns.named:
         if not answer:
-            # Beside a problem, a category is its subject. Beside a text, it is the answer.
-            classes = CLASS_COLUMNS if question and question[0] in TEXT_COLUMNS else ("label",)
-            worked = columns.paths["solution"] if "solution" in columns.named else ()
-            # With a completion, a label says whether that is a good one.
-            is_preference = has_column(row, ("label",)) and has_column(row, ("completion",)) and "completion" in replies
-            answer = () if is_preference else _present(row, (*classes, *worked, *replies))[:1]
+            answer = _stand_in(row, question, columns, replies)
             reply_answers = not answer and not has_column(graded, question)
         choice_answer = (*choice_answer, *_present(row, CHOICE_ANSWER_COLUMNS)) or answer
         answer += _present(row, ("verification_info.ground_truth",))
@@ -60,7 +65,31 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
     if "solution" not in columns.named:
         program += _present(row, (*PROGRAM_COLUMNS, *replies))
     options = None if "choices" in columns.named else option_columns(keys)
-    return Fields(question, answer, choice_answer, solution, program, options, reply_answers)
+    return Fields(
+        question=question,
+        answer=answer,
+        choice_answer=choice_answer,
+        solution=solution,
+        program=program,
+        options=options,
+        has_options=options is not None or has_column(row, columns.paths["choices"]),
+        declares_kind=has_column(row, ("kind",)),
+        reply_answers=reply_answers,
+    )
+
+
+def _stand_in(
+    row: Mapping[Any, Any], question: tuple[str, ...], columns: Columns, replies: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The column, if any, that answers a row with none of the known answer columns."""
+    if "completion" in replies and has_column(row, ("completion",)) and has_column(row, ("label",)):
+        return ()  # Preference data, whose label says whether the completion is a good one.
+    worked = (*(columns.paths["solution"] if "solution" in columns.named else ()), *replies)
+    # Beside a problem, a category is its subject. Beside a text, it is the answer.
+    name = normal_name(question[0]) if question else ""
+    if name in PROBLEM_COLUMNS:
+        return _present(row, ("label", *worked))[:1]
+    return _present(row, (*CLASS_COLUMNS, *worked) if name in TEXT_COLUMNS else ("label", *worked, *CLASS_COLUMNS))[:1]
 
 
 def _present(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str, ...]:

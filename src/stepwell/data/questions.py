@@ -8,6 +8,7 @@ from stepwell.core.code_tests import CodeSuite
 from stepwell.core.records import Message
 from stepwell.data.answers import scalar_text
 from stepwell.data.columns import Columns, find, normal_name, structured
+from stepwell.data.options import Options
 from stepwell.data.report import RowProblem
 
 PASSAGES = ("body", "passage", "context", "context.contexts", "article", "paragraph", "story", "narrative")
@@ -19,10 +20,12 @@ ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assi
 
 _IMPORTS = re.compile(r"\s*(?:import \w|from [\w.]+ import )")
 
+Messages = tuple[Message, ...] | None
+
 
 class Question(NamedTuple):
     text: str
-    messages: tuple[Message, ...] | None = None
+    messages: Messages = None
     reply: str | None = None
     """What closed the conversation, which must never reach the prompt."""
 
@@ -99,6 +102,14 @@ def _message(turn: Mapping[str, Any]) -> Message:
         raise RowProblem("a turn of its conversation is not text")
     role = str(turn.get("role", turn.get("from")))
     return {"role": ROLES.get(role, role), "content": content}
+
+
+def with_options(text: str, messages: Messages, options: Options) -> tuple[str, Messages]:
+    """A conversation is left alone if it names any of them."""
+    if messages and any(option in turn["content"] for turn in messages for option in options.texts):
+        return text, messages
+    text = f"{text}\n{options.listed()}"
+    return text, messages and (*messages[:-1], {"role": "user", "content": text})
 
 
 def with_interface(question: str, suite: CodeSuite, row: Mapping[Any, Any]) -> str:

@@ -104,8 +104,8 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
         if isinstance(entry, Task):
             report.kinds[entry.kind] += 1
             report.unlabelled += not entry.labelled
-    if 0 < 2 * reader.dates.count <= len(entries):
-        report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.dates
+    if 0 < 2 * reader.references.dates.count <= len(entries):
+        report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates
     report.unused = reader.columns.unused(seen_columns)
     return entries, seen_columns
 
@@ -114,7 +114,7 @@ def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader
     if "question" not in reader.report.mapping:
         return  # Tasks that came ready-made keep their kinds.
     tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
-    guess, report = not reader.kinds_declared, reader.report
+    guess, report = not reader.references.kinds_declared, reader.report
     for index, task in ((guess and as_json(tasks, arrays, report)) or as_labels(tasks, report, guess=guess)).items():
         entries[index] = task
 

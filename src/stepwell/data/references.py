@@ -1,0 +1,108 @@
+"""What a row says is right: its answers, and the kind that they show."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, get_args
+
+from stepwell.core.records import Kind
+from stepwell.data.answers import LIST_COLUMNS, has_marked_answer, reference_answers, scalar_text, wrapped_answers
+from stepwell.data.columns import Columns, column_of, find, short_name, structured
+from stepwell.data.damage import MISSING, SEMICOLONS, check_cell, is_date, refuse_broken_text, with_decimal_point
+from stepwell.data.fields import REPLY_COLUMNS, Fields
+from stepwell.data.json_answers import decoded, is_record, json_text
+from stepwell.data.report import Report, Tally
+from stepwell.data.settings import DataSettings
+
+DECLARED_KINDS: dict[str, Kind] = {"verifier": "judged", **{kind: kind for kind in get_args(Kind) if kind != "gym"}}
+CLOSING_REPLY = "the closing reply"
+
+
+class Reference(NamedTuple):
+    answers: tuple[str, ...] = ()
+    kind: Kind | None = None
+    """None unless the row alone settles it."""
+    labels: tuple[str, ...] = ()
+    array: Any = None
+    """The answer, if that is a flat list which may be meant as JSON."""
+    working: str | None = None
+    """The text that the answer was taken from."""
+
+
+class ReferenceReader:
+    def __init__(self, settings: DataSettings, columns: Columns, report: Report) -> None:
+        self.settings = settings
+        self.columns = columns
+        self.report = report
+        self.kinds_declared = False
+        self.dates = Tally()
+        stand_ins = () if settings.answer_column else (CLOSING_REPLY, *REPLY_COLUMNS, settings.solution_column or "")
+        self._worked_columns = {"solution", *map(short_name, stand_ins)}
+
+    def read(
+        self, row: Mapping[Any, Any], fields: Fields, reply: str | None, place: str, kind: Kind | None
+    ) -> Reference:
+        paths = fields.choice_answer if kind == "choice" else fields.answer
+        kind = kind or self._declared_kind(row, fields)
+        column, value = self.columns.get(row, "answer", paths)
+        if column is None and fields.reply_answers and reply:
+            column, value = CLOSING_REPLY, reply
+            self.columns.note("answer", column)
+        elif column is None:
+            column, value = column_of(row, paths)
+            value = value if isinstance(value, list | dict) else None  # As JSON, an empty one is an answer.
+
+        if kind in (None, "label") and (classes := self.report.classes.get(column)):
+            return Reference(
+                classes[value : value + 1] if isinstance(value, int) and value >= 0 else (), "label", classes
+            )
+        reference = Reference(kind=kind) if column is None or value is None else self._cell(column, value, kind, place)
+        if kind == "label" and fields.declares_kind:
+            # A part of a data set need not use all of its labels.
+            listed = structured(self.columns.get(row, "labels", ("labels",))[1])
+            return reference._replace(labels=tuple(map(scalar_text, listed)) if isinstance(listed, list) else ())
+        return reference
+
+    def _declared_kind(self, row: Mapping[Any, Any], fields: Fields) -> Kind | None:
+        label, declared = find(row, ("kind",)) if fields.declares_kind else (None, None)
+        kind = self.settings.kind or (DECLARED_KINDS.get(declared) if isinstance(declared, str) else None)
+        if kind and label and not self.settings.kind:
+            self.columns.note("kind", label)
+        self.kinds_declared |= bool(kind)
+        return kind
+
+    def _cell(self, column: str, value: Any, kind: Kind | None, place: str) -> Reference:
+        if kind == "json":
+            return Reference((json_text(value),), kind)
+        if self.report.is_table and kind in (None, "math") and value in MISSING:
+            self.report.notes[f"{value!r} was read as a missing answer; --kind label keeps it"].add(place)
+            return Reference(kind=kind)
+        if (data := decoded(value)) is not None:
+            if (texts := wrapped_answers(short_name(column), value)) is not None:
+                return Reference(texts, kind)
+            if not kind and isinstance(value, Mapping) and column.startswith("reward_model."):
+                note = "the ground truth is an object, so it is left for --reward; --kind json makes it the answer"
+                self.report.notes[note].add(place)
+                return Reference()
+            if not kind and is_record(data):
+                return Reference((json_text(value),), "json")
+        answers = self._answers(column, value, kind, place) if data is None or data or isinstance(value, str) else ()
+        if isinstance(value, str) and (not answers or has_marked_answer(value)):
+            is_json = not kind and answers and answers[0].startswith('{"') and decoded(answers[0])
+            return Reference(answers, "json" if is_json else kind, working=value)
+        is_array = data is not None and not kind and short_name(column) not in LIST_COLUMNS
+        return Reference(answers, kind, array=value if is_array else None)
+
+    def _answers(self, column: str, value: Any, kind: Kind | None, place: str) -> tuple[str, ...]:
+        refuse_broken_text(value)
+        name = short_name(column)
+        answers = reference_answers(name, value, is_worked=name in self._worked_columns)
+        if not answers:
+            note = f"{column!r} holds no final answer in a box or after ####, so there is no label"
+            self.report.notes[note].add(place)
+        elif self.report.is_table and isinstance(value, str) and kind != "choice":
+            if self.report.format == SEMICOLONS or not has_marked_answer(value):
+                check_cell(answers[0], self.settings, self.report, place)
+            if is_date(answers[0]):
+                self.dates.add(place)
+        if self.settings.decimal == "comma" and not isinstance(value, float):
+            return tuple(map(with_decimal_point, answers))
+        return answers
