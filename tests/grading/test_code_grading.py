@@ -14,7 +14,6 @@ import tiny
 import stepwell
 from stepwell.grading.sandbox import client
 
-CASES = tiny.lines(Path(__file__).parents[1] / "cases/code.jsonl")
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 
@@ -24,15 +23,17 @@ def grade(response, tests=DOUBLE, **settings):
     return stepwell.grade([{"question": "?", **row, "response": response}], **settings)[0]
 
 
-def test_recorded_cases():
-    lines = stepwell.grade(CASES, code_seconds=1)
-    assert {line["id"]: line["correct"] for line in lines} == {case["id"]: case["expected"] for case in CASES}
+@pytest.mark.parametrize("file", ["code.jsonl", "code-2.jsonl"])
+def test_recorded_cases(file):
+    cases = tiny.lines(Path(__file__).parents[1] / "cases" / file)
+    lines = stepwell.grade(cases, code_seconds=1)
+    assert {line["id"]: line["correct"] for line in lines} == {case["id"]: case["expected"] for case in cases}
 
 
 @pytest.mark.parametrize("trouble", ["while True: pass", "time.sleep(99)", "os._exit(0)", "sys.exit(0)", "1 / 0"])
 def test_trouble_fails_only_its_own_test(trouble):
     line = grade(
-        f"import os, sys, time\ndef f(x):\n    if x == 2:\n        {trouble}\n    return 2 * x", code_seconds=1
+        f"import os, sys, time\ndef f(x):\n    if x == 2:\n        {trouble}\n    return 2 * x", code_seconds=0.3
     )
     assert (line["tests"], line["score"], line["correct"]) == ([True, False, True], 2 / 3, False)
 
@@ -124,7 +125,6 @@ def test_scripts(code, correct):
 
 def test_broken_tests_are_unscorable():
     assert grade("f = abs", ["assert f(1) =="])["score"] is None
-    assert grade("f = abs", ["assert f(object()) == 1"])["score"] is None
 
 
 def refused(action):

@@ -34,15 +34,17 @@ def task_row(task: Task, position: int) -> dict[str, Any]:
 
 def suite_fields(suite: CodeSuite) -> dict[str, Any]:
     fields = {"fn_name": suite.function, "context": suite.setup, "stub": suite.stub, "time_limit": suite.seconds}
+    fields |= {"starter_code": suite.starter, "prelude": suite.prelude}
     return {"test_cases": [_case(test) for test in suite.tests], **{k: value for k, value in fields.items() if value}}
 
 
 def _case(test: CodeTest) -> dict[str, Any]:
-    given, wanted = test.input, test.expected[0] if test.expected else None
-    if test.style == "call":
-        given, wanted = json.loads(given), json.loads(test.expected[0])
     style = {"assert": "assert", "call": "functional", "stdio": "stdin_stdout"}[test.style]
-    return {"type": style, "input": given, "output": wanted, "label": test.tier}
+    case = {"type": style, "input": test.input, "output": next(iter(test.expected), None), "label": test.tier}
+    if test.style != "call":
+        return case
+    accepted = list(map(json.loads, test.expected))
+    return case | {"input": json.loads(test.input), "output": accepted[0], "accepted": accepted}
 
 
 def check_destination(path: Path) -> None:

@@ -2,9 +2,11 @@
 
 import logging
 import queue
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from statistics import fmean
 
 from stepwell.core.code_tests import CodeSuite
 from stepwell.core.errors import StepwellError, describe
@@ -12,11 +14,14 @@ from stepwell.core.python_source import parse_python
 from stepwell.core.records import Rollout, Task, Verdict
 from stepwell.grading.code_blocks import extract_code
 from stepwell.grading.sandbox.client import FAILURES, ForkServer, server_count
-from stepwell.grading.sandbox.names import suite_names
-from stepwell.grading.sandbox.suites import Result, run_suite
+from stepwell.grading.sandbox.plan import Plan, Ungradable, plan_suite
+from stepwell.grading.sandbox.suites import Result, passes, run_suite
 from stepwell.grading.settings import RewardSettings
 
 log = logging.getLogger(__name__)
+
+NO_TESTS = CodeSuite(tests=())
+TEST_RUNNER = ("stepwell.grading.sandbox.pytest_cases", "unittest", "pdb")
 
 
 class CodeGrader:
@@ -24,23 +29,25 @@ class CodeGrader:
         """Starts a server at once, so that a system that can't confine code is refused before any training."""
         self.settings = settings
         self.workers = workers or server_count()
-        self._idle: queue.SimpleQueue[ForkServer] = queue.SimpleQueue()
+        self._idle: dict[tuple[str, ...], queue.SimpleQueue[ForkServer]] = defaultdict(queue.SimpleQueue)
         try:
-            first = self._new_server()
+            first = self._new_server(())
         except FAILURES as error:
             raise StepwellError(f"The code sandbox failed to start ({describe(error)}).") from error
         if first.problem:
             log.warning("Model-written code runs unconfined, with your rights (%s).", first.problem)
-        self._idle.put(first)
+        self._idle[()].put(first)
 
     def obstacle(self, task: Task) -> str | None:
         """Why no response to this task could be graded. Runs nothing."""
-        if task.suite is None or not task.suite.tests:
-            return "no tests"
-        return "the tests are not valid Python" if suite_names(task.suite) is None else None
+        try:
+            plan_suite(task.suite or NO_TESTS)
+        except Ungradable as reason:
+            return str(reason)
+        return None
 
     def grade(self, pairs: Sequence[tuple[Task, Rollout]]) -> list[Verdict]:
-        jobs = [(task.suite, rollout.text) for task, rollout in pairs]
+        jobs = [(task.suite or NO_TESTS, task.question, rollout.text) for task, rollout in pairs]
         distinct = list(dict.fromkeys(jobs))
         pool = ThreadPoolExecutor(self.workers)
         try:
@@ -49,41 +56,56 @@ class CodeGrader:
             pool.shutdown(cancel_futures=True)
         return [verdicts[job] for job in jobs]
 
-    def _grade(self, suite: CodeSuite | None, response: str) -> Verdict:
-        if suite is None or not suite.tests:
-            return Verdict.unscorable("no tests")
-        if (names := suite_names(suite)) is None:
-            return Verdict.unscorable("the tests are not valid Python")
-        code = extract_code(response, suite, names.candidate)
+    def _grade(self, suite: CodeSuite, question: str, response: str) -> Verdict:
+        try:
+            plan = plan_suite(suite)
+        except Ungradable as reason:
+            return Verdict.unscorable(str(reason))
+        code = extract_code(response, suite, plan)
         if code is None or parse_python(code) is None:
-            reason = "no code" if code is None else "not valid Python"
-            return Verdict(score=0.0, correct=False, reason=reason, tests=(False,) * len(suite.tests))
-        server = None
+            problem = "no code" if code is None else "not valid Python"
+            return Verdict(score=0.0, correct=False, reason=problem, tests=(False,) * len(suite.tests))
+        server, libraries = None, _slow_libraries(code, plan)
         try:
             with suppress(queue.Empty):
-                server = self._idle.get_nowait()
-            server = server or self._new_server()
-            results = run_suite(server, code, suite, names, max(self.settings.code_seconds, suite.seconds or 0))
+                server = self._idle[libraries].get_nowait()
+            server = server or self._new_server(libraries)
+            results = run_suite(server, code, suite, max(self.settings.code_seconds, suite.seconds or 0), question)
         except FAILURES as error:
             if server:
                 server.close()
             return Verdict.unscorable(f"the sandbox failed ({describe(error)})")
-        self._idle.put(server)
+        self._idle[libraries].put(server)
         return self._verdict(results)
 
-    def _verdict(self, results: list[Result]) -> Verdict:
-        if broken := next((result for result in results if result.status == "broken"), None):
+    def _verdict(self, results: list[list[Result]]) -> Verdict:
+        """What checked nothing earns nothing, and costs nothing."""
+        counted = [kept for test in results if (kept := [case for case in test if case.status != "unchecked"])]
+        cases = [case for test in counted for case in test]
+        if broken := next((case for case in cases if case.status == "broken"), None):
             return Verdict.unscorable(broken.detail)
-        passed = tuple(result.status == "passed" for result in results)
+        if not cases:
+            return Verdict.unscorable("no check on the code ran")
+        passed = [case.status == "passed" for case in cases]
         reason = f"passed {sum(passed)} of {len(passed)} tests"
         if not all(passed):
-            reason += f"; test {passed.index(False) + 1}: {results[passed.index(False)].detail}"
-        score = sum(passed) / len(passed) if self.settings.code_reward == "fraction" else float(all(passed))
-        return Verdict(score=score, correct=all(passed), reason=reason, well_formed=True, tests=passed)
+            reason += f"; test {passed.index(False) + 1}: {cases[passed.index(False)].detail}"
+        share = fmean(fmean(case.status == "passed" for case in test) for test in counted)
+        score = share if self.settings.code_reward == "fraction" else float(all(passed))
+        tests = tuple(map(passes, results))
+        return Verdict(score=score, correct=all(passed), reason=reason, well_formed=True, tests=tests)
 
-    def _new_server(self) -> ForkServer:
-        return ForkServer(memory_bytes=self.settings.code_memory_mb * 2**20, unconfined=self.settings.unconfined_code)
+    def _new_server(self, libraries: tuple[str, ...]) -> ForkServer:
+        memory_bytes = self.settings.code_memory_mb * 2**20
+        return ForkServer(memory_bytes=memory_bytes, unconfined=self.settings.unconfined_code, libraries=libraries)
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        for servers in self._idle.values():
+            while not servers.empty():
+                servers.get().close()
+
+
+def _slow_libraries(code: str, plan: Plan) -> tuple[str, ...]:
+    """These take far longer to import than most suites take to run. Servers without them fork faster."""
+    runner = TEST_RUNNER if any(test.get("cases") for test in plan.tests) else ()
+    return (*runner, *(name for name in ("numpy", "pandas") if name in code or name in plan.libraries))

@@ -3,18 +3,18 @@
 import ast
 import re
 import textwrap
-from collections.abc import Sequence
 
 from stepwell.core.code_tests import CodeSuite
 from stepwell.core.python_source import parse_python
 from stepwell.grading.extraction import outside_thinking
+from stepwell.grading.sandbox.plan import Plan
 
 MAX_CODE_CHARACTERS = 200_000
 MAX_BLOCKS = 32
 
 _FENCE = re.compile(r"(?P<before>[^`]{0,200})(?P<ticks>`{3,})[ \t]*(?P<tag>[\w+#-]*)\s*")
 _PYTHON_TAGS = ("python", "python3", "py", "py3", "")
-_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def _fenced_blocks(text: str) -> list[tuple[str, str]]:
@@ -36,11 +36,12 @@ def _fenced_blocks(text: str) -> list[tuple[str, str]]:
 
 def _defines(code: str, name: str) -> bool:
     return (
-        re.search(rf"^[ \t]*(?:def|class)\s+{re.escape(name)}\b|^{re.escape(name)}\s*=", code, re.MULTILINE) is not None
+        re.search(rf"^[ \t]*(?:(?:async )?def|class)\s+{re.escape(name)}\b|^{re.escape(name)}\s*=", code, re.MULTILINE)
+        is not None
     )
 
 
-def extract_code(response: str, suite: CodeSuite, names: Sequence[str]) -> str | None:
+def extract_code(response: str, suite: CodeSuite, plan: Plan) -> str | None:
     """The last block that defines what the tests use, or that reads input. Usage examples are passed over."""
     text = outside_thinking(response).replace("\r\n", "\n")[-MAX_CODE_CHARACTERS:]
     blocks = [code for tag, code in _fenced_blocks(text) if tag in _PYTHON_TAGS and code.strip()][-MAX_BLOCKS:]
@@ -48,8 +49,9 @@ def extract_code(response: str, suite: CodeSuite, names: Sequence[str]) -> str |
 
     def merit(index: int) -> tuple[int, int, int]:
         code = blocks[index]
-        if names:
-            return sum(_defines(code, name) for name in names), bool(re.search(r"\b(?:def|return)\b", code)), index
+        if plan.wanted or plan.needs_entry:
+            defined = sum(_defines(code, name) for name in plan.wanted)
+            return defined, bool(re.search(r"\b(?:def|return)\b", code)), index
         return (
             bool(re.search(r"\binput\(|stdin|\b(?:open|read)\(0", code)),
             bool(re.search(r"print|write", code)),

@@ -1,24 +1,14 @@
-"""The process that runs model-written code. It never holds a test or an expected result."""
+"""Runs model-written code, in a process that never holds a test or an expected result."""
 
 import atexit
-import operator
+import builtins
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
-
-from stepwell.grading.sandbox.wire import decode, encode, receive, send
-
-# Comparisons and arithmetic are absent on purpose: the candidate must not decide them.
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "call": lambda function, arguments, keywords: function(*arguments, **keywords),
-    **{operation.__name__: operation for operation in (getattr, setattr, iter, next, len, bool, str, repr)},
-    **{operation.__name__: operation for operation in (operator.getitem, operator.setitem)},
-}
 
 
 def _execute(sources: list[str], name: str) -> dict[str, Any]:
@@ -28,15 +18,28 @@ def _execute(sources: list[str], name: str) -> dict[str, Any]:
     return vars(module)
 
 
-def load_names(sources: list[str], function: str | None) -> dict[str, Any]:
-    names = _execute(sources, "solution")
-    if function and function not in names and "Solution" in names:
+def _assume(sources: list[str], classes: list[str]) -> None:
+    """As built-ins these names can be used, but can't be taken for the candidate's own `gcd` or `factorial`."""
+    module = sys.modules["assumed"] = ModuleType("assumed")
+    for source in sources:
+        with suppress(Exception):  # The code may not need it.
+            exec(source, vars(module))
+    for name, value in ({name: type(name, (), {}) for name in classes} | vars(module)).items():
+        vars(builtins).setdefault(name, value)
+
+
+def load_names(job: dict[str, Any]) -> dict[str, Any]:
+    _assume(job["assumed"], job["classes"])
+    names, function = _execute(job["sources"], "solution"), job["function"]
+    # A name that was only imported, as `gcd` may be, gives way to the method.
+    own = function in names and getattr(names[function], "__module__", "solution") == "solution"
+    if function and not own and hasattr(names.get("Solution"), function):
         names[function] = getattr(names["Solution"](), function)
     return names
 
 
-def run_script(job: dict[str, Any]) -> int:
-    """Runs a program as `python solution.py` would, and returns its exit status."""
+def run_script(job: dict[str, Any], report: Callable[[str], Any] = str) -> int:
+    """Runs a program as `python solution.py` would, reports the name of any error, and returns the exit status."""
     sys.stdin = sys.__stdin__ = os.fdopen(0, encoding="utf-8", closefd=False)  # type: ignore[misc]
     sys.stdout = sys.__stdout__ = os.fdopen(1, "w", encoding="utf-8", closefd=False)  # type: ignore[misc]
     status = 0
@@ -45,7 +48,7 @@ def run_script(job: dict[str, Any]) -> int:
     except SystemExit as stop:
         status = 1 if stop.code else 0
     except BaseException as error:
-        print(type(error).__name__, file=sys.__stderr__, flush=True)
+        report(type(error).__name__)
         return 1
     for thread in threading.enumerate():
         if thread is not threading.current_thread() and not thread.daemon:
@@ -55,46 +58,3 @@ def run_script(job: dict[str, Any]) -> int:
         with suppress(ValueError, AttributeError):  # The program may have closed or replaced it.
             stream.flush()
     return status
-
-
-class Host:
-    """Keeps the candidate's objects, and works them on the checker's behalf."""
-
-    def __init__(self, checker: Connection) -> None:
-        self._checker = checker
-        self._objects: dict[int, Any] = {}
-
-    def serve(self, job: dict[str, Any]) -> int:
-        self._answer(lambda: self._load(job), [])
-        while True:
-            self._handle(receive(self._checker, None))
-
-    def _load(self, job: dict[str, Any]) -> dict[str, Any]:
-        names = load_names(job["sources"], job["function"])
-        return {name: names[name] for name in job["names"] if name in names}
-
-    def _handle(self, message: list[Any]) -> None:
-        operation, arguments = message[0], decode(message[1], self._resolve)
-        # The caller may check how its arguments were changed.
-        passed = [*arguments[1], *arguments[2].values()] if operation == "call" else []
-        self._answer(lambda: OPERATIONS[operation](*arguments), passed)
-
-    def _answer(self, compute: Callable[[], Any], passed: list[Any]) -> None:
-        try:
-            reply = ["value", encode([compute(), passed], self._refer)]
-        except Exception as error:
-            reply = ["error", [kind.__name__ for kind in type(error).__mro__], str(error)[:200]]
-        send(self._checker, reply)
-
-    def _refer(self, value: Any) -> list[Any]:
-        self._objects[id(value)] = value
-        return ["object", id(value)]
-
-    def _resolve(self, tag: str, key: int) -> Any:
-        return self._objects[key] if tag == "object" else lambda *arguments: self._call_back(key, arguments)
-
-    def _call_back(self, key: int, arguments: tuple[Any, ...]) -> Any:
-        send(self._checker, ["callback", key, encode(arguments, self._refer)])
-        while (message := receive(self._checker, None))[0] != "result":
-            self._handle(message)
-        return decode(message[1], self._resolve)

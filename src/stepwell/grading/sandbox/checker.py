@@ -1,188 +1,134 @@
-"""The process that runs tests and decides them. It sees the candidate only through plain data and references."""
+"""The process that runs tests and decides them. It sees the candidate only through copies and proxies."""
 
-import builtins
 import importlib
 import json
+import marshal
 import math
+import sys
+import typing
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
-from stepwell.grading.sandbox.wire import decode, encode, receive, send
+from stepwell.grading.sandbox.guarded_link import GuardedLink
+from stepwell.grading.sandbox.nodes import call_with_nodes
+from stepwell.grading.sandbox.proxies import Proxy
+from stepwell.grading.sandbox.wire import send
 
-
-class CandidateGone(BaseException):
-    """Not an Exception, so that a test that expects an error doesn't take an exit for one."""
-
-
-def _forward(operation: str) -> Callable[..., Any]:
-    return lambda remote, *arguments: remote._link.ask(operation, remote, *arguments)
-
-
-class Remote:
-    """An object in the candidate's process. It equals only itself, whatever its class says."""
-
-    def __init__(self, link: "Link", key: int) -> None:
-        vars(self).update(_link=link, _key=key)
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._link.ask("call", self, arguments, keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name not in ("__name__", "__doc__"):
-            raise AttributeError(name)
-        return self._link.ask("getattr", self, name)
-
-    def __instancecheck__(self, instance: Any) -> bool:
-        return isinstance(instance, Remote) and self._link.ask("getattr", instance, "__class__") is self
-
-    __setattr__, __getitem__, __setitem__ = map(_forward, ("setattr", "getitem", "setitem"))
-    __iter__, __next__, __len__, __bool__, __str__, __repr__ = map(
-        _forward, ("iter", "next", "len", "bool", "str", "repr")
-    )
-
-
-class Link:
-    def __init__(self, candidate: Connection) -> None:
-        self.broken = False
-        self._candidate = candidate
-        self._remotes: dict[int, Remote] = {}
-        self._callbacks: list[Callable[..., Any]] = []
-
-    def ask(self, operation: str, *arguments: Any) -> Any:
-        self._send([operation, encode(arguments, self._refer)])
-        value, changed = self.reply(may_stop=operation == "next")
-        if operation == "call":
-            for original, after in zip([*arguments[1], *arguments[2].values()], changed, strict=True):
-                _update(original, after)
-        return value
-
-    def reply(self, *, may_stop: bool = False) -> Any:
-        while True:
-            try:
-                kind, *content = receive(self._candidate)
-                if kind == "value":
-                    return decode(content[0], self._resolve)
-                if kind == "callback":
-                    callback, arguments = self._callbacks[content[0]], decode(content[1], self._resolve)
-                else:
-                    error = _exception(content[0], content[1], may_stop)
-            except Exception:
-                self.broken = True
-                raise CandidateGone from None
-            if kind != "callback":
-                raise error
-            try:
-                self._send(["result", encode(callback(*arguments), self._refer)])
-            except Exception:
-                self.broken = True  # The candidate is left waiting for a result.
-                raise
-
-    def _send(self, message: Any) -> None:
-        try:
-            send(self._candidate, message)
-        except OSError:
-            self.broken = True
-            raise CandidateGone from None
-
-    def _refer(self, value: Any) -> list[Any]:
-        if isinstance(value, Remote):
-            return ["object", value._key]
-        if not callable(value):
-            raise Untestable(f"a test passes a {type(value).__name__}, which can't be sent to the candidate")
-        self._callbacks.append(value)
-        return ["callback", len(self._callbacks) - 1]
-
-    def _resolve(self, _: str, key: int) -> Remote:
-        return self._remotes.setdefault(key, Remote(self, key))
+CHECK_RAN = "__check_ran__"
+"""The function that the tests' code is made to call at each check."""
+ENTRY = "__entry__"
 
 
 class Untestable(BaseException):
     """The fault lies with the test."""
 
 
-def _exception(names: list[str], message: str, may_stop: bool) -> Exception:
-    for name in names:
-        kind = getattr(builtins, name, None)
-        # A StopIteration from a call would quietly end the test's own loop.
-        if isinstance(kind, type) and issubclass(kind, Exception) and (may_stop or kind is not StopIteration):
-            try:
-                return kind(str(message))
-            except TypeError:
-                continue
-    return RuntimeError(str(message))
-
-
-def _update(original: Any, after: Any) -> None:
-    if isinstance(original, list | bytearray) and type(after) is type(original):
-        original[:] = after
-    elif isinstance(original, dict | set) and isinstance(after, dict if isinstance(original, dict) else set):
-        original.clear()
-        original.update(after)
-
-
 def _matches(value: Any, expected: Any) -> bool:
-    """Compares with JSON, which has neither tuples nor keys other than text."""
-    if isinstance(expected, list):
-        return isinstance(value, list | tuple) and len(value) == len(expected) and all(map(_matches, value, expected))
-    if isinstance(expected, dict):
-        items = (
-            {key if isinstance(key, str) else json.dumps(key): v for key, v in value.items()}
-            if isinstance(value, dict)
-            else None
-        )
-        return (
-            items is not None
-            and items.keys() == expected.keys()
-            and all(_matches(items[k], expected[k]) for k in items)
-        )
+    """Compares with JSON, which has neither tuples nor arrays nor keys other than text."""
+    if type(value).__module__ == "numpy":
+        value = value.tolist()
+    if isinstance(expected, list) and isinstance(value, list | tuple):
+        return len(value) == len(expected) and all(map(_matches, value, expected))
+    if isinstance(expected, dict) and isinstance(value, dict):
+        items = {key if isinstance(key, str) else json.dumps(key): item for key, item in value.items()}
+        return items.keys() == expected.keys() and all(_matches(items[key], expected[key]) for key in items)
     if isinstance(expected, float) and isinstance(value, int | float):
         return math.isclose(value, expected, rel_tol=1e-6, abs_tol=1e-9)
     return bool(value == expected)
 
 
-def _prepare(job: dict[str, Any], link: Link, namespace: dict[str, Any]) -> None:
-    namespace |= {"__name__": "tests", **{name: importlib.import_module(name) for name in job["modules"]}}
-    exec(job["stub"], namespace)
-    provided = link.reply()[0]
-    if job["function"] and job["function"] not in provided:
-        raise NameError(f"the code doesn't define {job['function']}")
-    # Helpers that the problem gave stay the problem's own.
-    namespace |= {
-        n: provided[n] for n in job["names"] if n in provided and (n not in namespace or n == job["function"])
+def _solution_module(original: Proxy) -> ModuleType:
+    """A real module, as `import` and `mock.patch` expect, that forwards to the candidate's."""
+    members = {
+        "__getattr__": lambda _, name: getattr(original, name),
+        "__setattr__": lambda _, name, value: setattr(original, name, value),
+        "__delattr__": lambda _, name: delattr(original, name),
     }
-    exec(job["setup"], namespace)
+    return type("Solution", (ModuleType,), members)("solution")
 
 
-def _run(test: dict[str, Any], namespace: dict[str, Any], function: str) -> None:
-    if test["style"] == "assert":
-        exec(test["input"], namespace)
-        return
-    given = json.loads(test["input"])
-    value = namespace[function](**given) if isinstance(given, dict) else namespace[function](*given)
-    if not any(_matches(value, json.loads(expected)) for expected in test["expected"]):
-        raise AssertionError
+class Checker:
+    def __init__(self, job: dict[str, Any], candidate: Connection, trainer: Connection) -> None:
+        self.job, self._trainer = job, trainer
+        self.namespace = vars(sys.modules.setdefault("tests", ModuleType("tests")))
+        self.link = GuardedLink(candidate, self._shared_class, job["patchable"])
+        self._checked = False
+
+    def _shared_class(self, name: str) -> Any:
+        kind = self.namespace.get(name) if name in self.job["classes"] else None
+        return kind if isinstance(kind, type) else None
+
+    def _note_check(self) -> None:
+        self._checked = True
+
+    def _execute(self, compiled: str) -> None:
+        exec(marshal.loads(bytes.fromhex(compiled)), self.namespace)
+
+    def prepare(self) -> None:
+        job, namespace, function = self.job, self.namespace, self.job["function"]
+        try:
+            namespace |= {alias: importlib.import_module(name) for alias, name in job["modules"]}
+            for source in job["given"]:
+                exec(source, namespace)
+        except Exception as error:
+            raise Untestable(f"the problem's own code raises {type(error).__name__}") from None
+        provided, module = self.link.reply()
+        if function and function not in provided:
+            raise NameError(f"the code doesn't define {function}")
+        # Helpers that the problem gave stay the problem's own.
+        taken = {n: provided[n] for n in job["names"] if n in provided and (n not in namespace or n == function)}
+        self.link.used = not all(isinstance(value, Proxy) for value in taken.values())
+        namespace |= {n: getattr(typing, n) for n in job["names"] if n in typing.__all__ and n not in namespace}
+        namespace |= taken | {CHECK_RAN: self._note_check, ENTRY: taken.get(function)}
+        sys.modules.update({name: _solution_module(module) for name in job["imported"]})
+        self._execute(job["setup"])
+
+    def _call(self, test: dict[str, Any]) -> None:
+        function, given = self.namespace[self.job["function"]], json.loads(test["input"])
+        value = call_with_nodes(function, given, self.job["parameters"], self.namespace)
+        self._note_check()
+        if not any(_matches(value, json.loads(expected)) for expected in test["expected"]):
+            raise AssertionError
+
+    def run(self, test: dict[str, Any], done: int) -> None:
+        """Reports on the test's own statements, and then on each case that it defines. `done` reports are left out."""
+        error = attempt(partial(self._execute, test["code"]) if "code" in test else partial(self._call, test))
+        if error is not None or not test.get("cases"):
+            self.report(error)
+        else:
+            from stepwell.grading.sandbox.pytest_cases import run_cases
+
+            run_cases(self.namespace, test["cases"], done, self.report)
+
+    def report(self, error: BaseException | None, left: int = 0) -> None:
+        """Sends the status, a detail, whether the candidate can go on, and how many of this test's cases are left."""
+        if self.link.broken:
+            status, detail = "failed", "exited early"
+        elif isinstance(error, Untestable):
+            status, detail = "broken", str(error)
+        elif error is not None:
+            status, detail = "failed", "wrong result" if isinstance(error, AssertionError) else type(error).__name__
+        else:
+            status, detail = "passed" if self._checked and self.link.used else "unchecked", ""
+        self._checked = False
+        send(self._trainer, [status, detail, not self.link.broken, left])
 
 
-def _attempt(action: Callable[[], Any], link: Link) -> list[Any]:
-    """[status, detail, whether the candidate can take another test]"""
+def attempt(action: Callable[[], Any]) -> BaseException | None:
     try:
         action()
-    except Untestable as error:
-        return ["broken", str(error), False]
     except BaseException as error:
-        if not link.broken:
-            return ["failed", "wrong result" if isinstance(error, AssertionError) else type(error).__name__, True]
-    return ["failed", "exited early", False] if link.broken else ["passed", "", True]
+        return error
+    return None
 
 
 def check(job: dict[str, Any], candidate: Connection, trainer: Connection) -> int:
     """Reports on loading the code, and then on each test."""
-    link = Link(candidate)
-    namespace: dict[str, Any] = {}
-    loaded = _attempt(partial(_prepare, job, link, namespace), link)
-    send(trainer, loaded)
-    for test in job["tests"] if loaded[0] == "passed" else ():
-        send(trainer, _attempt(partial(_run, test, namespace, job["function"]), link))
+    checker = Checker(job, candidate, trainer)
+    checker.report(error := attempt(checker.prepare))
+    for index, test in enumerate(job["tests"] if error is None else ()):
+        checker.run(test, 0 if index else job["done"])
     return 0

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -22,6 +23,8 @@ from stepwell.grading.sandbox.wire import receive, send
 
 START_SECONDS = 60
 WATCH_SECONDS = 0.02
+WALL_CLOCK_FACTOR = 10
+"""How many times its CPU time a test may take by the clock. That stops only code that sleeps or is stuck."""
 MAX_SERVERS = 16
 MAX_THREADS = 64
 MAX_SCRATCH_FILES = 256
@@ -61,7 +64,10 @@ def cannot_confine(problem: str) -> InputError:
 
 
 class ForkServer:
-    def __init__(self, *, memory_bytes: int, unconfined: bool, hash_seed: int = 0) -> None:
+    def __init__(
+        self, *, memory_bytes: int, unconfined: bool, hash_seed: int = 0, libraries: Sequence[str] = ()
+    ) -> None:
+        """`libraries` are imported once, here, and not by every child."""
         if os.name != "posix":
             raise InputError("Code tests need Linux, WSL or macOS.")
         self.memory_bytes = memory_bytes
@@ -70,9 +76,16 @@ class ForkServer:
         self._control, theirs = socket.socketpair()
         self._control.settimeout(START_SECONDS)
         environment = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch}
-        environment["PYTHONHASHSEED"] = str(hash_seed)
+        environment |= {"PYTHONHASHSEED": str(hash_seed), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        setup = [str(Path(__file__).parents[2]), package_folders(), theirs.fileno(), self._scratch, unconfined]
+        setup = [
+            str(Path(__file__).parents[2]),
+            package_folders(),
+            theirs.fileno(),
+            self._scratch,
+            unconfined,
+            libraries,
+        ]
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-S", "-P", "-B", "-c", BOOTSTRAP, json.dumps(setup)],
@@ -102,12 +115,14 @@ class ForkServer:
         return ours
 
     def wait(self, connection: Connection, seconds: float) -> str | None:
-        """Waits for a message or an exit. Returns the limit that was broken first, if any."""
-        deadline = time.monotonic() + seconds
+        """Waits for a message or an exit. Returns the limit that was broken first, if any. Seconds are of CPU time."""
+        deadline, start = time.monotonic() + WALL_CLOCK_FACTOR * seconds, None
         poller = select.poll()
         poller.register(connection, select.POLLIN)
         while not poller.poll(1000 * WATCH_SECONDS):
-            if time.monotonic() > deadline:
+            used = self._cpu_seconds()
+            start = used if start is None else start  # Read late, since most tests are over by now.
+            if used - start > seconds or time.monotonic() > deadline:
                 return "timed out"
             if excess := self._excess():
                 return excess
@@ -118,6 +133,13 @@ class ForkServer:
         self._control.sendall(b"E")
         self._children.clear()
         return self._reply()
+
+    def _cpu_seconds(self) -> float:
+        seconds = 0.0
+        for child in self._children:
+            with suppress(psutil.Error):
+                seconds += sum(psutil.Process(child).cpu_times()[:4])
+        return seconds
 
     def _excess(self) -> str | None:
         """No resource limit covers these for every user, so they are watched."""

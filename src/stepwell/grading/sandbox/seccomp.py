@@ -2,6 +2,7 @@
 
 import errno
 import os
+import socket
 import struct
 
 from stepwell.grading.sandbox.syscalls import ALLOWED, OTHERS
@@ -13,6 +14,7 @@ NUMBER_AT, ARCHITECTURE_AT, ARGUMENTS_AT = 0, 4, 16
 ALLOW, KILL, FAIL = 0x7FFF0000, 0x80000000, 0x00050000
 REFUSE = FAIL | errno.EPERM
 CLONE_THREAD = 0x10000
+SOCKET_TYPE_BITS, SET_NON_BLOCKING = 0xF, 0x5421
 EVERY_BIT = 0xFFFFFFFF
 # Duplicating a descriptor and its flags. F_SETOWN and leases would reach other processes.
 FCNTL_COMMANDS = (0, 1, 2, 3, 4, 1030)
@@ -55,8 +57,10 @@ def program() -> bytes:
     code += _when("fcntl", _by_argument(1, EVERY_BIT, FCNTL_COMMANDS, ALLOW, REFUSE))
     code += _when("prlimit64", _by_argument(0, EVERY_BIT, (0,), ALLOW, REFUSE))
     code += _when("clone", _by_argument(0, CLONE_THREAD, (CLONE_THREAD,), ALLOW, REFUSE))
+    # Unlike a datagram socket, a connected stream can't be pointed at another address.
+    code += _when("socketpair", _by_argument(1, SOCKET_TYPE_BITS, (socket.SOCK_STREAM,), ALLOW, REFUSE))
     # These errors make Python and the C library fall back to calls that can be filtered.
     code += _when("clone3", [(RETURN, 0, 0, FAIL | errno.ENOSYS)])
-    code += _when("ioctl", [(RETURN, 0, 0, FAIL | errno.ENOTTY)])
+    code += _when("ioctl", _by_argument(1, EVERY_BIT, (SET_NON_BLOCKING,), ALLOW, FAIL | errno.ENOTTY))
     code.append((RETURN, 0, 0, REFUSE))
     return b"".join(struct.pack("HBBI", *instruction) for instruction in code)

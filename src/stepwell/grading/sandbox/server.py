@@ -12,11 +12,12 @@ import site
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from stepwell.grading.sandbox import candidate, checker, tracer
+from stepwell.grading.sandbox import candidate, checker, host, tracer
 from stepwell.grading.sandbox.confinement import Confinement, Unavailable
 from stepwell.grading.sandbox.wire import receive, send
 
@@ -27,7 +28,7 @@ TRAINER, PEER = 3, 4
 """A child's descriptors after the standard three."""
 
 
-def serve(descriptor: int, scratch: str, unconfined: bool) -> None:
+def serve(descriptor: int, scratch: str, unconfined: bool, libraries: list[str]) -> None:
     control = socket.socket(fileno=descriptor)
     children: list[int] = []
     try:
@@ -40,7 +41,7 @@ def serve(descriptor: int, scratch: str, unconfined: bool) -> None:
         control.sendall(json.dumps(problem).encode() + b"\n")
         if problem and not unconfined:
             return
-        _warm_up(scratch)
+        _warm_up(scratch, libraries)
         while (request := socket.recv_fds(control, 1, 5))[0]:
             if request[0] == b"F":
                 children.append(_fork(request[1], None if problem else confinement))
@@ -60,9 +61,12 @@ def _trial(confinement: Confinement | None) -> str | None:
     return "the kernel refused to apply Landlock or seccomp" if os.waitpid(child, 0)[1] else None
 
 
-def _warm_up(scratch: str) -> None:
+def _warm_up(scratch: str, libraries: list[str]) -> None:
     for name in PRELOADED:
         importlib.import_module(name)
+    for name in libraries:
+        with suppress(ImportError):  # Then only the code that imports it fails.
+            importlib.import_module(name)
     site.setquit()
     os.chdir(scratch)
     sys.argv[:] = ["solution.py"]
@@ -110,11 +114,11 @@ def _child(descriptors: list[int], confinement: Confinement | None) -> NoReturn:
         random.seed(0)
         send(trainer, "ready")
         if job["role"] == "script":
-            status = candidate.run_script(job)
+            status = candidate.run_script(job, partial(send, trainer))
         elif job["role"] == "trace":
             status = tracer.trace(job, trainer)
         elif job["role"] == "host":
-            status = candidate.Host(Connection(PEER)).serve(job)
+            status = host.serve(job, Connection(PEER))
         else:
             status = checker.check(job, Connection(PEER), trainer)
     finally:

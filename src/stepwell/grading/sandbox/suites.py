@@ -2,82 +2,101 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Pipe
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.grading.sandbox.client import ForkServer
-from stepwell.grading.sandbox.names import Names
+from stepwell.grading.sandbox.outputs import output_matches
+from stepwell.grading.sandbox.plan import plan_suite
+from stepwell.grading.sandbox.program import entry_point, program_jobs
 from stepwell.grading.sandbox.wire import receive
 
 OUTPUT_UNIT = 2**20
 
-# Problems in LeetCode's style assume these.
-CALL_PRELUDE = "import bisect, collections, functools, heapq, itertools, math, re, string, sys\nfrom typing import *"
-
 
 @dataclass(frozen=True)
 class Result:
-    status: Literal["passed", "failed", "broken"]
-    """Broken means that the test is at fault."""
+    status: Literal["passed", "failed", "unchecked", "broken"]
+    """Unchecked means that nothing failed, but no check on the code ran. Broken means that the test is at fault."""
     detail: str = ""
 
 
-def run_suite(server: ForkServer, code: str, suite: CodeSuite, names: Names, seconds: float) -> list[Result]:
-    waiting = [test for test in suite.tests if test.style != "stdio"]
-    checked: list[Result] = []
-    while len(checked) < len(waiting):
-        checked += _run_checked(server, code, suite, names, waiting[len(checked) :], seconds)
+def passes(cases: Sequence[Result]) -> bool:
+    return all(case.status in ("passed", "unchecked") for case in cases)
+
+
+def run_suite(
+    server: ForkServer, code: str, suite: CodeSuite, seconds: float, question: str = ""
+) -> list[list[Result]]:
+    """The results of each test's cases. Only a script with test functions has more than one."""
+    plan = plan_suite(suite)
+    waiting = [planned for planned, test in zip(plan.tests, suite.tests, strict=True) if test.style != "stdio"]
+    checked: list[list[Result]] = []
+    if waiting:
+        function = entry_point(code, suite.starter, question) if plan.needs_entry else suite.function
+        host, checker = program_jobs(code, suite, plan, function)
+        checker |= {"setup": plan.setup, "modules": plan.modules, "patchable": plan.patchable}
+        checked = _run_checked(server, host, checker, waiting, seconds)
     results = iter(checked)
     return [
-        _run_script(server, code, test, seconds) if test.style == "stdio" else next(results) for test in suite.tests
+        [_run_script(server, code, test, seconds, question)] if test.style == "stdio" else next(results)
+        for test in suite.tests
     ]
 
 
-def _closed_stub(suite: CodeSuite) -> str:
-    return f"{suite.stub}\n    pass" if suite.stub else ""
-
-
-def program_sources(code: str, suite: CodeSuite, style: str) -> list[str]:
-    """The code, after whatever tests of this style take for granted."""
-    return [CALL_PRELUDE, suite.setup, code] if style == "call" else [_closed_stub(suite), code]
-
-
 def _run_checked(
-    server: ForkServer, code: str, suite: CodeSuite, names: Names, tests: Sequence[CodeTest], seconds: float
-) -> list[Result]:
-    """Runs tests in one pair of processes, until one of the tests ends the pair."""
-    stub, sources = _closed_stub(suite), program_sources(code, suite, tests[0].style)
-    shared = {"names": names.candidate, "function": suite.function}
-    job = {"stub": stub, "setup": suite.setup, "modules": names.modules, "tests": [asdict(test) for test in tests]}
+    server: ForkServer, host: dict[str, Any], checker: dict[str, Any], tests: list[dict[str, Any]], seconds: float
+) -> list[list[Result]]:
+    """A case that ends its pair of processes fails alone, and a new pair goes on from the next."""
+    finished: list[list[Result]] = []
+    cases: list[Result] = []
+    left = 0
+    while len(finished) < len(tests):
+        job = checker | {"tests": tests[len(finished) :], "done": len(cases)}
+        with closing(_reports(server, host, job, seconds)) as reports:
+            loaded, _ = next(reports)
+            if not passes([loaded]):
+                failure = Result(loaded.status, f"{loaded.detail} while loading")
+                return [*finished, [*cases, failure], *[[failure]] * (len(tests) - len(finished) - 1)]
+            for result, remaining in reports:
+                # Checks in the setup count for the first test, if it has none.
+                cases.append(loaded if result.status == "unchecked" and not (finished or cases) else result)
+                left = max(0, left - 1) if remaining is None else remaining
+                if not left:
+                    finished.append(cases)
+                    cases = []
+                if len(finished) == len(tests):
+                    break
+    return finished
+
+
+def _reports(
+    server: ForkServer, host: dict[str, Any], job: dict[str, Any], seconds: float
+) -> Generator[tuple[Result, int | None], None, None]:
+    """Each result of one pair of processes, with the number of its test's cases that are left, if that is known."""
     with ExitStack() as stack:
         stack.callback(server.end)
-        streams = [stack.enter_context(open(os.devnull, "r+b", buffering=0)).fileno()] * 3  # noqa: PTH123
+        streams = [stack.enter_context(null_stream()).fileno()] * 3
         left, right = Pipe()
         with left, right:
-            checker = stack.enter_context(server.start({"role": "checker", **job, **shared}, streams, left.fileno()))
-            stack.enter_context(server.start({"role": "host", "sources": sources, **shared}, streams, right.fileno()))
+            checker = stack.enter_context(server.start({"role": "checker", **job}, streams, left.fileno()))
+            stack.enter_context(server.start({"role": "host", **host}, streams, right.fileno()))
+        alive = True
+        while alive:
+            limit = server.wait(checker, seconds)
+            report: Any = ["failed", limit or "the test crashed on what the code returned", False, None]
+            with suppress(EOFError, OSError):
+                report = report if limit else receive(checker)
+            status, detail, alive, remaining = report
+            yield Result(status, detail), remaining
 
-        def next_result() -> tuple[Result, bool]:
-            if limit := server.wait(checker, seconds):
-                return Result("failed", limit), False
-            try:
-                status, detail, alive = receive(checker)
-            except (EOFError, OSError):
-                return Result("failed", "the test crashed on what the code returned"), False
-            return Result(status, detail), alive
 
-        loaded, alive = next_result()
-        if loaded.status != "passed":
-            return [Result(loaded.status, f"{loaded.detail} while loading")] * len(tests)
-        results: list[Result] = []
-        while alive and len(results) < len(tests):
-            result, alive = next_result()
-            results.append(result)
-        return results
+def null_stream() -> IO[bytes]:
+    return open(os.devnull, "r+b", buffering=0)  # noqa: PTH123
 
 
 def _anonymous_file() -> IO[bytes]:
@@ -87,32 +106,25 @@ def _anonymous_file() -> IO[bytes]:
 @contextmanager
 def script_streams(given: str) -> Iterator[tuple[IO[bytes], IO[bytes], IO[bytes]]]:
     """Files, unlike pipes, need no pumping, and the limit on file size caps the output."""
-    with _anonymous_file() as stdin, _anonymous_file() as stdout, _anonymous_file() as stderr:
+    with _anonymous_file() as stdin, _anonymous_file() as stdout, null_stream() as stderr:
         stdin.write(given.replace("\r\n", "\n").encode(errors="replace"))
         stdin.seek(0)
         yield stdin, stdout, stderr
 
 
-def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float) -> Result:
+def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float, question: str) -> Result:
     with script_streams(test.input) as (stdin, stdout, stderr):
         room = OUTPUT_UNIT * (1 + 8 * len(test.expected[0]) // OUTPUT_UNIT)
         job = {"role": "script", "sources": [code], "file_bytes": room}
         with server.start(job, [f.fileno() for f in (stdin, stdout, stderr)]) as child:
-            limit = server.wait(child, seconds)
-        [status] = server.end()
-        if limit or status:
-            if stdout.seek(0, os.SEEK_END) >= room:
-                return Result("failed", "printed too much")
-            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 100))
-            last = (stderr.read().decode(errors="replace").split() or [""])[-1]
-            return Result(
-                "failed", limit or (last if last.isidentifier() and "Error" in last else f"exit status {status}")
-            )
+            problem = server.wait(child, seconds)
+            [status] = server.end()
+            with suppress(EOFError, OSError, ValueError):  # Only an error leaves a message.
+                problem = problem or str(receive(child, 100))
+        if problem or status:
+            too_much = stdout.seek(0, os.SEEK_END) >= room
+            return Result("failed", "printed too much" if too_much else problem or f"exit status {status}")
         stdout.seek(0)
-        printed = output_lines(stdout.read().decode(errors="replace"))
-    return Result("passed") if printed in map(output_lines, test.expected) else Result("failed", "wrong output")
-
-
-def output_lines(output: str) -> list[str]:
-    """Each line with its spacing evened out."""
-    return [" ".join(line.split()) for line in output.strip().split("\n")]
+        printed = stdout.read().decode(errors="replace")
+    right = any(output_matches(printed, expected, question) for expected in test.expected)
+    return Result("passed") if right else Result("failed", "wrong output")

@@ -78,7 +78,7 @@ def _literal(value: Any, room: list[int]) -> str:
 
 def _call(job: dict[str, Any], expression: str) -> dict[str, Any]:
     # Loading afresh keeps one call's leftovers, such as a cache, from the next.
-    outcome = Tracer(job["max_lines"]).run(partial(eval, expression, load_names(job["sources"], job["function"])))
+    outcome = Tracer(job["max_lines"]).run(partial(eval, expression, load_names(job)))
     if "value" in outcome:
         try:
             outcome["value"] = _literal(outcome["value"], [MAX_RESULT_ITEMS])

@@ -1,6 +1,5 @@
 """What the reference solution gives for new inputs, found in the sandbox."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,8 +8,10 @@ from typing import Any
 
 from stepwell.core.code_tests import CodeSuite
 from stepwell.grading.sandbox.client import ForkServer
-from stepwell.grading.sandbox.names import suite_names
-from stepwell.grading.sandbox.suites import output_lines, program_sources, run_suite, script_streams
+from stepwell.grading.sandbox.outputs import output_lines
+from stepwell.grading.sandbox.plan import Ungradable, plan_suite
+from stepwell.grading.sandbox.program import program_jobs
+from stepwell.grading.sandbox.suites import null_stream, passes, run_suite, script_streams
 from stepwell.grading.sandbox.wire import receive
 from stepwell.grading.settings import SandboxSettings
 from stepwell.methods.tarot.tiering.problems import Input, Problem
@@ -36,10 +37,11 @@ class Oracle:
 
     def passes(self, solution: str, suite: CodeSuite) -> list[bool]:
         """The grader's own verdict on each test."""
-        if (names := suite_names(suite)) is None:
-            return [False] * len(suite.tests)
         seconds = max(self.settings.code_seconds, suite.seconds or 0)
-        return [result.status == "passed" for result in run_suite(self._servers[0], solution, suite, names, seconds)]
+        try:
+            return list(map(passes, run_suite(self._servers[0], solution, suite, seconds)))
+        except Ungradable:
+            return [False] * len(suite.tests)
 
     def outcomes(self, problem: Problem, inputs: Sequence[Input]) -> list[Outcome]:
         first = self._run(self._servers[0], problem, inputs)
@@ -54,15 +56,14 @@ class Oracle:
     def _run(self, server: ForkServer, problem: Problem, inputs: Sequence[Input]) -> list[Outcome]:
         if problem.style == "stdio":
             return [self._script(server, problem.solution, str(given)) for given in inputs]
-        job = self._job(program_sources(problem.solution, problem.suite, problem.style)) | {
-            "function": problem.function
-        }
+        program, _ = program_jobs(problem.solution, problem.suite, plan_suite(problem.suite), problem.function)
+        job = self._job(program)
         outcomes: list[Outcome] = []
         while len(outcomes) < len(inputs):  # A call that has to be killed takes its process with it.
             calls = [problem.key(given) for given in inputs[len(outcomes) :]]
             with ExitStack() as stack:
                 stack.callback(server.end)
-                streams = [stack.enter_context(open(os.devnull, "r+b", buffering=0)).fileno()] * 3  # noqa: PTH123
+                streams = [stack.enter_context(null_stream()).fileno()] * 3
                 child = stack.enter_context(server.start(job | {"calls": calls}, streams))
                 for _ in calls:
                     report = self._report(server, child)
@@ -73,7 +74,7 @@ class Oracle:
 
     def _script(self, server: ForkServer, solution: str, given: str) -> Outcome:
         with script_streams(given) as (stdin, stdout, stderr):
-            job = self._job([solution]) | {"file_bytes": MAX_OUTPUT_BYTES}
+            job = self._job({"sources": [solution], "file_bytes": MAX_OUTPUT_BYTES})
             with server.start(job, [file.fileno() for file in (stdin, stdout, stderr)]) as child:
                 report = self._report(server, child)
             server.end()
@@ -82,8 +83,8 @@ class Oracle:
         failure = "failed" if report.get("value") else None if printed else "printed nothing"
         return _outcome({"problem": failure} | report, printed + "\n")
 
-    def _job(self, sources: list[str]) -> dict[str, Any]:
-        return {"role": "trace", "sources": sources, "max_lines": self.max_lines, "calls": []}
+    def _job(self, program: dict[str, Any]) -> dict[str, Any]:
+        return {"role": "trace", "max_lines": self.max_lines, "calls": [], **program}
 
     def _report(self, server: ForkServer, child: Connection) -> dict[str, Any]:
         if limit := server.wait(child, self.seconds):

@@ -12,11 +12,11 @@ from stepwell.core.records import Task
 from stepwell.data.columns import find, structured
 from stepwell.data.report import RowProblem
 from stepwell.grading.code_blocks import extract_code
-from stepwell.grading.sandbox.names import suite_names
+from stepwell.grading.sandbox.plan import Ungradable, plan_suite
 
 SOLUTION_COLUMNS = (
     *("reference_solution", "gold_standard_solution", "canonical_solution"),
-    *("code", "solution", "solutions"),
+    *("code", "solution", "solutions", "completion"),
 )
 MAX_SOLUTIONS = 5
 ORDERLESS = ("set", "sorted")
@@ -73,12 +73,12 @@ def solutions_of(task: Task, column: str | None) -> list[str]:
     assert task.suite
     value = find(task.columns or {}, (column,) if column else SOLUTION_COLUMNS)[1]
     try:
-        value = structured(value)
-    except RowProblem:
+        value, plan = structured(value), plan_suite(task.suite)
+    except (RowProblem, Ungradable):
         return []
-    names = suite_names(task.suite)
+    value = value.get("solution") if isinstance(value, dict) else value  # CodeContests lists languages beside them.
     texts = [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
-    programs = (extract_code(text, task.suite, names.candidate if names else ()) for text in texts[:MAX_SOLUTIONS])
+    programs = (extract_code(text, task.suite, plan) for text in texts[:MAX_SOLUTIONS])
     return [program for program in programs if program]
 
 
@@ -117,8 +117,7 @@ def read_problem(task: Task, solution: str) -> Problem:
         return Problem(task, suite, solution, None, tuple(test.input for test in alike))
     if style == "call":
         return Problem(task, suite, solution, suite.function, tuple(map(_json_arguments, alike)))
-    names = suite_names(suite)
-    wanted = {suite.function, "candidate"} if suite.function else set(names.candidate if names else ())
+    wanted = {suite.function, "candidate"} if suite.function else set(plan_suite(suite).wanted)
     calls = list(_calls(suite, wanted))
     # The outermost call comes first. Those inside it only build its arguments.
     function = suite.function or (calls[0][0] if calls else None)

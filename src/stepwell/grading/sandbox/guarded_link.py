@@ -1,0 +1,129 @@
+"""The tests' end of the link. A comparison with what a test expects is never left to the candidate."""
+
+import pkgutil
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from stepwell.grading.sandbox.link import Link
+from stepwell.grading.sandbox.proxies import ARITHMETIC, ORDERINGS, Proxy, proxy_class
+from stepwell.grading.sandbox.values import is_mutable
+
+WATCHED_ATTRIBUTES = 4
+DECOYS: dict[type, tuple[Any, ...]] = {int: (982_451_653, -715_827_882), float: (9.8e15 + 2, -7.1e-15)}
+TEXT_DECOYS = ("qzjxkvwq", "\0")
+
+
+def _public_only(operation: Callable[..., Any], target: Any, name: str, *value: Any) -> Any:
+    if type(name) is not str or (name.startswith("_") and (operation is not getattr or name != "__name__")):
+        raise AttributeError(name)
+    if operation is not getattr and name.startswith("assert"):  # A mock's checks.
+        raise AttributeError(name)
+    return operation(target, name, *value)
+
+
+class GuardedLink(Link):
+    def __init__(self, candidate: Connection, shared_class: Callable[[str], Any], patchable: Sequence[str]) -> None:
+        super().__init__(candidate, shared_class, trusted=True)
+        self.operations |= {use.__name__: partial(_public_only, use) for use in (getattr, setattr, delattr)}
+        self.used = False
+        """Whether the tests have taken anything from the candidate."""
+        self._watched: deque[list[Any]] = deque(maxlen=WATCHED_ATTRIBUTES)
+        self._patchable = {}
+        for target in patchable:
+            with suppress(ImportError, AttributeError, ValueError):
+                self._patchable[target] = pkgutil.resolve_name(target)
+
+    def ask(self, operation: str, *arguments: Any) -> Any:
+        self.used = True
+        with self._turn:
+            self._pass_on_changes()
+            try:
+                return super().ask(operation, *arguments)
+            except StopIteration as stop:
+                if operation == "special" and arguments[1] == "__next__":
+                    raise
+                raise RuntimeError("StopIteration") from stop  # It would quietly end the test's own loop.
+
+    def attribute(self, proxy: Proxy, name: str) -> Any:
+        value = super().attribute(proxy, name)
+        if is_mutable(type(value)):
+            self._watched.append([proxy, name, value, self.objects.encode(value)])
+        return value
+
+    def _pass_on_changes(self) -> None:
+        """`node.children.append(child)` changes only the test's copy of the list."""
+        for entry in list(self._watched):
+            proxy, name, value, before = entry
+            if (now := self.objects.encode(value)) != before:
+                entry[3] = now
+                super().ask("refill", proxy, name, value)
+
+    def call(self, proxy: Proxy, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """What the test has replaced, such as `sys.stdout` or `input`, is replaced for the candidate too."""
+        if self._patchable:
+            current = {target: pkgutil.resolve_name(target) for target in self._patchable}
+            self.ask("patch", {target: now for target, now in current.items() if now is not self._patchable[target]})
+        return super().call(proxy, arguments, keywords)
+
+    def special(self, proxy: Proxy, name: str, *arguments: Any) -> Any:
+        plain = bool(arguments) and not isinstance(arguments[0], Proxy)
+        if name == "__eq__":
+            return self._equals_plain(proxy, *arguments) if plain else self.ask("equal", proxy, *arguments) is True
+        if name in ORDERINGS:
+            return NotImplemented if plain else self._ordered(proxy, name, *arguments)
+        if name == "__contains__":
+            return self._contains(proxy, *arguments)
+        result = super().special(proxy, name, *arguments)
+        if name in ARITHMETIC and plain:
+            return self._computed(name, result)
+        if name == "__exit__" and (isinstance(arguments[1], AssertionError) or not isinstance(arguments[1], Exception)):
+            return False
+        if name == "__aexit__" and isinstance(arguments[1], AssertionError):
+            raise arguments[1]
+        return result
+
+    def _equals_plain(self, proxy: Proxy, other: Any) -> Any:
+        """Only a subclass of a container can, and then by its items."""
+        items = self.ask("items", proxy)
+        return items == other if is_mutable(type(items)) else NotImplemented
+
+    def _ordered(self, proxy: Proxy, name: str, other: Proxy) -> Any:
+        holds = self.ask("special", proxy, name, other)
+        if holds is True and name in vars(type(other)) and self.ask("special", other, name, proxy) is True:
+            return name in ("__le__", "__ge__") and proxy == other
+        return holds if holds is NotImplemented else holds is True
+
+    def _contains(self, proxy: Proxy, item: Any) -> bool:
+        """What claims to hold everything holds nothing."""
+        holds = partial(self.ask, "special", proxy, "__contains__")
+        if not holds(item):
+            return False
+        decoys = DECOYS.get(type(item), TEXT_DECOYS)
+        try:
+            return not all(holds(type(item)([d]) if type(item) in (list, tuple) else d) for d in decoys)
+        except Exception:
+            return True
+
+    def _computed(self, name: str, result: Any) -> Any:
+        """`vector * 2` is fine, but `abs(result - expected)` must not become a number that the candidate chose."""
+        if not isinstance(result, Proxy):
+            return NotImplemented
+        if not name.endswith(("add__", "sub__")):
+            return result
+        kept = {
+            "__eq__",
+            "__hash__",
+            "__str__",
+            "__repr__",
+            "__iter__",
+            "__len__",
+            "__getitem__",
+            "__add__",
+            "__iadd__",
+        }
+        methods = tuple(method for method in vars(type(result)) if method in kept)
+        return proxy_class(type(result).__name__, methods)(self, result._proxy_key)

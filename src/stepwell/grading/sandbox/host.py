@@ -1,0 +1,76 @@
+"""Keeps the candidate's objects, and works them on the checker's behalf."""
+
+import builtins
+import copy
+import pkgutil
+import sys
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from types import WrapperDescriptorType
+from typing import Any
+
+from stepwell.grading.sandbox.candidate import load_names
+from stepwell.grading.sandbox.link import Link
+from stepwell.grading.sandbox.values import copied_base, is_mutable, refill
+
+
+def serve(job: dict[str, Any], checker: Connection) -> int:
+    def shared_class(name: str) -> Any:
+        return getattr(builtins, name, None) if name in job["classes"] else None
+
+    link = Link(checker, shared_class, trusted=False)
+    link.operations |= {
+        "equal": _equal,
+        "items": _items,
+        "patch": partial(_patch, {}),
+        "refill": lambda owner, name, value: refill(getattr(owner, name), value),
+    }
+    link.answer(_load, [job])
+    link.reply()
+    return 0
+
+
+def _load(job: dict[str, Any]) -> list[Any]:
+    names = load_names(job)
+    provided = {name: names[name] for name in job["names"] if name in names}
+    return [provided, sys.modules["solution"] if job["imported"] else None]
+
+
+def _patch(originals: dict[str, Any], replacements: dict[str, Any]) -> None:
+    for target in {*originals, *replacements}:
+        path, _, name = target.rpartition(".")
+        owner = pkgutil.resolve_name(path)
+        originals.setdefault(target, getattr(owner, name))
+        setattr(owner, name, replacements[target] if target in replacements else originals.pop(target))
+
+
+def _items(container: Any) -> Any:
+    base = copied_base(type(container))
+    return base(container) if base and is_mutable(base) else None
+
+
+def _equal(left: Any, right: Any) -> bool:
+    """An `__eq__` counts only if it can also say no: to a copy of the other side with every attribute changed."""
+    if left is right:
+        return True
+    if not left == right:  # noqa: SIM201
+        return False
+    if all(isinstance(type(side).__eq__, WrapperDescriptorType) for side in (left, right)):
+        return True
+    for side, other in ((left, right), (right, left)):
+        with suppress(Exception):
+            if side == _altered(other):
+                return False
+    return True
+
+
+def _altered(value: Any) -> Any:
+    kind: Any = type(value)
+    altered = object.__new__(kind) if kind.__new__ is object.__new__ else copy.copy(value)
+    state: Any = object.__getstate__(value)
+    attributes = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+    for position, (name, old) in enumerate(attributes.items(), 1):
+        new = old + 1009**position if type(old) in (int, float) else f"{old}q" if type(old) is str else object()
+        object.__setattr__(altered, name, new)
+    return altered
