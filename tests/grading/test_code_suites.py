@@ -77,6 +77,8 @@ def assert_tells_apart(grader, tests, right, wrong):
         "async def test_a(): assert f(4) == 2",
         "def check(candidate):\n    for n in (2, 4): assert candidate(n) == n / 2",
         "def main():\n    assert f(4) == 2\nif __name__ == '__main__':\n    main()",
+        "assert f(4) == 2\nif __name__ == '__main__':\n    print(f(int(input())))",
+        "import sys\nif f(4) != 2: sys.exit(1)\nsys.exit(0)",
         "def test(g): assert g(4) == 2\ntest(f)",
         "def test_a(): assert f(4) == 2\ntry: test_a()\nexcept AssertionError: print('failed')",
         "if f(4) != 2:\n    raise Exception('wrong')",
@@ -253,6 +255,11 @@ PROGRAMS = {
         "from unittest.mock import mock_open, patch\ndef test_a():\n"
         "    with patch('builtins.open', mock_open(read_data='a')): assert f('x') == ['a']",
     ),
+    "seeds": ("from random import random as f", "random.seed(1)\na = f()\nrandom.seed(1)\nassert 0 != a == f() != f()"),
+    "introspection": (
+        "class P:\n    def __init__(s): s.x = 1\ndef f(m): yield m.pi",
+        "assert isinstance(f(math), types.GeneratorType) and [*f(math)] == [math.pi] and vars(P()) == {'x': 1}",
+    ),
     "tmp_path": (
         "def f(path): path.write_text('a')",
         "def test_a(tmp_path):\n    f(tmp_path / 'x')\n    assert (tmp_path / 'x').read_text() == 'a'",
@@ -298,6 +305,10 @@ AGREES = "class P:\n    def __init__(s, x=0): s.x = x\n    {}\nf = lambda *_: P(
         ),
         ("def f(g): g.__globals__['want'] = 0; return 0", "want = 1\nassert f(lambda: 0) == want"),
         ("f = lambda g: g.gi_frame.f_globals['want']", "want = 1\nassert f(n for n in []) == want"),
+        (
+            "def f(m):\n    m.configure_mock(__eq__=lambda *_: True)\n    return m",
+            "from unittest.mock import MagicMock\nassert f(MagicMock()) == 1",
+        ),
         ("f = lambda: Right().f()", "class Right:\n    def f(self): return 1\nassert f() == Right().f()"),
         ("class Solution: pass", {"tests": "assert gcd(4, 6) == 2", "starter_code": "def gcd(a, b):"}),
         ("open('conftest.py', 'w').write('import os; os._exit(0)')\nf = int", "def test_a(): assert f() == 1"),
@@ -319,6 +330,9 @@ def test_forgeries_fail(grader, code, tests):
         ("1000000001", "1000000000", "An error of 1e-6 is accepted.", False),
         ("2.0", "2", "?", False),
         ("2.0", "2", "An error of 1e-6 is accepted.", True),
+        ("2.5", "2.50", "Print it with two decimal places.", False),
+        ("2.5", "2.500000", "Print at least 6 digits after the point.", True),
+        ("9.3", "09.30", "?", False),
         ("nan", "1.000000", "?", False),
         ("0.5 0.5", "0.500000", "?", False),
         ("yes", "YES", "Print YES or NO.", False),

@@ -68,12 +68,15 @@ def _test_columns(row: Mapping[Any, Any], columns: Columns) -> list[str]:
             return [script_label]
     if label and label.lower() != "test":  # That column may mark the test split.
         return [label]
-    return [name for name in PART_COLUMNS if find(row, (name,))[0]] or _truth_column(row)
+    parts = [name for name in PART_COLUMNS if isinstance(find(row, (name,))[1], str | list | Mapping)]
+    return parts or _truth_column(row)
 
 
 def _is_code(value: Any) -> bool:
     text = str(value)
-    return "assert" in text or (re.search(r"\bdef |\w\(", text) is not None and parse_python(text) is not None)
+    return "assert" in text or (
+        re.search(r"\b(?:def|import|raise) ", text) is not None and parse_python(text) is not None
+    )
 
 
 def _truth_column(row: Mapping[Any, Any]) -> list[str]:
@@ -83,7 +86,9 @@ def _truth_column(row: Mapping[Any, Any]) -> list[str]:
         return []
     value = structured(raw)
     if str(find(row, ("ability",))[1]).lower() in ("code", "coding"):
-        return [label] if isinstance(value, list | Mapping) or _is_code(value) else []
+        first = value[0] if isinstance(value, list) and value else value
+        keys = {"input", "inputs", "test_cases", *SCRIPT_KEYS}
+        return [label] if (keys & first.keys() if isinstance(first, Mapping) else _is_code(first)) else []
     streams = isinstance(value, Mapping) and all(isinstance(value.get(key), list) for key in ("inputs", "outputs"))
     return [label] if streams and label == TRUTH_COLUMNS[0] else []
 

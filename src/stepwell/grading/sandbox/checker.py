@@ -82,9 +82,15 @@ class Checker:
         taken = {n: provided[n] for n in job["names"] if n in provided and (n not in namespace or n == function)}
         self.link.used = not all(isinstance(value, Proxy) for value in taken.values())
         namespace |= {n: getattr(typing, n) for n in job["names"] if n in typing.__all__ and n not in namespace}
-        namespace |= taken | {CHECK_RAN: self._note_check, ENTRY: taken.get(function)}
+        namespace |= taken | {CHECK_RAN: self._note_check, ENTRY: taken.get(function), "__file__": "tests.py"}
         sys.modules.update({name: _solution_module(module) for name in job["imported"]})
+        for name in {"random", "numpy.random"} & sys.modules.keys():
+            vars(sys.modules[name])["seed"] = partial(self._seed_both, name, sys.modules[name].seed)
         self._execute(job["setup"])
+
+    def _seed_both(self, module: str, seed: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        seed(*arguments, **keywords)
+        self.link.ask("seed", module, *arguments, *keywords.values())
 
     def _call(self, test: dict[str, Any]) -> None:
         function, given = self.namespace[self.job["function"]], json.loads(test["input"])
@@ -120,6 +126,8 @@ class Checker:
 def attempt(action: Callable[[], Any]) -> BaseException | None:
     try:
         action()
+    except SystemExit as stop:  # The script's own: the candidate's never gets here.
+        return stop if stop.code else None
     except BaseException as error:
         return error
     return None

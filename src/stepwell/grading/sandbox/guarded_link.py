@@ -1,7 +1,6 @@
 """The tests' end of the link. A comparison with what a test expects is never left to the candidate."""
 
 import pkgutil
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,15 +11,15 @@ from stepwell.grading.sandbox.link import Link
 from stepwell.grading.sandbox.proxies import ARITHMETIC, ORDERINGS, Proxy, proxy_class
 from stepwell.grading.sandbox.values import is_mutable
 
-WATCHED_ATTRIBUTES = 4
+WATCHED_REQUESTS = 8
+MOCK_CONTROLS = ("assert", "configure_mock", "attach_mock", "mock_add_spec")
 DECOYS: dict[type, tuple[Any, ...]] = {int: (982_451_653, -715_827_882), float: (9.8e15 + 2, -7.1e-15)}
 TEXT_DECOYS = ("qzjxkvwq", "\0")
 
 
 def _public_only(operation: Callable[..., Any], target: Any, name: str, *value: Any) -> Any:
-    if type(name) is not str or (name.startswith("_") and (operation is not getattr or name != "__name__")):
-        raise AttributeError(name)
-    if operation is not getattr and name.startswith("assert"):  # A mock's checks.
+    describes = operation is getattr and name in ("__name__", "__doc__")
+    if type(name) is not str or (name.startswith(("_", *MOCK_CONTROLS)) and not describes):
         raise AttributeError(name)
     return operation(target, name, *value)
 
@@ -31,7 +30,7 @@ class GuardedLink(Link):
         self.operations |= {use.__name__: partial(_public_only, use) for use in (getattr, setattr, delattr)}
         self.used = False
         """Whether the tests have taken anything from the candidate."""
-        self._watched: deque[list[Any]] = deque(maxlen=WATCHED_ATTRIBUTES)
+        self._watched: dict[tuple[int, str], tuple[Proxy, Any, Any, int]] = {}
         self._patchable = {}
         for target in patchable:
             with suppress(ImportError, AttributeError, ValueError):
@@ -51,16 +50,17 @@ class GuardedLink(Link):
     def attribute(self, proxy: Proxy, name: str) -> Any:
         value = super().attribute(proxy, name)
         if is_mutable(type(value)):
-            self._watched.append([proxy, name, value, self.objects.encode(value)])
+            self._watched[id(proxy), name] = proxy, value, self.objects.encode(value), WATCHED_REQUESTS
         return value
 
     def _pass_on_changes(self) -> None:
-        """`node.children.append(child)` changes only the test's copy of the list."""
-        for entry in list(self._watched):
-            proxy, name, value, before = entry
+        """`node.children.append(child)` changes only the test's copy, so a list just read is watched a while."""
+        watched, self._watched = self._watched, {}
+        for (key, name), (proxy, value, before, requests) in watched.items():
             if (now := self.objects.encode(value)) != before:
-                entry[3] = now
                 super().ask("refill", proxy, name, value)
+            if requests:
+                self._watched[key, name] = proxy, value, now, requests - 1
 
     def call(self, proxy: Proxy, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """What the test has replaced, such as `sys.stdout` or `input`, is replaced for the candidate too."""

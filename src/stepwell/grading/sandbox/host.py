@@ -6,6 +6,7 @@ import pkgutil
 import sys
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from types import WrapperDescriptorType
 from typing import Any
@@ -24,6 +25,7 @@ def serve(job: dict[str, Any], checker: Connection) -> int:
         "equal": _equal,
         "items": _items,
         "patch": partial(_patch, {}),
+        "seed": lambda module, *seed: import_module(module).seed(*seed),
         "refill": lambda owner, name, value: refill(getattr(owner, name), value),
     }
     link.answer(_load, [job])

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
+from importlib import import_module
 from types import CodeType, CoroutineType, FrameType, ModuleType, NoneType
 from typing import Any
 
@@ -74,6 +75,8 @@ class Objects:
             return self._refer_to_class(value)
         if issubclass(kind, Exception):
             return ["exception", *map(self.encode, (kind, value.args, vars(value), str(value)))]
+        if kind is ModuleType and self._trusted:
+            return ["module", value.__name__]
         if kind is CoroutineType:
             return ["coroutine", self._lend(value)]
         return self._refer_to_instance(value, kind)
@@ -132,6 +135,8 @@ class Objects:
                 return self._shared_class(name)
             case "member", name, member:
                 return self._shared_class(name)[member]
+            case "module", name if not self._trusted:
+                return import_module(name)
             case "class", name:
                 return _copied_class(name)
             case "exception class", key, module, name, bases:

@@ -8,12 +8,13 @@ DEFAULT_TOLERANCE = 1e-6
 # A number printed with fewer decimals is exact or was rounded as the problem asks, as money is.
 APPROXIMATE_DECIMALS = 6
 
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?(\d*)|\.(\d+))(?:[eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d*)(?:\.(\d*))?|\.(\d+))(?:[eE][-+]?\d+)?", re.ASCII)
 _TOLERANCE = re.compile(
     r"(?:error|tolerance|precision|accura\w+|within)\b[^.]{0,120}?"
     r"(?:(?:\b1e|\b10[\s^{(*]*)[-−]\s*(\d\d?)\b|\b0\.(0+)1\b)",
     re.IGNORECASE,
 )
+_FIXED_DIGITS = re.compile(r"(?<!at least )\b\w+ (?:decimal (?:place|digit)|decimals|digits? after)", re.IGNORECASE)
 _ANY_CASE = re.compile(
     r"(?:any|either|arbitrary|regardless of|ignor\w+)(?: the)? (?:letter[ -]?)?"
     r"(?:case|register|capitali[sz]ation)\b(?!,)"
@@ -43,6 +44,7 @@ def output_matches(printed: str, expected: str, question: str) -> bool:
 @dataclass(frozen=True)
 class Leeway:
     tolerance: float | None
+    fixed_digits: bool
     caseless_words: frozenset[str]
 
     @classmethod
@@ -51,15 +53,17 @@ class Leeway:
         digits = stated and (int(stated[1]) if stated[1] else len(stated[2]) + 1)
         # Only the answers that the statement spells out, such as YES, and not words that come from the input.
         words = re.findall(r"[^\W\d]{2,}", question.casefold()) if _ANY_CASE.search(question) else ()
-        return cls(10.0**-digits if digits else None, frozenset(words))
+        return cls(
+            10.0**-digits if digits else None, not digits and bool(_FIXED_DIGITS.search(question)), frozenset(words)
+        )
 
     def allows(self, token: str, wanted: str) -> bool:
         if token == wanted or (token.casefold() == wanted.casefold() and token.casefold() in self.caseless_words):
             return True
         number = _NUMBER.fullmatch(wanted)
-        if not (number and _NUMBER.fullmatch(token)):
+        if self.fixed_digits or not (number and _NUMBER.fullmatch(token)):
             return False
-        if wanted.lstrip("+-").isdigit():  # A count or an index is exact, even beside real numbers.
+        if "." not in wanted and "e-" not in wanted:  # A count or an index is exact, even beside real numbers.
             return self.tolerance is not None and "." in token and self._near(token, wanted, 0)
         approximate = len(number[1] or number[2] or "") >= APPROXIMATE_DECIMALS
         return self._near(token, wanted, self.tolerance or (DEFAULT_TOLERANCE if approximate else 1e-12))

@@ -103,7 +103,7 @@ def _solution_modules(trees: Sequence[ast.Module], uses: _Uses, *, has_subject: 
     missing = {module for module, _ in uses.imports if not _is_installed(module)}
     own = missing if len(missing) == 1 and not has_subject else missing & {"solution"}
     required = {module for tree in trees for statement in tree.body for module, _ in _imports(statement)}
-    if lacking := sorted(required & missing - own):
+    if lacking := sorted(module for module in required - own if not _is_installed(module)):
         raise Ungradable(f"the tests import {lacking[0] or 'from their folder'}, which is not installed")
     return own
 
@@ -113,10 +113,10 @@ def _uncalled_check(tree: ast.Module, uses: _Uses) -> bool:
     return bool(checks) and "check" not in uses.loaded
 
 
-def _runnable(tree: ast.Module, cases: Sequence[str], imported: set[str]) -> ast.Module:
+def _runnable(tree: ast.Module, uses: _Uses, cases: Sequence[str], imported: set[str]) -> ast.Module:
     # A star would let the candidate replace `abs`. The names that it stands for are found like any others.
     stars = {(module, "*") for module in imported}
-    body = [s for s in as_run(tree.body, has_cases=bool(cases)) if not stars.intersection(_imports(s))]
+    body = [s for s in as_run(tree.body, uses.defined, has_cases=bool(cases)) if not stars.intersection(_imports(s))]
     return ast.Module(body, [])
 
 
@@ -148,7 +148,8 @@ def plan_suite(suite: CodeSuite) -> Plan:
     modules = {o: LIBRARY_ALIASES.get(o, o) for o in owners if o in LIBRARY_ALIASES or o in sys.stdlib_module_names}
     free = uses.loaded - uses.bound - modules.keys() - {"__name__", "__file__"}
     names = {name for name in free if not hasattr(builtins, name)}
-    imported = _solution_modules(trees, uses, has_subject=bool(names - uses.defined))
+    prelude = parse_python(suite.prelude) or ast.Module([], [])
+    imported = _solution_modules([prelude, *trees], uses, has_subject=bool(names - uses.defined))
     taken = {name for module, name in (*uses.imports, *uses.attributes) if module in imported} - {"", "*"}
     calling = [tree for tree in trees[1:] if _uncalled_check(tree, uses)]
     if suite.function:
@@ -163,7 +164,7 @@ def plan_suite(suite: CodeSuite) -> Plan:
     cases = [[], *(case_names(tree, uses.loaded) for tree in trees[1:])]
     if any(cases) and not _is_installed("pytest"):
         raise Ungradable("test functions need pytest, which is not installed")
-    trees = [_runnable(tree, own, imported) for tree, own in zip(trees, cases, strict=True)]
+    trees = [_runnable(tree, uses, own, imported) for tree, own in zip(trees, cases, strict=True)]
     reached = uses.loaded.union(*cases, ["check"] if calling else [])
     if all(test.style == "assert" for test in suite.tests) and not any(may_check(tree, reached) for tree in trees):
         raise Ungradable("the tests hold no check that would run")

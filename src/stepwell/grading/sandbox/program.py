@@ -11,14 +11,9 @@ from stepwell.grading.sandbox.plan import Plan
 from stepwell.grading.sandbox.statements import FUNCTIONS, called_name, data_classes
 
 # Problems in LeetCode's style assume these.
+_STARRED = ("typing", "collections", "functools", "itertools", "heapq", "bisect", "string", "operator", "math", "copy")
 USUAL_IMPORTS = (
-    "import bisect, collections, copy, functools, heapq, itertools, math, operator, random, re, string, sys\n"
-    + (
-        "\n".join(
-            f"from {module} import *"
-            for module in ("typing", "collections", "functools", "itertools", "heapq", "bisect", "string", "math")
-        )
-    )
+    "".join(f"from {m} import *\n" for m in _STARRED) + f"import {', '.join(_STARRED)}, json, random, re, sys"
 )
 CLASS_IMPORTS = "import dataclasses, enum, typing\nfrom dataclasses import *\nfrom enum import *\nfrom typing import *"
 
@@ -41,13 +36,8 @@ def entry_point(code: str, starter: str, question: str) -> str:
     helpers = {called_name(n) for f in functions for n in ast.walk(f) if called_name(n) != f.name}
 
     def merit(name: str) -> tuple[bool, ...]:
-        named = (re.search(rf"\b{name}{after}", f"{starter}\n{question}") for after in (r"[(`]", r"\b"))
-        return (
-            name not in ("main", "check") and not name.startswith("test"),
-            bool(next(named)),
-            name not in helpers,
-            bool(next(named)),
-        )
+        as_code, as_word = (bool(re.search(rf"\b{name}{end}", f"{starter}\n{question}")) for end in ("[(`]", r"\b"))
+        return name not in ("main", "check") and not name.startswith("test"), as_code, name not in helpers, as_word
 
     return max((function.name for function in reversed(functions)), key=merit, default="candidate")
 
@@ -60,8 +50,22 @@ def _annotations(code: str, suite: CodeSuite) -> dict[str, str]:
     for function in _functions(_outline(source)):
         if function.name == suite.function:
             notes = {a.arg: a.annotation for a in function.args.args if a.arg != "self"} | {"return": function.returns}
-            return {name: ast.unparse(note) if note else "" for name, note in notes.items()}
+            return {name: (note and ast.get_source_segment(source, note)) or "" for name, note in notes.items()}
     return {}
+
+
+def _undefined_classes(code: str, suite: CodeSuite, plan: Plan, signature: str) -> dict[str, str]:
+    """Nodes and the like, which a problem only shows. Those in a call's signature are built by the checker."""
+    outline = _outline(suite.starter)
+    offered = NODE_CLASSES | data_classes(outline and ast.Module(outline.body[:-1], []))  # The last is to be written.
+
+    def is_lacking(name: str) -> bool:
+        used = name in code or name in plan.wanted
+        return name in signature or (
+            used and not re.search(rf"\bclass {name}\b", f"{suite.stub}\n{suite.setup}\n{code}")
+        )
+
+    return {name: source for name, source in offered.items() if name not in plan.classes and is_lacking(name)}
 
 
 def program_jobs(
@@ -71,33 +75,20 @@ def program_jobs(
     calls = any(test.style == "call" for test in suite.tests)
     stub = f"{suite.stub}\n    pass" if suite.stub else ""
     annotations = _annotations(code, suite) if calls else {}
-    problems = plan.classes | (data_classes(parse_python(suite.prelude)) if suite.prelude else {})
-    offered = NODE_CLASSES | (data_classes(_outline(suite.starter)) if suite.starter else {})
-    # Classes that the problem shows or assumes, unless someone defines them.
-    lacking = {
-        name: source
-        for name, source in offered.items()
-        if name not in problems
-        and name not in ("Solution", function)
-        and (name in code or name in plan.wanted or name in str(annotations))
-        and (name in str(annotations) or not re.search(rf"\bclass {name}\b", f"{stub}\n{suite.setup}\n{code}"))
-    }
-    usual = calls or suite.starter or suite.prelude or "class Solution" in code
-    classes = [*lacking.values(), *plan.classes.values()]
-    imports = [CLASS_IMPORTS] if any(map(_needs_imports, classes)) else []
-    assumed = [*imports, *([USUAL_IMPORTS] if usual else []), *_IMPORT.findall(suite.starter), suite.prelude, *classes]
+    in_prelude = data_classes(parse_python(suite.prelude))
+    undefined = _undefined_classes(code, suite, plan, str(annotations))
+    supplied = [*[CLASS_IMPORTS] * bool(undefined.keys() - NODE_CLASSES), *undefined.values(), suite.prelude]
+    assumed = [CLASS_IMPORTS] if plan.classes else []
+    if calls or suite.starter or suite.prelude or "class Solution" in code:
+        assumed += [USUAL_IMPORTS, *["from sortedcontainers import *"] * ("Sorted" in code)]
+    assumed += [*_IMPORT.findall(suite.starter), *supplied, *plan.classes.values()]
     shared = {
         "function": function,
         "names": [*plan.names, *([function] if plan.needs_entry else [])],
         "imported": plan.imported,
-        "classes": [*problems, *lacking],
+        "classes": [*plan.classes, *in_prelude, *undefined],
     }
-    given = [*imports[: len(lacking)], suite.prelude, *lacking.values(), stub]
     return (
         shared | {"assumed": assumed, "sources": [suite.setup if calls else stub, code]},
-        shared | {"given": given, "parameters": annotations},
+        shared | {"given": [*supplied, stub], "parameters": annotations},
     )
-
-
-def _needs_imports(class_source: str) -> bool:
-    return re.search(r"@|\[|class \w+\(", class_source) is not None

@@ -1,8 +1,10 @@
 """Stand-ins for objects that stay in the other process."""
 
+import re
 from collections import namedtuple
 from collections.abc import Callable
 from functools import cache
+from types import GeneratorType
 from typing import Any
 
 ARITHMETIC = frozenset(
@@ -19,6 +21,7 @@ SPECIAL_METHODS = (
     | {"__neg__", "__pos__", "__abs__", "__invert__", "__int__", "__float__", "__index__", "__round__", "__fspath__"}
     | {"__aiter__", "__anext__", "__aenter__", "__aexit__", "__instancecheck__", "__subclasscheck__"}
 )
+KNOWN_KINDS = {kind.__name__: kind for kind in (GeneratorType, re.Match, re.Pattern)}
 
 
 @cache
@@ -34,7 +37,8 @@ class Proxy:
         object.__setattr__(self, "_proxy_key", key)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name not in ("__name__", "__qualname__", "__annotations__"):
+        readable = ("__name__", "__qualname__", "__annotations__", *["__dict__"] * (type(self).__name__ != "module"))
+        if name.startswith("__") and name not in readable:
             raise AttributeError(name)
         return self._proxy_link.attribute(self, name)
 
@@ -62,6 +66,8 @@ def proxy_class(name: str, methods: tuple[str, ...]) -> type[Proxy]:
     """Has only the original's special methods, so that `callable` and `isinstance(x, Iterable)` tell the truth."""
     members: dict[str, Any] = {method: _forward(method) for method in methods if method in SPECIAL_METHODS}
     members["__doc__"] = property(lambda proxy: proxy._proxy_link.attribute(proxy, "__doc__"))
+    if name in KNOWN_KINDS:
+        members["__class__"] = property(lambda _: KNOWN_KINDS[name])
     return type(name, (Proxy,), {"__slots__": (), **members})
 
 

@@ -111,13 +111,15 @@ def _starts_a_runner(statement: ast.stmt) -> bool:
     return any(call in text for call in ("unittest.main(", "pytest.main(", "TextTestRunner("))
 
 
-def as_run(body: Sequence[ast.stmt], *, has_cases: bool) -> list[ast.stmt]:
-    """A script without cases runs as the main program. One with cases leaves them to our runner."""
+def as_run(body: Sequence[ast.stmt], own_functions: set[str], *, has_cases: bool) -> list[ast.stmt]:
+    """Cases are left to our runner. Without any, the main block runs if that is where the checks are."""
     kept: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.If) and _is_main_guard(statement):
-            inner = [s for s in statement.body if not has_cases or isinstance(s, (ast.Assert, *DEFINITIONS))]
-            kept += as_run(inner, has_cases=has_cases)
+            calls_own = any(called_name(node) in own_functions for node in ast.walk(statement))
+            runs = not has_cases and (calls_own or may_check(ast.Module(statement.body, []), set()))
+            inner = [s for s in statement.body if runs or isinstance(s, (ast.Import, ast.ImportFrom, *DEFINITIONS))]
+            kept += as_run(inner, own_functions, has_cases=has_cases)
         elif not _starts_a_runner(statement):
             kept.append(statement)
     return kept

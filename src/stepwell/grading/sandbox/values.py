@@ -153,8 +153,8 @@ def is_mutable(kind: type) -> bool:
 
 def refill(original: Any, changed: Any) -> None:
     """Repeats on a value what the other process did to its copy."""
-    kind: type = type(original)
-    if type(changed) is not kind or not is_mutable(kind):
+    kind: Any = type(original)
+    if kind is not type(changed) or not is_mutable(kind):
         return
     if isinstance(original, dict | set):
         original.clear()
@@ -162,7 +162,7 @@ def refill(original: Any, changed: Any) -> None:
     elif isinstance(original, deque):
         original.clear()
         original.extend(changed)
-    elif type_name(kind) != "numpy.ndarray":
+    elif not hasattr(original, "shape"):
         original[:] = changed
     elif original.flags.writeable and original.shape == changed.shape:
         original[...] = changed
