@@ -157,6 +157,12 @@ def test_no_network():
             server.accept()
 
 
+def test_only_connected_streams_can_be_paired():
+    assert not refused("socket.socketpair()")
+    assert refused("socket.socketpair(type=socket.SOCK_DGRAM)")
+    assert refused("socket.socket(socket.AF_UNIX)")
+
+
 def test_no_signals_or_processes():
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         assert refused(f"os.kill({bystander.pid}, 15)")

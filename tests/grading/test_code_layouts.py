@@ -6,6 +6,7 @@ import pickle
 import sys
 import zlib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -125,6 +126,24 @@ def test_every_test_of_a_layout_is_run(grader, layout):
     row, programs = LAYOUTS[layout]
     verdicts = grader.grade([(read(row), Rollout(text=program)) for program in programs])
     assert [verdict.score for verdict in verdicts] == [1, 0.5], verdicts
+
+
+@pytest.mark.parametrize(
+    ("file", "programs"),
+    [
+        ("kodcode_test_code.json", [FUNCTION[0]]),
+        ("leetcode_prompt_is_imports.jsonl", [METHOD[0]]),
+        ("livecodebench.jsonl", [SCRIPT[0], METHOD[0]]),
+        ("codecontests.jsonl", [SCRIPT[0]]),
+        ("verl_code_truth.parquet", [SCRIPT[0]]),
+        ("apps_folders", [SCRIPT[0], "print(input()[::-1])"]),
+    ],
+)
+def test_recorded_files(grader, file, programs):
+    tasks = read_tasks(str(Path(__file__).parents[1] / "cases/files" / file), DataSettings())
+    for task, program in zip(tasks, programs, strict=True):
+        texts = (program, f"def triple(n): pass\n{STARTER}pass")
+        assert [verdict.score for verdict in grader.grade([(task, Rollout(text=text)) for text in texts])] == [1, 0]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

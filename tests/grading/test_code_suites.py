@@ -111,6 +111,7 @@ def test_each_case_has_its_own_result(grader, trouble):
         ("return\nassert f(1)", "not valid Python"),
         ("import no_such_library\ndef test_a(): assert f(1)", "no_such_library"),
         ("import pytest\n@pytest.mark.skip\ndef test_a(): assert f(2) == 1", None),
+        ("class G(f): pass\nassert G()", None),
         ("for n in []: assert f(n)", None),
         ("def test_a(): assert True", None),
         ("def f(x): return 1\ndef test_a(): assert f(2) == 1", None),
@@ -182,6 +183,11 @@ PROGRAMS = {
     "operators": (
         f"{VECTOR}f = V",
         "assert f(1) + V(2) == V(3) != V(4) and abs(f(1) * 2) == 2 and f(1) < V(2) and {f(1)} == {V(1)}",
+    ),
+    "dataclass": (f"{VECTOR}f = V", "assert type(f(1)) is V and dataclasses.asdict(f(1)) == {'x': 1}"),
+    "environment": (
+        "import os\nf = lambda: os.getenv('A')",
+        "def test_a(monkeypatch):\n    monkeypatch.setenv('A', '1')\n    assert f() == '1'",
     ),
     "equal by meaning": (
         "class f:\n    def __init__(s, a, b): s.a, s.b = a, b\n    def __eq__(s, o): return s.a * o.b == s.b * o.a",

@@ -14,16 +14,14 @@ from typing import Any
 
 from stepwell.grading.sandbox.guarded_link import GuardedLink
 from stepwell.grading.sandbox.nodes import call_with_nodes
-from stepwell.grading.sandbox.proxies import Proxy
+from stepwell.grading.sandbox.proxies import Derived, Proxy, Untestable
 from stepwell.grading.sandbox.wire import send
 
 CHECK_RAN = "__check_ran__"
 """The function that the tests' code is made to call at each check."""
 ENTRY = "__entry__"
-
-
-class Untestable(BaseException):
-    """The fault lies with the test."""
+TYPE_OF = "__type_of__"
+"""Takes the place of `type(x)`, which would give the class of a proxy."""
 
 
 def _matches(value: Any, expected: Any) -> bool:
@@ -64,6 +62,9 @@ class Checker:
     def _note_check(self) -> None:
         self._checked = True
 
+    def _type_of(self, value: Any) -> Any:
+        return self.link.ask("type", value) if issubclass(type(value), Proxy | Derived) else type(value)
+
     def _execute(self, compiled: str) -> None:
         exec(marshal.loads(bytes.fromhex(compiled)), self.namespace)
 
@@ -82,7 +83,12 @@ class Checker:
         taken = {n: provided[n] for n in job["names"] if n in provided and (n not in namespace or n == function)}
         self.link.used = not all(isinstance(value, Proxy) for value in taken.values())
         namespace |= {n: getattr(typing, n) for n in job["names"] if n in typing.__all__ and n not in namespace}
-        namespace |= taken | {CHECK_RAN: self._note_check, ENTRY: taken.get(function), "__file__": "tests.py"}
+        namespace |= taken | {
+            CHECK_RAN: self._note_check,
+            TYPE_OF: self._type_of,
+            ENTRY: taken.get(function),
+            "__file__": "tests.py",
+        }
         sys.modules.update({name: _solution_module(module) for name in job["imported"]})
         for name in {"random", "numpy.random"} & sys.modules.keys():
             vars(sys.modules[name])["seed"] = partial(self._seed_both, name, sys.modules[name].seed)

@@ -34,7 +34,8 @@ class GuardedLink(Link):
         self._patchable = {}
         for target in patchable:
             with suppress(ImportError, AttributeError, ValueError):
-                self._patchable[target] = pkgutil.resolve_name(target)
+                # The environment is changed in place, so it always counts as replaced.
+                self._patchable[target] = None if target == "os.environ" else pkgutil.resolve_name(target)
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         self.used = True

@@ -26,6 +26,7 @@ def serve(job: dict[str, Any], checker: Connection) -> int:
         "items": _items,
         "patch": partial(_patch, {}),
         "seed": lambda module, *seed: import_module(module).seed(*seed),
+        "type": type,
         "refill": lambda owner, name, value: refill(getattr(owner, name), value),
     }
     link.answer(_load, [job])

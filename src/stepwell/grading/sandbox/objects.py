@@ -115,7 +115,8 @@ class Objects:
         if self._trusted and isinstance(value, FrameType | CodeType | ModuleType):
             raise TypeError("that would open the tests to the candidate")
         kind: type = type(value)
-        return ["object", self._keep(value), kind.__name__, special_methods(kind)]
+        fields = list(getattr(kind, "__dataclass_fields__", ()))
+        return ["object", self._keep(value), kind.__name__, special_methods(kind), fields]
 
     def _mirror(self, key: int, make: Callable[[], Any]) -> Any:
         if key not in self._theirs:
@@ -127,8 +128,8 @@ class Objects:
         match reference:
             case "yours", key:
                 return self._own[key]
-            case "object", key, name, methods:
-                return self._mirror(key, lambda: proxy_class(name, tuple(methods))(self._link, key))
+            case "object", key, name, methods, fields:
+                return self._mirror(key, lambda: proxy_class(name, tuple(methods), tuple(fields))(self._link, key))
             case "node", key, name:
                 return self._mirror(key, lambda: self._track(object.__new__(self._shared_class(name))))
             case "shared", name:

@@ -13,7 +13,7 @@ from typing import Any
 
 from stepwell.core.code_tests import CodeSuite
 from stepwell.core.python_source import compile_quietly, parse_python, parse_quietly
-from stepwell.grading.sandbox.checker import ENTRY
+from stepwell.grading.sandbox.checker import ENTRY, TYPE_OF
 from stepwell.grading.sandbox.statements import (
     DEFINITIONS,
     as_run,
@@ -63,6 +63,7 @@ class _Uses:
         self.defined: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
         self.imports: list[tuple[str, str]] = []
+        self.type_calls: list[ast.Name] = []
         pending: list[Any] = list(trees)
         while pending:
             node = pending.pop()
@@ -75,6 +76,8 @@ class _Uses:
     def _note(self, node: ast.AST) -> None:
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             self.attributes.add((node.value.id, node.attr))
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            self.type_calls += [node.func] if node.func.id == "type" and len(node.args) == 1 else []
         elif isinstance(node, ast.Import | ast.ImportFrom):
             self.bound |= {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
             self.imports += _imports(node)
@@ -131,6 +134,7 @@ def _compiled(tree: ast.Module) -> str:
 def _patchable(text: str, imported: set[str]) -> tuple[str, ...]:
     targets = {*_PATCHED.findall(text), *map(".".join, _PATCHED_ON.findall(text))}
     targets |= set(STREAMS if _REDIRECTS.search(text) else ())
+    targets |= {"os.environ"} if "environ" in text or "setenv" in text else set()
     return tuple(sorted(target for target in targets if target.partition(".")[0] not in imported))
 
 
@@ -159,6 +163,8 @@ def plan_suite(suite: CodeSuite) -> Plan:
         names = free
 
     classes = {name: source for tree in trees for name, source in data_classes(tree).items()}
+    for function in () if "type" in uses.bound | uses.defined else uses.type_calls:
+        function.id = TYPE_OF
     for tree in calling:
         tree.body += parse_quietly(f"check({ENTRY})", "exec").body
     cases = [[], *(case_names(tree, uses.loaded) for tree in trees[1:])]

@@ -4,8 +4,9 @@ import re
 from collections import namedtuple
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from types import GeneratorType
-from typing import Any
+from typing import Any, NoReturn
 
 ARITHMETIC = frozenset(
     f"__{side}{name}__"
@@ -21,12 +22,16 @@ SPECIAL_METHODS = (
     | {"__neg__", "__pos__", "__abs__", "__invert__", "__int__", "__float__", "__index__", "__round__", "__fspath__"}
     | {"__aiter__", "__anext__", "__aenter__", "__aexit__", "__instancecheck__", "__subclasscheck__"}
 )
-KNOWN_KINDS = {kind.__name__: kind for kind in (GeneratorType, re.Match, re.Pattern)}
+KNOWN_KINDS = {kind.__name__: kind for kind in (GeneratorType, re.Match)}
 
 
 @cache
 def special_methods(kind: type) -> list[str]:
     return sorted({"__str__", "__repr__"}.union(*(SPECIAL_METHODS & vars(base).keys() for base in kind.__mro__[:-1])))
+
+
+class Untestable(BaseException):
+    """The fault lies with the test."""
 
 
 class Proxy:
@@ -48,6 +53,9 @@ class Proxy:
     def __delattr__(self, name: str) -> None:
         self._proxy_link.ask("delattr", self, name)
 
+    def __mro_entries__(self, _: Any) -> NoReturn:
+        raise Untestable("a test subclasses one of the code's classes")
+
     def __copy__(self) -> Any:
         return self._proxy_link.ask("copy", self)
 
@@ -62,10 +70,12 @@ def _forward(name: str) -> Callable[..., Any]:
 
 
 @cache
-def proxy_class(name: str, methods: tuple[str, ...]) -> type[Proxy]:
+def proxy_class(name: str, methods: tuple[str, ...], fields: tuple[str, ...] = ()) -> type[Proxy]:
     """Has only the original's special methods, so that `callable` and `isinstance(x, Iterable)` tell the truth."""
     members: dict[str, Any] = {method: _forward(method) for method in methods if method in SPECIAL_METHODS}
     members["__doc__"] = property(lambda proxy: proxy._proxy_link.attribute(proxy, "__doc__"))
+    if fields:
+        members["__dataclass_fields__"] = import_module("dataclasses").make_dataclass("D", fields).__dataclass_fields__
     if name in KNOWN_KINDS:
         members["__class__"] = property(lambda _: KNOWN_KINDS[name])
     return type(name, (Proxy,), {"__slots__": (), **members})

@@ -10,8 +10,7 @@ from typing import Any
 
 import pytest
 
-from stepwell.grading.sandbox.checker import Untestable
-from stepwell.grading.sandbox.proxies import Proxy
+from stepwell.grading.sandbox.proxies import Proxy, Untestable
 
 # The candidate can write to the current folder, so nothing may be read from it.
 ISOLATED = ("--noconftest", "-c", os.devnull, "--rootdir", "/", "--assert=plain", "-s")
@@ -58,7 +57,7 @@ class Cases:
         if isinstance(self._raised, pytest.FixtureLookupError):
             self._error = Untestable(f"the tests need a fixture named {self._raised.argname}")
         elif report.failed and self._error is None:
-            self._error = self._raised if isinstance(self._raised, Exception) else AssertionError()
+            self._error = self._raised if isinstance(self._raised, Exception | Untestable) else AssertionError()
 
     def pytest_runtest_logfinish(self) -> None:
         self.left -= 1

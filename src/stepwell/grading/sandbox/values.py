@@ -97,6 +97,7 @@ CODECS: dict[str, Codec] = {
     "collections.Counter": Codec(_flat, lambda *flat: Counter(_paired(*flat))),
     "collections.OrderedDict": Codec(_flat, lambda *flat: OrderedDict(_paired(*flat))),
     "collections.defaultdict": Codec(lambda table: [table.default_factory, dict(table)], defaultdict),
+    "re.Pattern": Codec(attrgetter("pattern", "flags"), _constructor("re.compile")),
     "numpy.ndarray": Codec(lambda array: [array.dtype.str, array.shape, list(array.ravel().tolist())], _array),
     "numpy.generic": Codec(lambda scalar: [scalar.dtype.str, scalar.item()], _numpy_scalar),
     "numpy.dtype": Codec(lambda dtype: [dtype.str], _constructor("numpy.dtype")),
