@@ -33,7 +33,6 @@ class Fields:
     solution: tuple[str, ...]
     program: tuple[str, ...]
     options: OptionColumns | None
-    has_options: bool
     declares_kind: bool
     reply_answers: bool
     """Whether a conversation's closing reply stands in for an answer column."""
@@ -72,7 +71,6 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
         solution=solution,
         program=program,
         options=options,
-        has_options=options is not None or has_column(row, columns.paths["choices"]),
         declares_kind=has_column(row, ("kind",)),
         reply_answers=reply_answers,
     )

@@ -43,7 +43,7 @@ class RowReader:
         fields = self.fields(tuple(row))
         text, messages, reply = read_question(row, fields.question, self.columns)
         suite = read_suite(row, text, self.columns)
-        options = read_options(row, self.columns, fields.options) if fields.has_options and not suite else None
+        options = None if suite else read_options(row, self.columns, fields.options)
         if suite:
             reference = Reference(kind="code")
             text = text if messages else with_interface(text, suite, row)

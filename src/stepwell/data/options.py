@@ -60,11 +60,9 @@ def option_columns(keys: Sequence[Any]) -> OptionColumns | None:
 
 def read_options(row: Mapping[Any, Any], columns: Columns, spread: OptionColumns | None) -> Options | None:
     label, value = columns.get(row, "choices")
-    value = structured(value)
-    if isinstance(value, Mapping) and (marked := _marked(value, label)):
-        return marked
-    if value:
-        return _listed(_split(value) if isinstance(value, str) else value)
+    if label and (value := structured(value)):
+        marked = _marked(value, label) if isinstance(value, Mapping) else None
+        return marked or _listed(_split(value) if isinstance(value, str) else value)
     if spread is None:
         return None
     cells = [columns.get(row, "choices", (name,))[1] for name in spread.names]
@@ -119,7 +117,7 @@ def _style(mark: re.Match[str]) -> str:
     return mark[0].replace(mark[1], "a" if mark[1].islower() else "A")
 
 
-def _marked(value: Mapping[Any, Any], column: str | None) -> Options | None:
+def _marked(value: Mapping[Any, Any], column: str) -> Options | None:
     """Options that are each scored 0 or 1, as in TruthfulQA and BIG-bench."""
     if "choices" in value and "labels" in value:
         texts, scores = _texts(value["choices"]), value["labels"]
