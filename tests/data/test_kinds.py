@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from stepwell.data.kinds import with_labels_of
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 
@@ -70,6 +71,13 @@ def test_sums_stay_math_under_the_names_of_labels():
 def test_rows_may_list_labels_that_they_dont_use():
     rows = [{"kind": "label", "question": "Q", "answer": answer, "labels": '["no", "yes"]'} for answer in ("yes", "")]
     assert [task.labels for task in read_tasks(rows, DataSettings())] == [("no", "yes")] * 2
+
+
+def test_evaluation_tasks_can_take_the_labels_of_training_tasks():
+    train = read(["yes", "no", "maybe"] * 2)
+    tasks = with_labels_of(read(["Yes", None]), train)
+    assert [(task.answer, task.labels) for task in tasks] == [("yes", train[0].labels), (None, train[0].labels)]
+    assert with_labels_of(read(["4"]), train) == read(["4"])
 
 
 def test_the_kind_flag_decides():

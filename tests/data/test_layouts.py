@@ -177,6 +177,12 @@ def test_workbook_cells_are_read_as_they_are_shown(tmp_path):
     assert read(f"{path}?split=train") == reading.tasks
 
 
+def test_not_applicable_is_a_class_but_no_number(tmp_path):
+    for header, answer in [("text,label", "N/A"), ("question,answer", None)]:
+        (tmp_path / "a.csv").write_text(f"{header}\nQ,N/A\nR,yes\n")
+        assert read(tmp_path / "a.csv")[0].answer == answer
+
+
 def test_a_tsv_cell_may_hold_indented_lines(tmp_path):
     (tmp_path / "a.tsv").write_text('answer\tquestion\n1\t"def f():\n\treturn 1"\n')
     assert [task.question for task in read(tmp_path / "a.tsv")] == ["def f():\n\treturn 1"]

@@ -73,6 +73,8 @@ FILES = {
     "semicolons.csv": "sep=;\n" + table(";").replace("\n", "\r\n"),
     "header.csv": table(header=(" Question ", "Final Answer")).encode("utf-8-sig"),
     "title.csv": "Question,\n,\n" + table() + ",\n\n",
+    "total.csv": table() + "Total,29.5\n",
+    "fenced.csv": "```csv\n" + table() + "```\n",
     "float.csv": table().replace(",27\n", ",27.0\n"),
     "a.parquet": parquet(),
 }

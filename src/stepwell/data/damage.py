@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from stepwell.data.answers import scalar_text
+from stepwell.data.columns import CLASS_COLUMNS, short_name
 from stepwell.data.limits import row_error
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
@@ -39,6 +40,11 @@ def refuse_broken_text(*texts: Any) -> None:
                 "a LaTeX command such as \\frac was read as an escape, and became a control character; "
                 "double each backslash, as in \\\\frac"
             )
+
+
+def is_missing(column: str, value: Any) -> bool:
+    """Among classes, "N/A" is usually one of them."""
+    return value in MISSING or (value in ("N/A", "n/a") and short_name(column) not in CLASS_COLUMNS)
 
 
 def check_cell(answer: str, settings: DataSettings, report: Report, place: str) -> None:

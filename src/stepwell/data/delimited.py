@@ -88,6 +88,12 @@ def _quotes_are_text(line: str, following: str | None, tabs: int) -> bool:
 
 def _find_header(lines: list[str], columns: Columns, report: Report) -> tuple[int, str, list[str] | None]:
     """The first line that best names the fields, its delimiter, and the headings if the file leaves them out."""
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):
+            rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if any(row)]
+            # The last row may go on beyond these lines.
+            if header := implied_header(rows[:-1] or rows, columns, report):
+                return 0, delimiter, header
     best, found = 0, None
     for index, line in enumerate(lines):
         for delimiter in DELIMITERS:
@@ -95,12 +101,6 @@ def _find_header(lines: list[str], columns: Columns, report: Report) -> tuple[in
                 cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
                 if (score := header_score(cells, columns)) > best:
                     best, found = score, (index, delimiter, None)
-    for delimiter in DELIMITERS if found is None or found[0] else ():
-        with suppress(csv.Error):
-            rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(row)]
-            # The last row may go on beyond these lines.
-            if header := implied_header(rows[:-1] or rows, columns, report):
-                return 0, delimiter, header
     if found is None:
         raise no_header(report.source, columns, next(line for line in lines if line.strip()).strip())
     return found

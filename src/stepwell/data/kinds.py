@@ -1,12 +1,12 @@
 """The kinds that only a whole source can show: JSON in flat lists, and labels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from stepwell.core.records import Task
 from stepwell.data.json_answers import are_arrays, decoded, json_text
-from stepwell.data.labels import holds_labels, spellings
+from stepwell.data.labels import holds_labels, label_key, spellings
 from stepwell.data.report import Report
 
 GUESSED = ("math", "judged")
@@ -36,8 +36,17 @@ def as_labels(tasks: Mapping[int, Task], report: Report, *, guess: bool) -> dict
         if not holds_labels(members.values(), report):
             return {}
     names = spellings(members.values())
+    return dict(zip(members, _labelled(members.values(), names), strict=True))
+
+
+def with_labels_of(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
+    """Asks evaluation tasks or targets with the training data's labels, if their own answers are among those."""
+    label_sets = {task.labels for task in others}
+    names = {label_key(label): label for label in label_sets.pop()} if len(label_sets) == 1 else {}
+    fits = (task.kind in (*GUESSED, "label") and (not task.answer or label_key(task.answer) in names) for task in tasks)
+    return _labelled(tasks, names) if names and all(fits) else list(tasks)
+
+
+def _labelled(tasks: Iterable[Task], names: dict[str, str]) -> list[Task]:
     labels = tuple(names.values())
-    return {
-        index: replace(task, kind="label", labels=labels, answer=task.answer and names[task.answer.casefold()])
-        for index, task in members.items()
-    }
+    return [replace(t, kind="label", labels=labels, answer=t.answer and names[label_key(t.answer)]) for t in tasks]

@@ -1,6 +1,7 @@
 """Tells a source of classes from a source of problems, by its answers."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 
@@ -45,10 +46,14 @@ def _read_from(report: Report, field: str, names: Collection[str]) -> bool:
     return any(normal_name(column) in names for column in report.mapping.get(field, ()))
 
 
+def label_key(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
 def spellings(tasks: Collection[Task]) -> dict[str, str]:
-    """Each label as it is most often spelled, by its folded case. The order of rows makes no difference."""
+    """Each label as it is most often spelled, by its key. The order of rows makes no difference."""
     counts = Counter(task.answer for task in tasks if task.answer is not None)
-    chosen = {label.casefold(): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    chosen = {label_key(label): label for label in sorted(counts, key=lambda label: (counts[label], label))}
     return {key: chosen[key] for key in sorted(chosen, key=_natural_order)}
 
 

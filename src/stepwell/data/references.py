@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, get_args
 from stepwell.core.records import Kind
 from stepwell.data.answers import LIST_COLUMNS, has_marked_answer, reference_answers, scalar_text, wrapped_answers
 from stepwell.data.columns import Columns, column_of, find, short_name, structured
-from stepwell.data.damage import MISSING, SEMICOLONS, check_cell, is_date, refuse_broken_text, with_decimal_point
+from stepwell.data.damage import SEMICOLONS, check_cell, is_date, is_missing, refuse_broken_text, with_decimal_point
 from stepwell.data.fields import REPLY_COLUMNS, Fields
 from stepwell.data.json_answers import decoded, is_record, json_text
-from stepwell.data.report import Report, Tally
+from stepwell.data.report import Report, RowProblem, Tally
 from stepwell.data.settings import DataSettings
 
 DECLARED_KINDS: dict[str, Kind] = {"verifier": "judged", **{kind: kind for kind in get_args(Kind) if kind != "gym"}}
@@ -58,7 +58,10 @@ class ReferenceReader:
         if kind == "label" and fields.declares_kind:
             # A part of a data set need not use all of its labels.
             listed = structured(self.columns.get(row, "labels", ("labels",))[1])
-            return reference._replace(labels=tuple(map(scalar_text, listed)) if isinstance(listed, list) else ())
+            labels = tuple(map(scalar_text, listed)) if isinstance(listed, list) else ()
+            if labels and reference.answers and reference.answers[0] not in labels:
+                raise RowProblem("the answer is none of its labels")
+            return reference._replace(labels=labels)
         return reference
 
     def _declared_kind(self, row: Mapping[Any, Any], fields: Fields) -> Kind | None:
@@ -72,7 +75,7 @@ class ReferenceReader:
     def _cell(self, column: str, value: Any, kind: Kind | None, place: str) -> Reference:
         if kind == "json":
             return Reference((json_text(value),), kind)
-        if self.report.is_table and kind in (None, "math") and value in MISSING:
+        if self.report.is_table and kind in (None, "math") and is_missing(column, value):
             self.report.notes[f"{value!r} was read as a missing answer; --kind label keeps it"].add(place)
             return Reference(kind=kind)
         if (data := decoded(value)) is not None:

@@ -19,6 +19,7 @@ from stepwell.data.limits import row_error
 from stepwell.data.report import Report
 
 HEADER_SEARCH_LINES = 50
+FOOTERS = ("total", "grand total", "```")
 
 
 def header_score(cells: Sequence[Any], columns: Columns) -> int:
@@ -57,10 +58,17 @@ def named_rows(
         if str(cells[0]).strip() == header[0] and [str(cell).strip() for cell in cells] == header:
             report.notes["repeats the header, so not read as a task"].add(place)
             continue
+        if str(cells[0]).strip().casefold() in FOOTERS and _has_no_words(cells[1:]):
+            report.notes["a total or a code fence, so not read as a task"].add(place)
+            continue
         if len(cells) < len(header):
             report.notes["fewer cells than headings, so the last columns are empty"].add(place)
             cells += [""] * (len(header) - len(cells))
         yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _has_no_words(cells: list[Any]) -> bool:
+    return not any(character.isalpha() for cell in cells for character in str(cell))
 
 
 def headings(cells: Sequence[Any], columns: Columns, source: str, place: str) -> list[str]:
