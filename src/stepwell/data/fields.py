@@ -14,6 +14,7 @@ from stepwell.data.columns import (
     normal_name,
 )
 from stepwell.data.options import OptionColumns, option_columns
+from stepwell.data.suites import PART_COLUMNS, SCRIPT_COLUMNS, TRUTH_COLUMNS
 
 REPLY_COLUMNS = ("output", "completion", "response", "generated_solution")
 CHOICE_ANSWER_COLUMNS = (
@@ -33,6 +34,7 @@ class Fields:
     solution: tuple[str, ...]
     program: tuple[str, ...]
     options: OptionColumns | None
+    may_have_tests: bool
     declares_kind: bool
     reply_answers: bool
     """Whether a conversation's closing reply stands in for an answer column."""
@@ -71,6 +73,7 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
         solution=solution,
         program=program,
         options=options,
+        may_have_tests=has_column(row, (*columns.paths["tests"], *SCRIPT_COLUMNS, *PART_COLUMNS, *TRUTH_COLUMNS)),
         declares_kind=has_column(row, ("kind",)),
         reply_answers=reply_answers,
     )

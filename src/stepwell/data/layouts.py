@@ -42,7 +42,7 @@ class RowReader:
     def read(self, row: Mapping[Any, Any], identifier: str, place: str) -> Draft:
         fields = self.fields(tuple(row))
         text, messages, reply = read_question(row, fields.question, self.columns)
-        suite = read_suite(row, text, self.columns)
+        suite = read_suite(row, text, self.columns) if fields.may_have_tests else None
         options = None if suite else read_options(row, self.columns, fields.options)
         if suite:
             reference = Reference(kind="code")

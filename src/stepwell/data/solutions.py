@@ -16,9 +16,9 @@ _MARKS = re.compile(r"\\boxed|\\fbox|</?answer>|[Tt]he (?:final )?answer is|[\s#
 
 def worked_solution(value: Any, answers: tuple[str, ...]) -> str | None:
     """A column may hold one solution, a list of them, or lists of solutions and their languages."""
-    with suppress(RowProblem):
-        if isinstance(parsed := structured(value), list) and all(isinstance(item, str) for item in parsed):
-            value = parsed
+    if isinstance(value, str) and value.startswith(('["', "['", "[\n")):
+        with suppress(RowProblem):
+            value = structured(value)
     if isinstance(value, Mapping):
         languages, programs = value.get("language"), value.get("solution")
         if isinstance(languages, list) and isinstance(programs, list):
