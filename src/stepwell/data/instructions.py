@@ -1,9 +1,11 @@
 """What a model is told after each question."""
 
+import random
 from collections.abc import Mapping
 from typing import get_args
 
 from stepwell.core.records import Kind, Message, Task
+from stepwell.core.seeds import derive_seed
 
 _BOX = "Work it out step by step, then put {} in \\boxed{{}}."
 _CODE = "Reply with the complete Python solution in one ```python block."
@@ -34,6 +36,11 @@ def conversation(task: Task, instructions: Mapping[str, str]) -> list[Message]:
         return list(task.messages)
     instruction = instructions.get(task.kind, "")
     if task.kind == "label":
-        separator = "; " if any("," in label for label in task.labels) else ", "
-        instruction = instruction.replace("{labels}", separator.join(task.labels))
+        instruction = instruction.replace("{labels}", _listed(task))
     return [{"role": "user", "content": "\n\n".join(filter(None, [task.question, instruction]))}]
+
+
+def _listed(task: Task) -> str:
+    """Each question has its own order. Models favour the first label, and training would fix on it."""
+    labels = random.Random(derive_seed(task.question)).sample(task.labels, len(task.labels))
+    return ("; " if any("," in label for label in labels) else ", ").join(labels)
