@@ -107,5 +107,5 @@ class CodeGrader:
 
 def _slow_libraries(code: str, plan: Plan) -> tuple[str, ...]:
     """These take far longer to import than most suites take to run. Servers without them fork faster."""
-    runner = TEST_RUNNER if any(test.get("cases") for test in plan.tests) else ()
+    runner = TEST_RUNNER if "pytest" in plan.libraries or any(test.get("cases") for test in plan.tests) else ()
     return (*runner, *(name for name in ("numpy", "pandas") if name in code or name in plan.libraries))

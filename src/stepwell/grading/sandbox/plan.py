@@ -153,7 +153,8 @@ def plan_suite(suite: CodeSuite) -> Plan:
     free = uses.loaded - uses.bound - modules.keys() - {"__name__", "__file__"}
     names = {name for name in free if not hasattr(builtins, name)}
     prelude = parse_python(suite.prelude) or ast.Module([], [])
-    imported = _solution_modules([prelude, *trees], uses, has_subject=bool(names - uses.defined))
+    has_subject = bool(names - uses.defined or (suite.function and suite.function not in uses.bound))
+    imported = _solution_modules([prelude, *trees], uses, has_subject=has_subject)
     taken = {name for module, name in (*uses.imports, *uses.attributes) if module in imported} - {"", "*"}
     calling = [tree for tree in trees[1:] if _uncalled_check(tree, uses)]
     if suite.function:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from importlib import import_module
 from typing import Any
 
 from stepwell.core.code_tests import CodeSuite
@@ -10,11 +11,19 @@ from stepwell.grading.sandbox.nodes import NODE_CLASSES
 from stepwell.grading.sandbox.plan import Plan
 from stepwell.grading.sandbox.statements import FUNCTIONS, called_name, data_classes
 
+
+def _public_names(module: str) -> list[str]:
+    names = vars(import_module(module))
+    return [name for name in names.get("__all__", names) if not name.startswith("_")]
+
+
 # Problems in LeetCode's style assume these.
-_STARRED = ("typing", "collections", "functools", "itertools", "heapq", "bisect", "string", "operator", "math", "copy")
-USUAL_IMPORTS = (
-    "".join(f"from {m} import *\n" for m in _STARRED) + f"import {', '.join(_STARRED)}, json, random, re, sys"
-)
+STARRED = ("typing", "collections", "functools", "itertools", "heapq", "bisect", "string", "operator", "math", "copy")
+USUAL_IMPORTS = {
+    **{name: f"from {module} import {name}" for module in STARRED for name in _public_names(module)},
+    **{name: f"from sortedcontainers import {name}" for name in ("SortedDict", "SortedList", "SortedSet")},
+    **{module: f"import {module}" for module in (*STARRED, "json", "random", "re", "sys")},
+}
 CLASS_IMPORTS = "import dataclasses, enum, typing\nfrom dataclasses import *\nfrom enum import *\nfrom typing import *"
 
 _IMPORT = re.compile(r"^(?:import|from) .*", re.MULTILINE)
@@ -80,7 +89,8 @@ def program_jobs(
     supplied = [*[CLASS_IMPORTS] * bool(undefined.keys() - NODE_CLASSES), *undefined.values(), suite.prelude]
     assumed = [CLASS_IMPORTS] if plan.classes else []
     if calls or suite.starter or suite.prelude or "class Solution" in code:
-        assumed += [USUAL_IMPORTS, *["from sortedcontainers import *"] * ("Sorted" in code)]
+        words = re.findall(r"(?<![\w.])\w+", f"{suite.setup} {code}")
+        assumed += [USUAL_IMPORTS[word] for word in dict.fromkeys(words) if word in USUAL_IMPORTS]
     assumed += [*_IMPORT.findall(suite.starter), *supplied, *plan.classes.values()]
     shared = {
         "function": function,
