@@ -5,6 +5,7 @@ import tiny
 import torch
 
 from stepwell import InputError, Task
+from stepwell.data.instructions import conversation, instructions
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.prompts import Prompter, PromptFormat
 from stepwell.engine.responder import Responder
@@ -44,6 +45,62 @@ def test_a_template_that_refuses_is_named():
     tokenizer.chat_template = "{{ raise_exception('no system role') }}"
     with pytest.raises(InputError, match="no system role"):
         Prompter(tokenizer, tiny.model(), PromptFormat(chat=True))
+
+
+def with_template(template, special=()):
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(list(special), special_tokens=True)
+    tokenizer.chat_template = template
+    return Prompter(tokenizer, tiny.model(), PromptFormat(chat=True))
+
+
+def test_a_template_that_drops_every_question_is_refused_at_once():
+    with pytest.raises(InputError, match="leaves out the question"):
+        with_template("{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}")
+
+
+def test_a_question_that_the_template_cuts_is_found_before_sampling():
+    responder = Responder(with_template("{{ messages[-1].content.split('</think>')[-1] | tojson }}"), None, 999)
+    quoted = Task(id="a", question='Say "hi"\nand stop.')
+    assert responder.within_limit([quoted], "training") == [quoted]
+    with pytest.raises(InputError, match="task 'b'"):
+        responder.within_limit([quoted, Task(id="b", question="Count the letters in </think>.")], "training")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "[THINK]4[/THINK]5",
+        "<answer>5</answer>",
+        "<|channel|>analysis<|message|>4<|channel|>final<|message|>5",
+    ],
+)
+def test_graders_see_marks_that_are_special_tokens(reply):
+    marks = ["[THINK]", "[/THINK]", "<answer>", "</answer>", "<|channel|>", "<|message|>"]
+    marked = with_template(tiny.TEMPLATE, marks)
+    tokens = marked.tokenizer(f"<turn>{reply}<end>", add_special_tokens=False).input_ids
+    assert marked.response(marked.encode(TASK), tuple(tokens)) == reply
+
+
+def test_a_template_may_open_any_kind_of_thinking():
+    opened = with_template(tiny.TEMPLATE + "[THINK]\n")
+    assert opened.response(opened.encode(TASK), ids("Hm")) == "[THINK]Hm"
+
+
+@pytest.mark.parametrize("given", [None, "Pick one.", "Pick from {labels}, as {this}."])
+@pytest.mark.parametrize("own_reward", [False, True])
+def test_labels_are_listed_once_in_each_questions_own_order(given, own_reward):
+    texts = instructions(given, large=False, own_reward=own_reward, boxed_only=False)
+    tasks = [Task(id="", question=f"Q{n}", kind="label", labels=("red", "blue"), answer="red") for n in range(16)]
+    prompts = [conversation(task, texts)[0]["content"] for task in tasks]
+    assert {(p.count("red, blue"), p.count("blue, red")) for p in prompts} == {(1, 0), (0, 1)}
+    assert prompts == [conversation(task.without_labels(), texts)[0]["content"] for task in tasks]
+
+
+def test_the_list_of_labels_counts_towards_the_limit():
+    responder = Responder(prompter(instructions={"label": "{labels}"}), None, 40)
+    short, long = (Task(id="", question="Q", kind="label", labels=("a", "b" * size)) for size in (1, 40))
+    assert responder.within_limit([short, long], "training") == [short]
 
 
 def test_a_base_model_stops_before_inventing_a_question():

@@ -11,10 +11,13 @@ from hypothesis import strategies as st
 import stepwell
 from stepwell import Rollout, Task
 from stepwell.grading.answers import grade_answer
+from stepwell.grading.choices import chosen_letter
 from stepwell.grading.equivalence import Equivalence, quick_compare
 from stepwell.grading.extraction import extract_answer, free_form_answer
+from stepwell.grading.reference import ReferenceReward
+from stepwell.grading.settings import RewardSettings
 
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/math.jsonl").read_text().splitlines()]
+CASES = Path(__file__).parents[1] / "cases"
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +31,15 @@ def verdict():
         yield grade
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['id']}-{case['fault']}")
-def test_recorded_cases(verdict, case):
-    result = verdict(case["answer"], case["response"])
-    assert result.correct is case["expected"]
-    assert "too costly" not in result.reason
+@pytest.mark.parametrize("name", ["math.jsonl", "math-2.jsonl", "math-3.jsonl", "text.jsonl"])
+def test_recorded_cases(name):
+    cases = map(json.loads, (CASES / name).read_text(encoding="utf-8").splitlines())
+    mistakes = [
+        (case, result["reason"])
+        for case, result in zip(cases, stepwell.grade(CASES / name), strict=True)
+        if result["correct"] is not case["expected"] or "too costly" in result["reason"]
+    ]
+    assert mistakes == []
 
 
 @pytest.mark.parametrize(
@@ -159,6 +166,19 @@ def test_a_broken_reference_is_unscorable(verdict):
     assert verdict("\\frac{1}{", "\\boxed{3}", other_answers=("3",)).correct
 
 
+def test_references_that_cannot_be_graded_are_known_beforehand():
+    readable = ["12", "\\frac{\\sqrt{3}}{2}", "bug report", "4:30", "\\begin{pmatrix} 1 \\\\ 2 \\end{pmatrix}"]
+    tasks = [Task(id="", question="?", answer=answer) for answer in [*readable, "\\frac{1}{", "x^2 +"]]
+    tasks.append(Task(id="", question="?", kind="json", answer="{oops"))
+    tasks.append(Task(id="", question="?", kind="label", answer="c", labels=("a", "b")))
+    with closing(ReferenceReward(RewardSettings())) as reward:
+        obstacles = list(map(reward.obstacle, tasks))
+    assert obstacles == [None] * len(readable) + ["the reference can't be parsed"] * 2 + [
+        "the reference is not JSON",
+        "the reference is none of the labels",
+    ]
+
+
 @pytest.mark.parametrize(
     ("response", "correct"),
     [
@@ -187,10 +207,13 @@ def test_equivalence_for_voting():
     assert stepwell.equivalent("0.5", "\\frac12")
     assert stepwell.equivalent("x+1", "1+x")
     assert not stepwell.equivalent("no solution", "no way")
+    assert not stepwell.equivalent("1:15", "2:30")
+    assert not stepwell.equivalent("A12", "12A")
 
 
 PIECES = ["\\boxed{", "}", "{", "####", "the answer is", "<think>", "</think>", "<answer>", "</answer>", "$", "\\frac"]
 PIECES += [" or ", " not ", "1", "0", ",", ".", "/", "-", "e", "^", "%", "\n", " ", "A", "(", ")", "**", "\\", "=", "٣"]
+PIECES += [":", "答案是", "万", "[THINK]", '"answer":', " hours ", "(B) ", "\\overline{3}"]
 responses = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join)
 
 
@@ -200,6 +223,8 @@ def test_extraction_never_crashes(response, form, cut_off):
     assert bool(found.answer) != bool(found.reason)
     assert free_form_answer(response, form, cut_off=cut_off) != ""
     assert quick_compare("1", response) in (True, False, None)
+    assert quick_compare(response, "1:30") in (True, False, None)
+    assert chosen_letter(response, ("1", "A"), form, cut_off=cut_off)[0] in ("A", "B", None)
 
 
 @pytest.mark.parametrize(

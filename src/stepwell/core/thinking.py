@@ -28,4 +28,6 @@ _END_OF_MESSAGE = re.compile(r"<\|(?:return|end)\|>\s*\Z")
 
 def outside_thinking(response: str) -> str:
     """What follows the last reasoning, up to any that is never closed."""
+    if "<" not in response and "THINK]" not in response and "▷" not in response and "assistantfinal" not in response:
+        return response
     return _END_OF_MESSAGE.sub("", _OPENING.split(_ENDING.split(response)[-1], maxsplit=1)[0])

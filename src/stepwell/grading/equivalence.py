@@ -4,7 +4,8 @@ import re
 from functools import cache, lru_cache
 from typing import Literal
 
-from stepwell.grading.numbers import parse_number, plain_text
+from stepwell.grading.literals import compare_literals, is_code
+from stepwell.grading.numbers import Number, parse_number, plain_text
 from stepwell.grading.worker import Worker, WorkerFailed
 
 Outcome = Literal["same", "different", "too slow", "unreadable reference"]
@@ -13,6 +14,15 @@ _OR = re.compile(r"\sor\s")
 _WORDS = re.compile(r"[^\W\d_]{2,}(?:[\s'’-]+[^\W\d_]+)*")
 _LETTER = re.compile(r"\(?\s*([A-Za-z])\s*\)?")
 _NUMBER_THEN_WORDS = re.compile(r"[-\d.,/%]+ [a-zA-Z(]{2}[^\\=]*")
+_PHRASE = re.compile(r"(?=.*(?<!\w)(?!sqrt|sin|cos|tan|log|exp|inf|and\b)[^\W\d_]{3})[^\\=^<>+*/{}]+")
+_DECIMAL_COMMA = re.compile(r"(-?\d+),(\d+(?![\d,]).*)")
+_ASSIGNMENT = re.compile(r"([a-zA-Z]|\\[a-z]+) ?=([^=,;]+)")
+_LETTERED = re.compile(r"(?:\( ?([A-J]) ?\)|([A-J])[.):] ) ?(?!.*(?:\([A-J]\)|\b[A-J][.)] |\bor\b))([^-+*/^,].*|-\d.*)")
+_ATOM = re.compile(r"\d+(?:\.\d+)?|\\(?:pi|infty|theta|alpha|beta)\b|(?<![\\a-zA-Z])[a-z]{1,2}(?![a-zA-Z])")
+_FOLD = re.compile(
+    r"\\frac\{#\}\{#\}|\\sqrt\{#\}|\\(?:sqrt|sin|cos|tan|ln|log)#|#\^\{#\}|#\^\\circ|[(\[]#[)\]]|\\\{#\\\}"
+    r"|#(?:[-+*/^,=<>]|\\cdot|\\times|\\cup)?#|(?<![^({\[,=])-#"
+)
 _NUMERIC_EXPRESSION = re.compile(r"[-+*/×÷\d\s.,()]+")
 
 
@@ -32,13 +42,17 @@ def _spelling(text: str) -> str:
 def quick_compare(reference: str, answer: str) -> bool | None:
     """Decides numbers, letters and words by rule. None means that algebra is needed."""
     wanted = parse_number(reference)
-    if wanted and (given := parse_number(answer)):
-        return wanted.equals(given)
+    if wanted and (given := parse_number(answer) or _with_decimal_comma(answer)):
+        return wanted.equals(given) and not _name_other_variables(reference, answer)
     reference, answer = _tidy(reference), _tidy(answer)
     if not reference or not answer:
         return False
     if _spelling(reference) == _spelling(answer):
         return True
+    if (same := compare_literals(reference, answer)) is not None:
+        return same
+    if _name_other_variables(reference, answer):
+        return False
     if (
         wanted
         and "=" in answer
@@ -49,8 +63,8 @@ def quick_compare(reference: str, answer: str) -> bool | None:
         other = _LETTER.fullmatch(answer) or re.match(r"\(([A-Z])\)\s(?!.*\b(?:or|and|[A-Z])\b)", answer)
         return other is not None and other[1].upper() == letter[1]
     # As algebra, "east" and "seat" would be the same product of four variables.
-    if is_words(reference) or is_words(answer):
-        return reference.casefold() == answer.casefold()
+    if is_text(reference) or is_words(answer):
+        return _spelling(reference.casefold()) == _spelling(answer.casefold())
     if wanted and _NUMERIC_EXPRESSION.fullmatch(answer):
         return False  # Restating the sum is not solving it.
     if wanted and _NUMBER_THEN_WORDS.fullmatch(answer):
@@ -58,10 +72,40 @@ def quick_compare(reference: str, answer: str) -> bool | None:
     return None
 
 
+def _with_decimal_comma(answer: str) -> Number | None:
+    """Where one number is wanted, 2,5 is how much of the world writes it."""
+    parts = _DECIMAL_COMMA.fullmatch(plain_text(answer))
+    number = parse_number(f"{parts[1]}.{parts[2]}") if parts else None
+    return number if parts and parts[2] != "0" else None  # "5,0" is as likely a list.
+
+
+def _name_other_variables(reference: str, answer: str) -> bool:
+    """x = 2 is not y = 2, though x = y is y = x."""
+    if "=" not in reference or not (wanted := _ASSIGNMENT.fullmatch(_tidy(reference))):
+        return False
+    given = _ASSIGNMENT.fullmatch(_tidy(answer))
+    return given is not None and wanted[1].lower() != given[1].lower() and wanted[1] not in given[2]
+
+
+@lru_cache(maxsize=4096)
+def is_text(answer: str) -> bool:
+    """Whether an answer is words or a code, and so has only its spelling."""
+    text = _tidy(answer)
+    return is_words(text) or is_code(text) or bool(_PHRASE.fullmatch(text) and text[0].isalpha())
+
+
 def is_words(text: str) -> bool:
     return (
         bool(_WORDS.fullmatch(text)) and text not in ("pi", "oo") and (len(text) > 3 or bool(re.search("[eou]", text)))
     )
+
+
+def _is_simple_formula(text: str) -> bool:
+    """Whether folding sums, fractions, roots and brackets leaves a single term."""
+    text, folds = _ATOM.sub("#", _tidy(text)).replace(" ", ""), 1
+    while folds:
+        text, folds = _FOLD.subn("#", text)
+    return text == "#"
 
 
 class Equivalence:
@@ -72,15 +116,37 @@ class Equivalence:
         self._worker = Worker("stepwell.grading.symbolic")
         self._symbolic = lru_cache(maxsize=65536)(self._ask)
 
+    def can_read(self, reference: str) -> bool:
+        """Only unusual formulas need the parser, and it sees one of each shape."""
+        if parse_number(reference) or _is_simple_formula(reference) or quick_compare(reference, "z") is not None:
+            return True
+        return self.compare(re.sub(r"\d", "1", reference), "z") != "unreadable reference"
+
     def compare(self, reference: str, answer: str) -> Outcome:
         options = _OR.split(plain_text(answer)) if "or" in answer else []
         if len(options) > 1 and not re.search(r",|\bor\b|\\cup|\\pm|\\neq?\b", reference.replace(",\\!", "")):
             # One answer is wanted, so "a or b" stands only if it says the same thing twice.
             return "same" if all(self.compare(reference, option) == "same" for option in options) else "different"
+        if (lettered := self._compare_lettered(reference, answer)) is not None:
+            return lettered
         decided = quick_compare(reference, answer)
         if decided is None:
             return self._symbolic(reference, answer)
         return "same" if decided else "different"
+
+    def _compare_lettered(self, reference: str, answer: str) -> Outcome | None:
+        """An answer such as (D) 12 is both D and 12."""
+        if parse_number(answer) and "(" not in reference:
+            return None
+        wanted, given = (_LETTERED.fullmatch(_tidy(text)) for text in (reference, answer))
+        if wanted and wanted[1]:  # Without brackets it may be a name, such as E. coli.
+            if letter := given or _LETTER.fullmatch(_tidy(answer)):
+                return "same" if (letter[1] or letter[2]).upper() == wanted[1] else "different"
+            return self.compare(wanted[3], answer)
+        if given and not wanted:
+            by_letter = re.fullmatch(r"\(? ?[A-J] ?\)?", _tidy(reference))
+            return self.compare(reference, (given[1] or given[2]) if by_letter else given[3])
+        return None
 
     def _ask(self, reference: str, answer: str) -> Outcome:
         try:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from stepwell.core.thinking import outside_thinking as outside_thinking
 from stepwell.data.latex import Box, last_box
+from stepwell.grading import languages
+from stepwell.grading.languages import UNSPACED, WORD_CHARACTER, ascii_signs
+from stepwell.grading.literals import LITERAL
 from stepwell.grading.numbers import NUMBER, parse_number, plain_text
 from stepwell.grading.settings import AnswerFormat
 
@@ -13,33 +16,51 @@ MAX_JOINED_BOXES = 16
 MAX_MARKERS = 16
 
 _MARKER = re.compile(
-    r"####|\banswer\b[*_ ]{0,4}(?:to [^.:\n]{1,80}? )?"
+    r"(?=[#abcfr])"  # Here and below, a look at the first character makes the search several times faster.
+    r"(?:####|\banswer\b[*_ ]{0,4}(?:to [^.:\n]{1,80}? )?"
     r"(?:(?:is|was|would be|should be|will be)(?![a-z])[*_ ]{0,4}:?|[:=])"
-    r"|\bfinal answer[*_ ]{0,4}\n|\bcorrect (?:option|choice) is\b",
+    r"|\bfinal answer[*_ ]{0,4}\n|\b(?:correct|best|right) (?:option|choice) is\b)",
     re.IGNORECASE,
+)
+_CHECKING = re.compile(r"(?:check|verify|confirm|test)(?:ing)?(?: of)?(?: the| this| that| our| my)? $", re.IGNORECASE)
+_REMARK = re.compile(
+    r"(?:\w+ly |also |indeed )?(?:consistent|reasonable|plausible|valid|correct|verified|confirmed|based)\b"
+)
+_CORRECTION = re.compile(r"\b(?:wait|no|actually|sorry|wrong|mistake|however|but|final|correct\w*)\b", re.IGNORECASE)
+_JSON_ANSWER = re.compile(
+    r'"(?:final[_ ]?)?answer"\s*:\s*("(?:[^"\\]|\\.){1,1000}"|[-\d.eE+]+(?=\s*[,}]))', re.IGNORECASE
 )
 _HEADING = re.compile(r"\d+[.)]\s+\D|.*:\W*$|(?:step|part|case|example|method)\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\b[ap]\.m)[.!?](?:\s|$)(?<!\\!\s)|\n")
 _EXPLANATION = re.compile(
     r"[,;]?\s(?:because|since|as|which|so|where|when|given|therefore|and not|not)\b|\s[-–—]\s(?=[a-z]{3})"
 )
-_DENIAL = r"(?:\b(?:not|never|neither|nor|cannot|anything but|other than)\b|n['’]t\b|\\neq?\b|≠|!=)"
+_DENIAL = r"(?:\b(?:not|never|neither|nor|cannot|anything but|other than)\b|n['’]t\b|\\neq?\b|≠|!="
+_DENIAL += rf"|{languages.DENIAL})"
 _FILLER_WORDS = "be|equal|equals|to|exactly|just|simply|really|the|answer|is|it|it's|think|believe|that|option"
 _FILLER = rf"(?:\s|[$*:(\[]|\\[(\[]|\b(?:{_FILLER_WORDS})\b)"
 _DENIED_NEXT = re.compile(rf"{_DENIAL}{_FILLER}{{0,24}}$", re.IGNORECASE)
 _DENYING = re.compile(rf"(?:\w+ly\s+)?\W{{0,4}}{_DENIAL}", re.IGNORECASE)
-_RETRACTED = re.compile(r"[\s$*.,]{0,8}(?:\\[)\]])?\s?(?:is|was|would be) (?:not|wrong|incorrect)\b", re.IGNORECASE)
+_RETRACTED = re.compile(
+    r"[\s$*.,]{0,8}(?:\\[)\]])?\s?(?:(?:is|was|would be) (?:not|wrong|incorrect)\b|" + languages.DENIAL_AFTER + ")",
+    re.IGNORECASE,
+)
 _BOUND = r"(?:at least|at most|(?:more|less|greater|fewer|larger|smaller) than|between|over|under|above|below)"
 _BOUNDED_NEXT = re.compile(rf"\b{_BOUND}[\s$*]{{0,4}}$", re.IGNORECASE)
 _OR = (
     r"(?:\b(?:or|maybe|perhaps|possibly|alternatively)\b"
     r"(?:[\s,]{1,3}(?:it|is|could|might|may|be|maybe|perhaps|possibly|also)\b){0,4}"
-    r"|\b(?:but )?it (?:could|might|may) (?:also )?be\b)"
+    r"|\b(?:but )?it (?:could|might|may) (?:also )?be\b"
+    rf"|{languages.OR})"
 )
+DOUBT = re.compile(rf"{_DENIAL}|{_OR}|\b(?:wrong|incorrect|unlikely)\b|\?", re.IGNORECASE)
+"""Words with which a sentence commits to nothing."""
 _GAP = r"(?:[\s$*.,;?()]|\\[()\[\],;]|\\q?quad|\\text\{|\}){0,12}"
 _VALUE = rf"(?P<value>{NUMBER}|(?-i:[A-J])\b(?![' ][a-z]))"
 _OTHER_AFTER = re.compile(rf"{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}{_VALUE}", re.IGNORECASE)
-_OTHER_BEFORE = re.compile(rf"(?<![\w.]){_VALUE}{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}$", re.IGNORECASE)
+_OTHER_BEFORE = re.compile(
+    rf"(?=(?-i:[-−.\dA-J]))(?<!{WORD_CHARACTER})(?<!\.){_VALUE}{_GAP}(?:[a-z]{{2,20}} )?{_OR}{_GAP}$", re.IGNORECASE
+)
 _LIST_BEFORE = re.compile(rf"(?<![\w.]){NUMBER},\s(?:and\s)?$")
 _JOINER = re.compile(rf"{_GAP}(?P<word>{_OR}|\band\b)?{_GAP}(?:[a-z]\s?=\s?)?", re.IGNORECASE)
 _SOFTENER = re.compile(
@@ -47,8 +68,17 @@ _SOFTENER = re.compile(
     re.IGNORECASE,
 )
 _MATH_SPAN = re.compile(r"\$\$(.+?)\$\$|\$(?!\d[\d.,]*\s+[a-z]{2})(.+?)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
-_NUMBER = re.compile(rf"(?<![\w.]){NUMBER}")
-_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp|inf)[a-zA-Z]{3,}")
+_NUMBER = re.compile(
+    rf"(?=[-−.\dADFJMNOS])(?<!{WORD_CHARACTER})(?<!\.)(?:{LITERAL}|-?\d{{1,9}},\d\d?(?!,?\d)|{NUMBER})"
+)
+_PROSE = re.compile(
+    rf"(?<![\\a-zA-Z{{])(?!sqrt|sin|cos|tan|log|exp|inf)[a-zA-Z]{{3,}}|(?<!\{{)(?<![^\W\d])[{UNSPACED}\u0400-\u0dff]"
+)
+_COPULA = re.compile(r"\b(?:is|are|equals)\s+(?=[-−$\d]|\\[(\[])")
+_NAME = re.compile(r"(?:\$|\\\()(?:[A-Z]{1,4}|[a-zA-Z](?:\([a-z]\))?)(?:\$|\\\))")
+_CONDITION = re.compile(r"\b(?:at|when|for|if) $", re.IGNORECASE)
+_POLITE_ENDING = re.compile(rf"\s?(?:{languages.POLITE_ENDING})$")
+_SCALE = re.compile(rf"\s(?:hundred|thousand|million|billion|trillion)\b|[{''.join(languages.SCALES)}]")
 _QUALIFIER = re.compile(r"(?: [a-z]+){1,3} (?:in|for|over|per|after|during|across)(?: the| all| those)? ")
 _LETTER = re.compile(r"(?:(?i:option|choice)\s)?\(?([A-Z])(?:\)|[.:,]|$|\s[-–(])")
 
@@ -65,7 +95,7 @@ def extract_answer(response: str, answer_format: AnswerFormat = "any", *, cut_of
 
     In a response that was cut off, only an answer that is marked and visibly complete counts.
     """
-    text = outside_thinking(response)
+    text = ascii_signs(outside_thinking(response))
     found = _explicit(text, answer_format, cut_off)
     if found is None and answer_format == "any" and not cut_off:
         found = _unmarked(text.strip()[-MAX_ANSWER_CHARACTERS:])
@@ -85,7 +115,7 @@ def free_form_answer(response: str, answer_format: AnswerFormat = "any", *, cut_
     """An answer in words, kept whole. Without a box or a marker, it is the end of the response."""
     text = outside_thinking(response)
     if box := last_box(text):
-        return plain_text(box.content) if box.content and "\\text" in box.content else box.content
+        return plain_text(box.content) if box.content and "\\text" in box.content else box.content or None
     answer = explicit_text(text, answer_format, cut_off=cut_off)
     if answer is None and answer_format == "any" and not cut_off:
         answer = text.strip()[-MAX_ANSWER_CHARACTERS:]
@@ -94,11 +124,11 @@ def free_form_answer(response: str, answer_format: AnswerFormat = "any", *, cut_
 
 def explicit_text(text: str, answer_format: AnswerFormat, *, cut_off: bool) -> str | None:
     """All that is in the last box or tags, or on the line after the last marker."""
-    if box := last_box(text):
+    box, (answer, end) = last_box(text), _delimited(text, answer_format)
+    if box and (answer is None or box.start >= end or last_box(answer)):
         return _boxed(text, box).answer
     if answer_format == "boxed":
         return None
-    answer = tagged_answer(text)
     if answer is None and (clause := marked_clause(text)) and not (cut_off and text.rstrip("* ").endswith(clause)):
         return clause
     return answer
@@ -111,25 +141,58 @@ def tagged_answer(text: str) -> str | None:
 
 def marked_clause(text: str) -> str | None:
     """The whole line after the last marker, for answers that are prose."""
-    markers = list(_MARKER.finditer(text))
+    markers = _markers(text, 0)
     return text[markers[-1].end() :].strip().partition("\n")[0].strip("* ") if markers else None
 
 
 def _explicit(text: str, answer_format: AnswerFormat, cut_off: bool) -> Extraction | None:
-    tagged = tagged_answer(text) if answer_format != "boxed" else None
-    if tagged and not last_box(tagged):
-        return _clause_value(tagged[: MAX_ANSWER_CHARACTERS + 1])[0]
-    box = last_box(text)
-    markers = [] if answer_format == "boxed" else list(_MARKER.finditer(text, box.end if box else 0))
+    box, (tagged, end) = last_box(text), _delimited(text, answer_format)
+    if tagged and not (box and box.start >= end) and not last_box(tagged):
+        box = None
+    else:
+        tagged, end = None, box.end if box else 0
+    markers = [] if answer_format == "boxed" else _markers(text, end)
     vague = None
     for marker in reversed(markers[-MAX_MARKERS:]):
         found, is_value = _after_marker(text, marker, cut_off)
-        if is_value:
+        if is_value and not _is_remark(text, marker, box.content if box else tagged, end):
             return found
         vague = vague or found  # "The answer is correct" must not displace an answer.
+    if tagged:
+        return _clause_value(tagged[: MAX_ANSWER_CHARACTERS + 1])[0]
     if box:
         return _boxed(text, box)
     return None if vague and answer_format == "any" and not cut_off and _ends_in_number(text, markers[-1]) else vague
+
+
+def _delimited(text: str, answer_format: AnswerFormat) -> tuple[str | None, int]:
+    """The answer in the last tags, or in a JSON field of that name, and where it ends."""
+    if answer_format == "boxed":
+        return None, 0
+    if (tagged := tagged_answer(text)) is not None:
+        return tagged, text.rfind("</answer>")
+    fields = list(_JSON_ANSWER.finditer(text)) if 'nswer"' in text else []
+    if not fields:
+        return None, 0
+    # A backslash that stands alone starts LaTeX, though JSON would read \frac as a form feed.
+    return fields[-1][1].strip('"').replace("\\\\", "\\"), fields[-1].end()
+
+
+def _markers(text: str, start: int) -> list[re.Match[str]]:
+    return list(_MARKER.finditer(text, start)) or languages.answer_markers(text, start)
+
+
+def _is_remark(text: str, marker: re.Match[str], given: str | None, given_end: int) -> bool:
+    """Whether a marker only leads to a check of an answer, or to a sentence around the one just given."""
+    line = text[marker.end() : marker.end() + 300].lstrip(" \n:*_").partition("\n")[0]
+    checks = marker[0].endswith(":") and _CHECKING.search(text, max(0, marker.start() - 30), marker.start())
+    if (checks and "=" in line) or _REMARK.match(line):
+        return True
+    if not given or DOUBT.search(line) or not re.match(r"[^\W\d]{2}", line) or _SOFTENER.match(line):
+        return False
+    repeats = re.search(rf"(?<![\w.]){re.escape(given)}(?![.,]?\w)", line)
+    describes = checks or marker[0].rstrip().endswith("is")
+    return bool(repeats or (describes and not _CORRECTION.search(text, given_end, marker.end() + 20)))
 
 
 def _ends_in_number(text: str, marker: re.Match[str]) -> bool:
@@ -152,8 +215,13 @@ def _boxed(text: str, box: Box) -> Extraction:
     return _in_context(answer, text[max(0, first.start - 100) : first.start], text[box.end : box.end + 100])
 
 
+def _is_denied(before: str) -> bool:
+    """Only filler can follow a denial, so the search starts at the last digit or full stop."""
+    return bool(_DENIED_NEXT.search(before, max(map(before.rfind, ".,0123456789")) + 1))
+
+
 def _in_context(answer: str, before: str, after: str) -> Extraction:
-    if _DENIED_NEXT.search(before) or _RETRACTED.match(after):
+    if _is_denied(before) or _RETRACTED.match(after):
         return Extraction(None, "the answer is denied")
     if other := _OTHER_AFTER.match(after):
         answer = f"{answer} or {other['value']}"
@@ -191,7 +259,7 @@ def _clause_value(clause: str) -> tuple[Extraction | None, bool]:
         return Extraction(None, "the answer is denied"), bool(re.search(r"\d|\b[A-J]\b", clause))
     explanation = _EXPLANATION.search(clause)
     head, tail = (clause[: explanation.start()], clause[explanation.start() :]) if explanation else (clause, "")
-    head = head.strip(" ,;")
+    head = _POLITE_ENDING.sub("", head.strip(" ,;"))
     if not head:
         return None, False
     if (letter := _LETTER.match(head)) and not re.match(
@@ -202,6 +270,11 @@ def _clause_value(clause: str) -> tuple[Extraction | None, bool]:
         return Extraction(head), True
     spans = list(_MATH_SPAN.finditer(head))
     numbers = list(_NUMBER.finditer(head))
+    if (spans or head.lower().startswith("there ")) and (value := _predicate(head, spans)):
+        return _picked(head + tail, *value.span()), True
+    givens = [span for span in spans if _NAME.fullmatch(span[0]) or _CONDITION.search(head, 0, span.start())]
+    if givens == spans and (others := [n for n in numbers if not any(s.start() <= n.start() < s.end() for s in spans)]):
+        spans, numbers = [], others
     if len(spans) == 1:
         return _picked(head + tail, *spans[0].span()), True
     if len(spans) > 1 or not numbers:
@@ -212,16 +285,28 @@ def _clause_value(clause: str) -> tuple[Extraction | None, bool]:
     return _picked(head + tail, *chosen.span()), True
 
 
+def _predicate(sentence: str, spans: list[re.Match[str]]) -> re.Match[str] | None:
+    """The value in "the least $k$ is 41" or "there are 18 ways to fill a $3 \\times 3$ grid"."""
+    copulas = list(_COPULA.finditer(sentence))
+    if len(copulas) != 1 or _NUMBER.match(sentence):
+        return None
+    start = copulas[0].end()
+    value = next((span for span in spans if span.start() == start), None) or _NUMBER.match(sentence, start)
+    rest = sentence[value.end() :] if value else ""
+    stands_alone = re.match(r"$| (?!(?:and|to|times|plus|minus)\b)[a-z]{2}", rest) and "=" not in rest
+    return value if stands_alone else None
+
+
 def _picked(text: str, start: int, end: int) -> Extraction:
     """A value chosen from running text, unless the words around it take it back."""
     before, after = text[max(0, start - 100) : start], text[end : end + 100]
-    if _BOUNDED_NEXT.search(before) or re.search(rf"\bbetween \W?{NUMBER} and \W?$", before):
+    if _BOUNDED_NEXT.search(before, len(before) - 20) or re.search(rf"\bbetween \W?{NUMBER} and \W?$", before):
         return Extraction(None, "the answer is only a bound")
     if re.match(r"\s+or\s+(?:more|less|fewer|so)\b", after):
         return Extraction(None, "the answer is only a bound")
     if _LIST_BEFORE.search(before):
         return Extraction(None, "several answers are listed")
-    scale = re.match(r"\s(?:hundred|thousand|million|billion|trillion)\b", after)
+    scale = _SCALE.match(after)
     return _in_context(text[start : end + (scale.end() if scale else 0)], before, after)
 
 
@@ -234,7 +319,9 @@ def _is_qualified_result(text: str, result: re.Match[str], last: re.Match[str]) 
 def _unmarked(text: str) -> Extraction | None:
     if not text:
         return None
-    is_sentence = re.search(r" is -?\d[\d.,/]*$", text) or (_PROSE.search(text) and len(text.split()) > 1)
+    is_sentence = re.search(r" is -?\d[\d.,/]*$", text) or (
+        _PROSE.search(text) and (len(text.split()) > 1 or not text.isascii())
+    )
     if "\n" not in text and not is_sentence and not re.search(r"\.\s", text):
         return _clause_value(text.rstrip("."))[0]
     if letter := re.match(r"\(?([A-J])[.)](?:\s|$)", text):

@@ -39,7 +39,10 @@ class ReferenceReward(Reward):
             return "the reference is not JSON"
         if task.kind == "label" and task.labels and task.answer not in task.labels:
             return "the reference is none of the labels"
-        return NEEDS_JUDGE if task.kind == "judged" and not self.settings.judge else None
+        kind = self._kind(task)
+        if kind == "math" and not any(map(self._equivalence.can_read, (task.answer or "", *task.other_answers))):
+            return "the reference can't be parsed"
+        return NEEDS_JUDGE if kind == "judged" and not self.settings.judge else None
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
         # Each kind is graded as one batch, so that tests and requests can run side by side.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.core.records import Group, Rollout, Task
-from stepwell.grading.answers import chosen_letter
+from stepwell.grading.answers import own_words
+from stepwell.grading.choices import chosen_letter
 from stepwell.grading.equivalence import Verbatim, equivalent
 from stepwell.grading.extraction import extract_answer
 from stepwell.grading.json_answers import stated_json
@@ -49,11 +50,12 @@ def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> 
     if task.kind in ("label", "json"):
         found = named_label(task, rollout, answer_format) if task.kind == "label" else stated_json(task, rollout)
         return None if found.answer is None else Verbatim(found.answer)
-    answer = extract_answer(rollout.text, answer_format, cut_off=rollout.finish == "length").answer
+    text, cut_off = own_words(task, rollout), rollout.finish == "length"
+    if task.choices:
+        return chosen_letter(text, task.choices, answer_format, cut_off=cut_off)[0]
+    answer = extract_answer(text, answer_format, cut_off=cut_off).answer
     if not answer:
         return None
-    if task.choices:
-        return chosen_letter(answer, rollout.text, task.choices)
     working, equals, result = plain_text(answer).rpartition("=")
     worked_out = equals and _WORKED_SUM.fullmatch(working.replace("=", "") + "=") and parse_number(result)
     return result.strip() if worked_out else answer
