@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 import tiny
 from datasets import Dataset, DatasetDict
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import stepwell
@@ -73,6 +73,8 @@ FILES = {
     "semicolons.csv": "sep=;\n" + table(";").replace("\n", "\r\n"),
     "header.csv": table(header=(" Question ", "Final Answer")).encode("utf-8-sig"),
     "title.csv": "Question,\n,\n" + table() + ",\n\n",
+    "total.csv": table() + "Total,29.5\n",
+    "fenced.csv": "```csv\n" + table() + "```\n",
     "float.csv": table().replace(",27\n", ",27.0\n"),
     "a.parquet": parquet(),
 }
@@ -234,7 +236,7 @@ def test_code_layouts_grade_their_solutions():
 
 
 def test_every_row_is_accounted_for(caplog):
-    rows = [ROWS[0], {"answer": 1}, {"question": "\ud83d"}, {"question": "Q", "answer": {"a": 1}}, {"question": "Q"}]
+    rows = [ROWS[0], {"answer": 1}, {"question": "\ud83d"}, {"question": "Q", "answer": b"1"}, {"question": "Q"}]
     [reading] = read_sources(rows, DataSettings())
     assert (len(reading.entries), len(reading.tasks), reading.report.unlabelled) == (5, 2, 1)
     read(rows)
@@ -302,6 +304,8 @@ def test_damaged_files_never_crash(file, name, position, removed, inserted):
 
 
 KEYS = [name for names in KNOWN_COLUMNS.values() for name in names[:4]]
+KEYS += ["choice0", "choice1", "distractors", "output", "labels", "stem", "from", "value", "answer_start", "context"]
+KEYS += ["mc1_targets", "target_scores", "target", "language", "solutions", "normalized_aliases", "aliases"]
 KEYS += [
     "role",
     "content",
@@ -339,4 +343,6 @@ def test_odd_rows_never_crash(rows):
     st.sampled_from(",;\t"),
 )
 def test_tables_round_trip(file, rows, delimiter):
+    # In TSV, a cell whose first line has a tab can look just like rows that quote nothing.
+    assume(delimiter != "\t" or not any("\t" in text.partition("\n")[0] and "\n" in text for text, _ in rows))
     assert pairs(file("a.csv", table(delimiter, rows=rows))) == rows

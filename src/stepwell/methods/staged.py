@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from stepwell.core import Group, Metrics, State, Tables
-from stepwell.core.curriculum import Curriculum, Source
+from stepwell.core import Curriculum, Group, Metrics, Source, State, Tables
 from stepwell.core.settings import Settings, setting
 from stepwell.loop import Context, MakePicker, MakeSource, Method
 
