@@ -1,6 +1,7 @@
 """Stopping a run, in every way, and going on."""
 
 import errno
+import json
 import os
 import random
 import signal
@@ -194,3 +195,13 @@ def test_the_replay_buffer_is_saved_once(quick):
     stepwell.train(**quick)
     state = load_checkpoint(quick["out"] / "checkpoints").state["curriculum"]
     assert (len(state["replay"]), list(state["teacher"])) == (12, ["vectors"])
+
+
+def test_a_released_run_resumes_though_its_file_now_shows_an_answer(quick):
+    rows = [{"question": f"{n}?"} for n in range(9)]
+    stepwell.train(**quick | {"data": rows})
+    [path] = quick["out"].glob("checkpoints/*/record.json")
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps({k: v for k, v in record.items() if k not in ("grading_fingerprint", "checksums")}))
+    summary = stepwell.train(**quick | {"data": [row | {"output": 1} for row in rows], "steps": 4}, resume=True)
+    assert summary["cost"]["steps"] == 4

@@ -246,3 +246,10 @@ def test_a_local_judge_runs_on_the_runs_device(quick, monkeypatch):
     assert result["questions"] + result["unscorable"] == 1
     with pytest.raises(stepwell.InputError, match=r"judge .* on tpu"):
         stepwell.train(**quick | {"reward": None, "judge": quick["model"], "device": "tpu"})
+
+
+def test_a_small_evaluation_file_is_asked_with_the_training_labels(quick):
+    rows = [{"text": f"Message {n}", "label": ["spam", "bug report", "praise"][n % 3]} for n in range(30)]
+    asked = [{"text": "Another", "label": "spam"}]
+    stepwell.train(**quick | {"data": rows, "eval": asked, "reward": None, "steps": 1, "method": "uniform"})
+    assert tiny.lines(quick["out"] / "evaluations/final.jsonl")[1]["reasons"] == ["names no label"]

@@ -22,6 +22,7 @@ def task_row(task: Task, position: int) -> dict[str, Any]:
         "prompt": list(task.messages or [{"role": "user", "content": task.question}]),
         "answer": task.answer or "",
         "choices": json.dumps(task.choices) if task.choices else "",
+        "labels": json.dumps(task.labels) if task.labels else "",
         "tests": tests,
         "data_source": f"stepwell/{task.kind}",
         "ability": task.kind,

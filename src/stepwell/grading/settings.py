@@ -12,7 +12,7 @@ AnswerFormat = Literal["any", "marked", "boxed"]
 
 class SandboxSettings(Settings):
     topic = "Code tests"
-    code_seconds: float = setting(10.0, "Time limit for one code test, unless the problem allows more.", gt=0)
+    code_seconds: float = setting(10.0, "CPU time for one code test, unless the problem allows more.", gt=0)
     code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64)
     unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
 

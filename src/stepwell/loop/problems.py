@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
+from stepwell.data.kinds import with_labels_of
 from stepwell.data.overlap import hold_out, shares_questions, without_questions
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
@@ -49,6 +50,12 @@ class Problems:
         """
         return self._digest(_asked), self._digest(_graded)
 
+    def matches(self, fingerprints: Sequence[str | None]) -> bool:
+        """Runs with only the first are from a release that found answers in fewer columns."""
+        if fingerprints[1] is not None:
+            return tuple(fingerprints) == self.fingerprints()
+        return fingerprints[0] in map(self._digest, (_asked, lambda task: _asked(replace(task, answer=None))))
+
     def _digest(self, describe: Callable[[Task], str]) -> str:
         digest = hashlib.sha256()
         for tasks in (self.train, self.evaluation, self.targets):
@@ -87,8 +94,8 @@ def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, k
         source = objects.get(name, given[name])
         return read_tasks(source, settings, split=split, keep_columns=keep_columns) if given[name] else []
 
-    data, evaluation = read("data", "train"), read("eval", "test")
-    answered = read("targets", "test")
+    data = read("data", "train")
+    evaluation, answered = (with_labels_of(read(name, "test"), data) for name in ("eval", "targets"))
     targets = [task.without_labels() for task in answered]
     train = scorable(data, reward, "training")
     counts = {"unscorable_train": len(data) - len(train)}

@@ -93,9 +93,12 @@ class Run:
                 raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
             return
         record = Record(**checkpoint.record)
-        record.grading_fingerprint = record.grading_fingerprint or self.record.grading_fingerprint
-        if record.fingerprints != self.record.fingerprints:
+        if not self.problems.matches(record.fingerprints):
             raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
+        record.data_fingerprint, record.grading_fingerprint = (
+            self.record.data_fingerprint,
+            self.record.grading_fingerprint,
+        )
         if record.step > self.settings.steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
         self.learner.load_weights(checkpoint.weights)
