@@ -25,7 +25,7 @@ class SelectionSettings(Settings):
     topic = "Selection"
     data: TextList = setting([], "The corpus: a file, a Hub name or a generator. Repeat to mix.")
     targets: TextList = setting([], "Questions to aim at. Their answers are never read.")
-    n: int = setting(1000, "Tasks to pick.", ge=1)
+    n: int = setting(1000, "Tasks to pick.", ge=1, le=10**7)
     out: PathText | None = setting(None, "A new .jsonl or .parquet file. Default: JSON lines on standard output.")
 
 

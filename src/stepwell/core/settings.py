@@ -64,6 +64,12 @@ TextList = Annotated[list[str], BeforeValidator(_as_list)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_object)]
 
 
+LARGEST = 10**12
+"""The limit of a number that has no other."""
+MANY = 2**16
+"""The limit of a count that takes memory at once."""
+LONGEST_SECONDS = 100_000
+
 Varies = Literal["never", "on resume", "freely"]
 
 
@@ -78,6 +84,8 @@ class Rules:
 
 def setting(default: Any, description: str, *, varies: Varies = "never", path: Any = None, **limits: Any) -> Any:
     """The default may be a function of `Given`, for one that follows the model or other settings."""
+    if limits.keys() & {"ge", "gt"} and "lt" not in limits:
+        limits.setdefault("le", LARGEST)
     field: Any = Field(... if callable(default) else default, description=description, **limits)
     field.metadata.append(Rules(default if callable(default) else None, varies, path))
     return field

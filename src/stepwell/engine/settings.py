@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from stepwell.core import InputError
 from stepwell.core.given import Given
-from stepwell.core.settings import EndpointUrl, JsonObject, KeyVariable, PathText, Settings, TextList, setting
+from stepwell.core.settings import MANY, EndpointUrl, JsonObject, KeyVariable, PathText, Settings, TextList, setting
 
 LONG_RESPONSE = 2048
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -53,10 +53,14 @@ class BackendSettings(Settings):
         True, "Share work within groups. Off, the model's own code does everything.", varies="on resume"
     )
     decode_rows: int | None = setting(
-        None, "Most completions to decode at once. Default: by device and memory.", ge=1, varies="freely"
+        None, "Most completions to decode at once. Default: by device and memory.", ge=1, le=MANY, varies="freely"
     )
     decode_burst: int | None = setting(
-        None, "Tokens to decode between waits for the device. Default: 64 with CUDA, or else 1.", ge=1, varies="freely"
+        None,
+        "Tokens to decode between waits for the device. Default: 64 with CUDA, or else 1.",
+        ge=1,
+        le=MANY,
+        varies="freely",
     )
     cuda_graphs: bool = setting(True, "Replay each burst's decoding step as a CUDA graph.", varies="freely")
 
@@ -77,7 +81,7 @@ class PromptSettings(Settings):
 
 class AdapterSettings(Settings):
     topic = "Updates"
-    lora_rank: int = setting(16, "Rank of the adapter on every linear layer. 0 trains all weights.", ge=0)
+    lora_rank: int = setting(16, "Rank of the adapter on every linear layer. 0 trains all weights.", ge=0, le=4096)
     lora_alpha: float | None = setting(lambda s: 2.0 * s["lora_rank"] or None, "Default: twice the rank.", gt=0)
     shard: bool = setting(
         False, "With several ranks and --lora-rank 0, divide the weights among them with FSDP2.", varies="freely"

@@ -2,18 +2,32 @@
 
 from typing import Annotated, Literal
 
-from stepwell.core.settings import EndpointUrl, KeyVariable, Listed, Settings, TextList, setting
+from pydantic import Field
+
+from stepwell.core.settings import (
+    LARGEST,
+    LONGEST_SECONDS,
+    EndpointUrl,
+    KeyVariable,
+    Listed,
+    Settings,
+    TextList,
+    setting,
+)
 from stepwell.core.user_code import file_of
 
 REFERENCE = "reference"
 
+Weights = Annotated[tuple[Annotated[float, Field(ge=-LARGEST, le=LARGEST)], ...], Listed]
 AnswerFormat = Literal["any", "marked", "boxed"]
 
 
 class SandboxSettings(Settings):
     topic = "Code tests"
-    code_seconds: float = setting(10.0, "CPU time for one code test, unless the problem allows more.", gt=0)
-    code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64)
+    code_seconds: float = setting(
+        10.0, "CPU time for one code test, unless the problem allows more.", gt=0, le=LONGEST_SECONDS
+    )
+    code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64, le=2**24)
     unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
 
 
@@ -24,7 +38,7 @@ class RewardSettings(SandboxSettings):
         f"FILE.py:FUNCTION with TRL's or verl's signature, or '{REFERENCE}' for our graders. Several are summed.",
         path=file_of,
     )
-    reward_weights: Annotated[tuple[float, ...], Listed] | None = setting(None, "A weight for each --reward, as 0.5,2.")
+    reward_weights: Weights | None = setting(None, "A weight for each --reward, as 0.5,2.")
     measure: str | None = setting(
         None, "FILE.py:FUNCTION that gives over 0 for a right response. Default: the reference answer.", path=file_of
     )
@@ -32,7 +46,7 @@ class RewardSettings(SandboxSettings):
         "any",
         "Where an answer counts: in a box, also after a marker such as 'the answer is', or also as the last number.",
     )
-    math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0)
+    math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0, le=LONGEST_SECONDS)
     code_reward: Literal["fraction", "all"] = setting(
         "fraction", "Score the share of tests passed, or only all of them."
     )
@@ -45,5 +59,7 @@ class RewardSettings(SandboxSettings):
     judge_key_env: KeyVariable = setting(
         "STEPWELL_JUDGE_KEY", "Environment variable with the endpoint's key.", varies="freely"
     )
-    judge_seconds: float = setting(60.0, "Timeout of one request to the judge.", gt=0, varies="freely")
+    judge_seconds: float = setting(
+        60.0, "Timeout of one request to the judge.", gt=0, le=LONGEST_SECONDS, varies="freely"
+    )
     judge_retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10, varies="freely")

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from stepwell.core.given import by_size
-from stepwell.core.settings import PathText, Settings, TextList, setting
+from stepwell.core.settings import MANY, PathText, Settings, TextList, setting
 from stepwell.data.sources import split_options
 from stepwell.engine.settings import longest_response, usual_rate
 
@@ -40,8 +40,10 @@ class RunSettings(Settings):
 
 class StepSettings(Settings):
     topic = "Sampling"
-    prompts_per_step: int = setting(8, "Groups to train on in each step.", ge=1)
-    group_size: int = setting(by_size(8, 16), "Responses to each prompt. Default: 8, or 16 from 1B parameters.", ge=2)
+    prompts_per_step: int = setting(8, "Groups to train on in each step.", ge=1, le=MANY)
+    group_size: int = setting(
+        by_size(8, 16), "Responses to each prompt. Default: 8, or 16 from 1B parameters.", ge=2, le=MANY
+    )
     max_new_tokens: int = setting(longest_response, "Longest response. Default: by model size.", ge=1)
     temperature: float = setting(lambda _: 1.0, "Sampling temperature in training. Default: 1, or by method.", ge=0.01)
     top_p: float = setting(1.0, "Nucleus sampling in training. 1 is off.", gt=0, le=1)
@@ -67,5 +69,5 @@ class RateSettings(Settings):
 class RefillSettings(Settings):
     topic = "Sampling"
     refill_budget: int = setting(
-        3, "A step that discards groups samples at most this many times --prompts-per-step.", ge=1
+        3, "A step that discards groups samples at most this many times --prompts-per-step.", ge=1, le=MANY
     )

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from stepwell.core.settings import PathText, Settings, setting
+from stepwell.core.settings import MANY, PathText, Settings, setting
 from stepwell.engine.settings import EMBEDDING_MODEL
 
 
@@ -24,5 +24,5 @@ class GoldilocksSettings(Settings):
         le=4096,
     )
     teacher_lr: float = setting(1e-4, "Learning rate of the lm teacher.", gt=0)
-    teacher_epochs: int = setting(4, "Passes over the replay buffer in each update of the lm teacher.", ge=1)
+    teacher_epochs: int = setting(4, "Passes over the replay buffer in each update of the lm teacher.", ge=1, le=MANY)
     teacher_every: int = setting(4, "New groups between updates of the lm teacher.", ge=1)

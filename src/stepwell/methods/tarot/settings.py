@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stepwell.core import TIERS
-from stepwell.core.settings import Listed, Settings, setting
+from stepwell.core.settings import LARGEST, Listed, Settings, setting
 
-Numbers = Annotated[tuple[Annotated[float, Field(ge=0)], ...], Listed]
+Numbers = Annotated[tuple[Annotated[float, Field(ge=0, le=LARGEST)], ...], Listed]
 Names = Annotated[tuple[str, ...], Listed]
 TierPolicy = Literal[
     "adaptive",

@@ -15,7 +15,7 @@ class RetrievalSettings(Settings):
         "A sentence-embedding model, or 'policy' for the model's own last-token state. Default: by model.",
         path=lambda name: "" if name == "policy" else name,
     )
-    regularization: float = setting(0.1, "SIFT's λ. Larger favours relevance, smaller variety.", gt=0)
+    regularization: float = setting(0.1, "SIFT's λ. Larger favours relevance, smaller variety.", ge=1e-9)
     repeats: bool = setting(True, "Let SIFT pick a task more than once.")
 
 
@@ -33,6 +33,8 @@ def _curriculum_size(s: Given) -> int:
 
 class TtcSettings(Settings):
     topic = "Retrieval"
-    curriculum_size: int = setting(_curriculum_size, "Tasks to retrieve. Default: what the run uses, up to 1000.", ge=1)
+    curriculum_size: int = setting(
+        _curriculum_size, "Tasks to retrieve. Default: what the run uses, up to 1000.", ge=1, le=10**7
+    )
     reselect_every: int = setting(0, "Steps between new selections among tasks within reach. 0 is off.", ge=0)
     per_target: bool = setting(False, "Train one adapter for each target, on a curriculum of its own.")

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from stepwell.core.given import by_size
-from stepwell.core.settings import EndpointUrl, KeyVariable, PathText, Settings, TextList, setting
+from stepwell.core.settings import MANY, EndpointUrl, KeyVariable, PathText, Settings, TextList, setting
 from stepwell.engine.settings import usual_rate
 
 TOPIC = "The synthesizer"
@@ -18,6 +18,7 @@ class PhaseSettings(Settings):
         lambda s: s["solver_steps"] * s["prompts_per_step"],
         "Variants written for each solver phase. Default: one a prompt.",
         ge=1,
+        le=10**7,
     )
     real_share: float = setting(0.5, "The least share of targets in the solver's pool, with ttcs.", ge=0, le=0.95)
     phase_reset: bool = setting(False, "Begin each phase with a fresh optimizer, and its own KL reference.")
@@ -30,9 +31,13 @@ class SynthesizerSettings(Settings):
         "Synthesizer steps in an iteration. 0 freezes it. Default: by model size.",
         ge=0,
     )
-    synthesizer_questions: int = setting(by_size(4, 32), "Groups in a synthesizer step. Default: by model size.", ge=1)
-    synthesizer_group_size: int = setting(4, "Variants in each of those groups.", ge=2)
-    consistency_votes: int = setting(by_size(8, 10), "Responses that score a variant. Default: 8, or 10 from 1B.", ge=2)
+    synthesizer_questions: int = setting(
+        by_size(4, 32), "Groups in a synthesizer step. Default: by model size.", ge=1, le=MANY
+    )
+    synthesizer_group_size: int = setting(4, "Variants in each of those groups.", ge=2, le=MANY)
+    consistency_votes: int = setting(
+        by_size(8, 10), "Responses that score a variant. Default: 8, or 10 from 1B.", ge=2, le=MANY
+    )
     synthesizer_lr: float = setting(usual_rate, "Default: by model size and --lora-rank.", ge=0)
     synthesizer_temperature: float = setting(by_size(0.8, 1.0), "Default: 0.8, or 1 from 1B parameters.", ge=0.01)
     synthesizer_max_new_tokens: int = setting(

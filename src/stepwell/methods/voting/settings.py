@@ -3,14 +3,14 @@
 from typing import Literal
 
 from stepwell.core.given import by_size
-from stepwell.core.settings import Settings, setting
+from stepwell.core.settings import MANY, Settings, setting
 
 
 class VoteSettings(Settings):
     """From 1B parameters the defaults are the papers' values. Smaller models need more care, or they collapse."""
 
     topic = "Voting and its guard"
-    votes: int | None = setting(None, "Responses that vote on each question. Default: the group alone.", ge=2)
+    votes: int | None = setting(None, "Responses that vote on each question. Default: the group alone.", ge=2, le=MANY)
     min_votes: int = setting(
         by_size(2, 1), "A majority smaller than this rewards nothing. Default: by model size.", ge=1
     )
@@ -30,7 +30,9 @@ class VoteSettings(Settings):
         ge=0,
         le=0.5,
     )
-    final_votes: int = setting(8, "Responses that vote on each target's final answer. 0 is off.", ge=0, varies="freely")
+    final_votes: int = setting(
+        8, "Responses that vote on each target's final answer. 0 is off.", ge=0, le=MANY, varies="freely"
+    )
 
 
 class GuardSettings(Settings):

@@ -4,7 +4,16 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from stepwell.core.settings import EndpointUrl, KeyVariable, PathText, Settings, TextList, setting
+from stepwell.core.settings import (
+    LONGEST_SECONDS,
+    MANY,
+    EndpointUrl,
+    KeyVariable,
+    PathText,
+    Settings,
+    TextList,
+    setting,
+)
 
 
 class TierBuildingSettings(Settings):
@@ -18,11 +27,11 @@ class TierBuildingSettings(Settings):
     expected: Literal["reference", "model"] = setting(
         "reference", "Take outputs from the reference, or keep only the tests whose output the model got right."
     )
-    attempts: int = setting(2, "Most requests for a tier that isn't full.", ge=1)
+    attempts: int = setting(2, "Most requests for a tier that isn't full.", ge=1, le=MANY)
     temperature: float | None = setting(None, "Default: 0.8, or the endpoint's own.", ge=0)
     max_new_tokens: int | None = setting(None, "Longest reply. Default: by model size, or the endpoint's own.", ge=1)
     concurrency: int = setting(8, "Requests to the endpoint at once.", ge=1, le=256)
-    request_seconds: float = setting(300.0, "Timeout of one request.", gt=0)
+    request_seconds: float = setting(300.0, "Timeout of one request.", gt=0, le=LONGEST_SECONDS)
     retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10)
 
     @model_validator(mode="after")
