@@ -7,8 +7,9 @@ import typer
 
 from stepwell import __version__
 from stepwell.commands.cli import data_commands, model_commands, result_commands
-from stepwell.core import InputError, StepwellError
-from stepwell.core.terminal import console, printable, show_messages
+from stepwell.core import InputError, StepwellError, describe
+from stepwell.core.terminal import console, forgiving_output, printable, show_messages
+from stepwell.core.user_code import user_function, where
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("train")(model_commands.train)
@@ -36,11 +37,23 @@ def _options(
 
 
 def main() -> None:
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    with forgiving_output():
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     show_messages()
     try:
         app(prog_name="stepwell")
     except StepwellError as error:
-        console.print(f"Error: {printable(str(error))}", style="red")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        _fail("Out of memory. Lower the counts, such as --group-size and --prompts-per-step.", 1)
+    except Exception as error:
+        if not (culprit := user_function(error)):
+            raise
+        _fail(f"{culprit} failed{where(error)} ({describe(error)}).", 2)
+
+
+@forgiving_output()
+def _fail(message: str, status: int) -> None:
+    console.print(f"Error: {printable(message)}", style="red")
+    sys.exit(status)

@@ -202,6 +202,8 @@ def test_a_released_run_resumes_though_its_file_now_shows_an_answer(quick):
     stepwell.train(**quick | {"data": rows})
     [path] = quick["out"].glob("checkpoints/*/record.json")
     record = json.loads(path.read_text())
-    path.write_text(json.dumps({k: v for k, v in record.items() if k not in ("grading_fingerprint", "checksums")}))
+    path.write_text(
+        json.dumps({k: v for k, v in record.items() if k not in ("grading_fingerprint", "checksums", "base_model")})
+    )
     summary = stepwell.train(**quick | {"data": [row | {"output": 1} for row in rows], "steps": 4}, resume=True)
     assert summary["cost"]["steps"] == 4

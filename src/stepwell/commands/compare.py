@@ -11,7 +11,7 @@ from stepwell.data.sources import source_name
 from stepwell.reports.arms import read_entry
 from stepwell.reports.comparison import comparison
 from stepwell.runs.config import PYTHON_OBJECT
-from stepwell.runs.folder import RunFolder, read_lines
+from stepwell.runs.folder import RunFolder
 
 
 def compare(
@@ -43,7 +43,5 @@ def _essence(run: RunFolder) -> dict[str, Any]:
 
 
 def _fingerprints(run: RunFolder) -> list[str]:
-    if prints := (run.saved_summary() or {}).get("fingerprints"):
-        return prints
-    records = sorted(run.checkpoints.glob("step-*/record.json"))
-    return [record["data_fingerprint"] for path in records[-1:] for record in read_lines(path)]
+    oldest = run.last_record().get("data_fingerprint")
+    return (run.saved_summary() or {}).get("fingerprints") or ([oldest] if oldest else [])

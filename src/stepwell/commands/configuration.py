@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from stepwell.commands.paths import has_moved, relocated, with_absolute_paths
 from stepwell.commands.train_settings import FLAGS, RULES, with_method
 from stepwell.core import InputError
 from stepwell.core.given import Derive, Given, ModelFacts
@@ -37,7 +38,9 @@ class Request:
 
 
 def read_request(flags: Mapping[str, Any], path: str | os.PathLike[str] | None) -> Request:
-    config = Config({}, frozenset()) if path is None else read_config(Path(path).expanduser())
+    config = Config({}, frozenset()) if path is None else read_config(file := Path(path).expanduser())
+    if path is not None and config.origin and file == RunFolder(file.parent).config:
+        config = relocated(config, file.parent)
     for name in config.values.keys() - RULES.keys():
         validated(FLAGS, {name: None}, origin=str(path))
     values = config.chosen | dict(flags)
@@ -50,14 +53,15 @@ def read_request(flags: Mapping[str, Any], path: str | os.PathLike[str] | None) 
 
 def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder) -> tuple[Given, Method]:
     """A resumed run keeps what it derived at its start, except from the hardware."""
-    saved = read_config(folder.config) if folder.holds_run else Config({}, frozenset())
-    values = _with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
+    saved = relocated(read_config(folder.config), folder.path) if folder.holds_run else Config({}, frozenset())
+    values = with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
     refuse_missing_objects(values, objects)
     given, method = with_method(values, objects.get("method"), request.stated)
     original = Given.of(FLAGS, saved.values).values
     for name in sorted(request.values.keys() & given.values) if saved.values else ():
         old = original.get(name, FLAGS.model_fields[name].default)
-        if RULES[name].varies == "never" and old != (new := given[name]):
+        new, checked = given[name], name == "model" and knows_base_model(folder)
+        if RULES[name].varies == "never" and old != new and not (checked or has_moved(name, old, new)):
             raise InputError(f"This run has {flag(name)} {old!r}, and can't resume with {new!r}. Leave the flag out.")
     if given["model"] is None or not (given["data"] or given["targets"] or method.source or "method" in objects):
         raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
@@ -69,15 +73,6 @@ def _constant(value: Any) -> Derive:
     return lambda _: value
 
 
-def _with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
-    """So that the run resumes, and its adapter finds its base, from any working directory."""
-
-    def absolute(name: str, spec: Any) -> Any:
-        if not (find := RULES[name].path) or values.get(f"{name.removesuffix('_model')}_url"):
-            return spec
-        if isinstance(spec, list):
-            return [absolute(name, item) for item in spec]
-        path = os.path.expanduser(find(spec))  # noqa: PTH111 - the Path methods raise on odd names.
-        return spec.replace(find(spec), os.path.abspath(path), 1) if os.path.exists(path) else spec  # noqa: PTH100, PTH110
-
-    return {name: absolute(name, value) for name, value in values.items()}
+def knows_base_model(folder: RunFolder) -> bool:
+    """Then --model may name the same weights in another place."""
+    return bool(folder.last_record().get("base_model"))

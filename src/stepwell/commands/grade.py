@@ -23,6 +23,7 @@ BATCH = 256
 
 class GradeSettings(DataSettings, RewardSettings):
     topic = "Rewards"
+    outlasts_judge = True
     response_column: str = setting("response", "Column to grade, such as the reference solution.")
 
 

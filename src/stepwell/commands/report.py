@@ -15,4 +15,4 @@ def report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = Non
     if not folder.holds_run:
         raise InputError(f"{run} is not a run folder: it has no config.toml.")
     sections = find_method(str(folder.saved_settings().get("method"))).sections
-    return run_page(folder, sections, Path(out).expanduser() if out else folder.path / "report.html")
+    return run_page(folder, sections, Path(out).expanduser() if out else folder.report)

@@ -12,7 +12,7 @@ from stepwell.commands.report import report
 from stepwell.commands.train_settings import check_inputs
 from stepwell.core import StepwellError, Summary, log
 from stepwell.core.given import Given
-from stepwell.core.terminal import show_messages
+from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from stepwell.engine.engines import Engines
 
 
+@forgiving_output()
 def train(
     model: Any = None,
     data: Any = None,
@@ -62,8 +63,10 @@ def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: 
     folder = RunFolder(request.values["out"])
     with folder.claimed(resume=resume):
         given, method = run_settings(request, objects, folder)
-        if (summary := folder.saved_summary()) and (way_on := (method.way_on or more_steps)(given, summary)):
+        if (summary := folder.whole_summary()) and (way_on := (method.way_on or more_steps)(given, summary)):
             log.info("This run is already finished. Give it %s to go on.", way_on)
+            if not folder.report.exists():
+                _write_report(folder)
             return summary
         check_inputs(given, method)
         check_trackers(given["track"])
@@ -84,8 +87,12 @@ def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: 
             for prepare in method.preparations:
                 problems = prepare(given, problems)
             summary = (partial(method.runner, execute) if method.runner else execute)(given, folder, problems)
-        try:
-            log.info("The report is in %s.", report(folder.path))
-        except StepwellError as error:  # The run itself is whole.
-            log.warning("No report was written: %s", error)
+        _write_report(folder)
         return summary
+
+
+def _write_report(folder: RunFolder) -> None:
+    try:
+        log.info("The report is in %s.", report(folder.path))
+    except StepwellError as error:  # The run itself is whole.
+        log.warning("No report was written: %s", error)

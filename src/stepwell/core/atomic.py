@@ -24,6 +24,10 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def exists(path: str | Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - Path.exists raises on long names.
+
+
 def sync(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
@@ -50,12 +54,25 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def remove_folder(path: Path) -> None:
-    """Renames it first, so that a half-deleted folder is never taken for a whole one."""
+@contextmanager
+def _set_aside(path: Path) -> Iterator[None]:
+    """Renames a folder, and deletes it afterwards, so that a half-deleted one is never taken for a whole one."""
+    doomed = path.with_name(f".{path.name}.old{PARTIAL}")
+    shutil.rmtree(doomed, ignore_errors=True)
     if path.exists():
-        doomed = path.with_name(f".{path.name}.old{PARTIAL}")
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(path.rename(doomed))
+        path.rename(doomed)
+    try:
+        yield
+    except BaseException:
+        if doomed.exists() and not path.exists():
+            doomed.rename(path)
+        raise
+    shutil.rmtree(doomed, ignore_errors=True)
+
+
+def remove_folder(path: Path) -> None:
+    with _set_aside(path):
+        pass
 
 
 @contextmanager
@@ -69,8 +86,8 @@ def new_folder(path: Path) -> Iterator[Path]:
             yield partial
             for written in (*partial.rglob("*"), partial):
                 sync(written)
-            remove_folder(path)
-            partial.rename(path)
-            sync(path.parent)
+            with _set_aside(path):
+                partial.rename(path)
+                sync(path.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

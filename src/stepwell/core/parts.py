@@ -28,8 +28,11 @@ class Hook:
     def before_step(self, number: int) -> None:
         """Steps count from 1."""
 
+    def before_update(self, step: Step) -> Metrics:
+        """Returns figures for the step's line in metrics.jsonl, as `after_step` does."""
+        return {}
+
     def after_step(self, step: Step) -> Metrics:
-        """Called after the update. Returns figures for the step's line in metrics.jsonl."""
         return {}
 
     @property

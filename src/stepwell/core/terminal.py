@@ -1,9 +1,13 @@
 """Progress and warnings on standard error. Text from data and models is never taken as markup or control codes."""
 
 import logging
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -41,3 +45,44 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
     with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=total)
         yield lambda amount: progress.advance(task, amount)
+
+
+class _Forgiving:
+    """A stream whose reader may go away, as a pipe's or a terminal's does."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._attempt("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt("flush")
+
+    def _attempt(self, action: str, *arguments: str) -> None:
+        try:
+            getattr(self._stream, action)(*arguments)
+        except UnicodeError:
+            self._attempt(action, *(text.encode("ascii", "backslashreplace").decode() for text in arguments))
+        except (OSError, ValueError):
+            # What is still buffered would fail again at exit, and change the exit status.
+            with suppress(OSError, ValueError), Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+    def isatty(self) -> bool:
+        return not self._stream.closed and self._stream.isatty()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def forgiving_output() -> Iterator[None]:
+    """Meanwhile a failure to print is no error: not for us, a library or the user's reward."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Otherwise one of a run's files would get the closed stream's number.
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    with redirect_stdout(cast(Any, _Forgiving(sys.stdout))), redirect_stderr(cast(Any, _Forgiving(sys.stderr))):
+        yield
+        sys.stdout.flush()

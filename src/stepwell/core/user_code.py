@@ -11,6 +11,7 @@ from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import suggestion
 
 PACKAGE = str(Path(__file__).parents[1])
+MODULE_PREFIX = "stepwell_user_"
 
 
 def file_of(spec: str) -> str:
@@ -23,7 +24,7 @@ def load_object(spec: str, flag: str, form: str) -> Any:
     path = Path(file).expanduser().absolute()
     if not file or not name.isidentifier():
         raise InputError(f"{flag} {spec!r} names no {form.lower()}. Write it as FILE.py:{form}.")
-    module_spec = importlib.util.spec_from_file_location(f"stepwell_user_{derive_seed(str(path))}", path)
+    module_spec = importlib.util.spec_from_file_location(f"{MODULE_PREFIX}{derive_seed(str(path))}", path)
     if not path.is_file() or module_spec is None or module_spec.loader is None:
         raise InputError(f"{flag}: there is no Python file {file}.")
     module = sys.modules[module_spec.name] = importlib.util.module_from_spec(module_spec)
@@ -31,7 +32,7 @@ def load_object(spec: str, flag: str, form: str) -> Any:
         sys.path.append(str(path.parent))  # The file may import its neighbours, as a script could.
     try:
         module_spec.loader.exec_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{flag}: importing {file} failed{where(error)} ({describe(error)}).") from error
     if not hasattr(module, name):
         raise InputError(f"{flag}: {file} has no {form.lower()} {name!r}.{suggestion(name, vars(module))}")
@@ -41,6 +42,14 @@ def load_object(spec: str, flag: str, form: str) -> Any:
 def where(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return "" if frame.filename.startswith((PACKAGE, "<")) else f" at {frame.filename}:{frame.lineno}"
+
+
+def user_function(error: BaseException) -> str | None:
+    """The function in one of the user's files through which the error came, if any."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next(
+        (f.f_code.co_qualname for f in frames if f.f_globals.get("__name__", "").startswith(MODULE_PREFIX)), None
+    )
 
 
 def object_name(value: Any) -> str:

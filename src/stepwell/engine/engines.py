@@ -12,6 +12,7 @@ from stepwell.core.given import ModelFacts
 from stepwell.engine.assembly import build_responder, model_facts
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
+from stepwell.engine.identity import identify
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.objective import Objective
@@ -65,6 +66,8 @@ class Engines:
         self._longest_sequence = 0
         hardware = choose_hardware(self.world.device(device) if self.world else device, dtype)
         policy = self._trainable(source, hardware)
+        # A model in memory whose own weights are trained may come back as the run left it.
+        self.base_model = identify(policy.model) if policy.adapter or isinstance(source, str) else None
         self._loaded = {SOLVER: (policy, load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer)))}
         return model_facts(*self._loaded[SOLVER])
 
@@ -127,6 +130,15 @@ class Engines:
         objective = Objective(temperature=config.temperature, **s.model_dump(include=loss))
         self._learners.append(kind(policy, update_pass, objective, **s.model_dump(exclude=loss)))
         return self._learners[-1]
+
+    @property
+    def version(self) -> int:
+        """Rises whenever any policy's weights change."""
+        return sum(learner.version for learner in self._learners)
+
+    def is_at(self, version: int) -> bool:
+        """Whether the weights of that version can still be saved."""
+        return self.version == version and not (self.world and self.world.busy)
 
     def begin_training(self) -> None:
         """Called once every policy is equipped."""

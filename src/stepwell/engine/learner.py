@@ -155,8 +155,8 @@ class Learner:
         """Returns the gradient's norm, or None after refusing a gradient that is not finite."""
         norm = self._clipped_norm()
         if math.isfinite(norm):
+            self.version += 1  # First, since an interrupt may leave the step half taken.
             self.optimizer.step()
-            self.version += 1
         self.optimizer.zero_grad()
         return norm if math.isfinite(norm) else None
 

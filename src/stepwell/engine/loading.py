@@ -11,7 +11,9 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from stepwell.core import InputError, derive_seed, describe
+from stepwell.core.atomic import exists
 from stepwell.engine.hardware import Hardware
+from stepwell.engine.identity import check_same, identify, noted_base
 from stepwell.engine.policy import Policy
 
 LOAD_ERRORS = (OSError, ValueError, KeyError, RuntimeError, SafetensorError)
@@ -25,8 +27,9 @@ def load_error(what: str, name: object, error: Exception) -> InputError:
 
 
 def _adapter_base(name: str) -> str | None:
-    config = Path(name) / "adapter_config.json"
-    return json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"] if config.is_file() else None
+    if not (config := Path(name) / "adapter_config.json").is_file():
+        return None
+    return noted_base(Path(name))[1] or json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"]
 
 
 def load_tokenizer(model: Any, tokenizer: Any = None) -> Any:
@@ -43,19 +46,27 @@ def load_tokenizer(model: Any, tokenizer: Any = None) -> Any:
         raise load_error("tokenizer of", name, error) from error
 
 
-def load_model(model: Any, dtype: torch.dtype) -> Any:
+def load_model(model: Any, dtype: torch.dtype, moved_base: str | None = None) -> Any:
     """A causal language model, inside a PeftModel if `model` is an adapter."""
     if not isinstance(model, str):
         # Rounding the user's float32 weights would lose what they have learnt. Autocast computes with them instead.
         return model if model.dtype in (dtype, torch.float32) else model.to(dtype)
     try:
-        base = _adapter_base(model)
+        base = moved_base or _adapter_base(model)
         if base == "":
             raise ValueError("its base model was built in memory and never saved")
+        if Path(base or model).is_absolute() and not exists(base or model):
+            raise InputError(
+                f"Can't load the model: {base or model} is gone. To resume or export, give its new place as --model."
+            )
         loaded = AutoModelForCausalLM.from_pretrained(base or model, dtype=dtype)
+        if base and (noted := noted_base(Path(model))[0]):
+            check_same(noted, identify(loaded))
         if getattr(loaded.config.get_text_config(), "attn_logit_softcapping", None):
             loaded.set_attn_implementation("eager")  # The default implementation leaves the cap out.
         return PeftModel.from_pretrained(loaded, model, is_trainable=True) if base else loaded
+    except InputError:
+        raise
     except LOAD_ERRORS as error:
         raise load_error("model", model, error) from error
 

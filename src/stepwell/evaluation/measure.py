@@ -15,7 +15,7 @@ from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import QuestionResult, failures, summarise
+from stepwell.evaluation.scores import QuestionResult, failures, nothing_scored, summarise
 from stepwell.grading.combined import CombinedReward, is_binary
 from stepwell.grading.settings import RewardSettings
 from stepwell.grading.voting import Voting
@@ -76,7 +76,10 @@ class Evaluator:
                     cold = replace(self.sampling, temperature=0)
                     greedy = scored(self.reward, self.responder.respond(batch, 1, cold, seed, progress))
                 pairs = list(zip(groups, greedy, strict=True))[max(0, done - start) :]
-                yield [self._result(group, best) for group, best in pairs]
+                results = [self._result(group, best) for group, best in pairs]
+                if not start and not any(group.rewards for group in groups):
+                    raise nothing_scored(results)
+                yield results
 
     def _result(self, group: Group, greedy: Group | None) -> QuestionResult:
         return QuestionResult.of(group, greedy, self._dataset(group.task), Voting(self.grading.answer_format))

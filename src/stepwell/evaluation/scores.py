@@ -107,9 +107,13 @@ def failures(results: Sequence[QuestionResult]) -> Counter[str]:
     return Counter(why for r in results for why, score in zip(r.reasons, r.rewards, strict=True) if score is None)
 
 
+def nothing_scored(results: Sequence[QuestionResult]) -> StepwellError:
+    return StepwellError(f"No evaluation response could be scored: {failures(results).most_common(1)[0][0]}.")
+
+
 def summarise(results: Sequence[QuestionResult]) -> Summary:
     if (figures := _figures(results)) is None:
-        raise StepwellError(f"No evaluation response could be scored: {failures(results).most_common(1)[0][0]}.")
+        raise nothing_scored(results)
     names = dict.fromkeys(result.dataset for result in results)
     if len(names) == 1:
         return figures

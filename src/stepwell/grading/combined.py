@@ -31,17 +31,26 @@ class CombinedReward(Reward):
         self.terms, self.weights, self.measure, self._make_reference = terms, weights, measure, make_reference
         self._parts = [*terms.values(), *([measure] if measure else [])]
         self._scores: defaultdict[str, list[float]] = defaultdict(list)
+        self.running: str | None = None
+        """The term that is being waited for."""
 
     @cached_property
     def _reference(self) -> Reward:
         return self._make_reference()
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
-        by_term = [term.verdicts(groups) for term in self.terms.values()]
+        by_term = [self._ask(name, term, groups) for name, term in self.terms.items()]
         totals = [[self._total(own) for own in zip(*group, strict=True)] for group in zip(*by_term, strict=True)]
         if len(self.terms) > 1 or self.measure:
             return [list(group.verdicts) for group in self.measured(with_verdicts(groups, totals))]
         return totals
+
+    def _ask(self, name: str, part: Reward, groups: Sequence[Group]) -> list[list[Verdict]]:
+        self.running = name
+        try:
+            return part.verdicts(groups)
+        finally:
+            self.running = None
 
     def _total(self, verdicts: Sequence[Verdict]) -> Verdict:
         """As in TRL, a term without a value is left out."""
@@ -63,7 +72,7 @@ class CombinedReward(Reward):
         """Marks responses by the named measure, or else by the reference where no term has said what is right."""
         asked = [self.measure is not None or (_unsaid(group) and self._has_reference(group.task)) for group in groups]
         chosen = [group for group, ask in zip(groups, asked, strict=True) if ask]
-        marks = iter((self.measure or self._reference).verdicts(chosen) if chosen else ())
+        marks = iter(self._ask("measure", self.measure or self._reference, chosen) if chosen else ())
         return [
             replace(group, verdicts=tuple(map(self._marked, group.verdicts, own)))
             for group, ask in zip(groups, asked, strict=True)

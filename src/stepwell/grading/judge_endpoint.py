@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from stepwell.core import StepwellError
 from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
 from stepwell.grading.extraction import outside_thinking
 from stepwell.grading.settings import RewardSettings
 
 GIVE_UP_AFTER = 16
+REFUSALS = ("HTTP 401", "HTTP 402", "HTTP 403", "HTTP 404")
 
 _FIRST_WORD = re.compile(r"\W*(yes|no)\b(?!\s*(?:or|and|/)\s*(?:yes|no)\b)", re.IGNORECASE)
 _LAST_WORD = re.compile(r"(?:^|[\n:.])\W{0,5}(yes|no)\W{0,5}$", re.IGNORECASE)
@@ -21,12 +23,21 @@ class EndpointJudge:
             s.judge_url, s.judge, key_env=s.judge_key_env, seconds=s.judge_seconds, retries=s.judge_retries
         )
         self.identity = self._endpoint.identity
-        self._failures_in_a_row = 0
+        self.settings = s
+        self._failures_in_a_row = self._replies = 0
 
     def decide(self, prompts: Sequence[str]) -> list[bool | str]:
-        self._failures_in_a_row = 0
+        self._failures_in_a_row, before = 0, self._replies
         with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
-            return list(pool.map(self._decide, prompts))
+            decisions = list(pool.map(self._decide, prompts))
+        # A judge that has worked may come back from an outage, but not from a refusal.
+        hopeless = decisions and self._replies == before and (not before or decisions[0] in REFUSALS)
+        if hopeless and not self.settings.outlasts_judge:
+            raise StepwellError(
+                f"Every request to the judge at {self._endpoint.url} failed ({decisions[0]}). "
+                f"Check --judge-url, --judge and the key in ${self.settings.judge_key_env}."
+            )
+        return decisions
 
     def _decide(self, prompt: str) -> bool | str:
         if self._failures_in_a_row >= GIVE_UP_AFTER:  # A dead server must not cost a timeout for every response.
@@ -36,7 +47,7 @@ class EndpointJudge:
         except RequestFailed as failure:
             self._failures_in_a_row += 1
             return str(failure)
-        self._failures_in_a_row = 0
+        self._failures_in_a_row, self._replies = 0, self._replies + 1
         reply = outside_thinking(reply).strip()
         word = _LAST_WORD.search(reply[-100:]) or _FIRST_WORD.match(reply[:100])
         return word[1].lower() == "yes" if word else "its reply was neither yes nor no"

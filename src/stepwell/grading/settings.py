@@ -1,6 +1,6 @@
 """How responses are scored."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -33,6 +33,8 @@ class SandboxSettings(Settings):
 
 class RewardSettings(SandboxSettings):
     topic = "Rewards"
+    outlasts_judge: ClassVar[bool] = False
+    """Whether to go on without a judge that fails every request."""
     reward: TextList = setting(
         [],
         f"FILE.py:FUNCTION with TRL's or verl's signature, or '{REFERENCE}' for our graders. Several are summed.",

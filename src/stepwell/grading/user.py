@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
@@ -84,9 +85,8 @@ class FunctionReward(Reward):
                 self.function(**{k: v for k, v in call.items() if takes_all or k in parameters}) for call in calls
             ]
             if inspect.iscoroutine(results[0]):
-                with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop can't be re-entered.
-                    results = thread.submit(asyncio.run, _gathered(results)).result()
-        except Exception as error:
+                results = _awaited(results)
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"The reward function {self.name} failed{where(error)} ({describe(error)}). {advice} "
                 f"The keywords are: {', '.join(calls[0])}."
@@ -126,8 +126,21 @@ def _verl_arguments(task: Task, rollout: Rollout) -> Row:
     }
 
 
-async def _gathered(coroutines: Sequence[Any]) -> list[Any]:
-    return await asyncio.gather(*coroutines)
+def _awaited(coroutines: Sequence[Any]) -> list[Any]:
+    """On a thread, since a notebook's own event loop can't be re-entered. If it hangs, it can be left behind."""
+    outcome: Future[list[Any]] = Future()
+
+    async def gathered() -> list[Any]:
+        return await asyncio.gather(*coroutines)
+
+    def work() -> None:
+        try:
+            outcome.set_result(asyncio.run(gathered()))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome.result()
 
 
 def _row(task: Task) -> Row:

@@ -7,6 +7,7 @@ from stepwell.core import Metrics, StepwellError, log
 SILENT_STEPS = 5
 REPEAT_EVERY = 20
 REFUSED_STEPS = 5
+UNSCORED_STEPS = 3
 LARGE_GAP = 0.3
 
 
@@ -14,8 +15,17 @@ LARGE_GAP = 0.3
 class Health:
     silent_steps: int = 0
     refused_steps: int = 0
+    unscored_steps: int = 0
+    """From the start of the run."""
 
-    def check(self, metrics: Metrics) -> None:
+    def check(self, metrics: Metrics, *, last: bool) -> None:
+        if metrics["rollouts"] and metrics["reward"] is None and self.unscored_steps == metrics["step"] - 1:
+            self.unscored_steps += 1
+            if last or self.unscored_steps == UNSCORED_STEPS:
+                raise StepwellError(
+                    f"No response could be scored in {self.unscored_steps} steps, so nothing was learnt. "
+                    "rollouts.jsonl gives the reasons."
+                )
         self.silent_steps = self.silent_steps + 1 if metrics["zero_variance_fraction"] in (1, None) else 0
         if self.silent_steps % REPEAT_EVERY == SILENT_STEPS:
             log.warning(

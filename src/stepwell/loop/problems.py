@@ -54,7 +54,7 @@ class Problems:
         """Runs with only the first are from a release that found answers in fewer columns."""
         if fingerprints[1] is not None:
             return tuple(fingerprints) == self.fingerprints()
-        return fingerprints[0] in map(self._digest, (_asked, lambda task: _asked(replace(task, answer=None))))
+        return fingerprints[0] in (self._digest(_asked), self._digest(lambda task: _asked(replace(task, answer=None))))
 
     def _digest(self, describe: Callable[[Task], str]) -> str:
         digest = hashlib.sha256()

@@ -1,49 +1,33 @@
 """A run from its first evaluation to its summary, with checkpoints on the way."""
 
 import platform
-from dataclasses import asdict, dataclass, field
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from functools import reduce
 from importlib.metadata import version
 from operator import or_
+from signal import SIGINT
 
-from stepwell.core import Group, InputError, Metrics, Row, RunInterrupted, Summary, Tables, log
-from stepwell.core.atomic import new_folder, remove_folder, write_text
+from stepwell.core import Group, Metrics, Row, RunInterrupted, StepwellError, Summary, Tables, log
+from stepwell.core.atomic import new_folder
 from stepwell.core.terminal import progress_bar
+from stepwell.core.user_code import user_function, where
 from stepwell.data.rows import write_rows
+from stepwell.engine.identity import note_base
 from stepwell.evaluation.intervals import Shares
 from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
 from stepwell.loop.problems import Problems
+from stepwell.loop.saving import COSTS, Saver
 from stepwell.loop.settings import RunSettings
 from stepwell.loop.signals import StopRequest, deferred_signals
 from stepwell.loop.step import Trainer
 from stepwell.loop.tracking import trackers
 from stepwell.reports.sentences import headline
-from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from stepwell.runs.config import FORMAT_VERSION, config_text
+from stepwell.runs.config import FORMAT_VERSION
 from stepwell.runs.folder import RunFolder
-
-COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
-
-
-@dataclass
-class Record:
-    """The part of a checkpoint that describes the run itself."""
-
-    data_fingerprint: str
-    grading_fingerprint: str | None = None
-    step: int = 0
-    side_steps: int = 0
-    """Since that step."""
-    cost: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0))
-    before: Summary | None = None
-    before_shares: Shares = field(default_factory=list)
-    health: dict[str, int] = field(default_factory=dict)
-    log_sizes: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def fingerprints(self) -> list[str | None]:
-        return [self.data_fingerprint, self.grading_fingerprint]
 
 
 class Run:
@@ -52,69 +36,83 @@ class Run:
         self.given = trainer.context.given
         self.settings = self.given.part(RunSettings)
         self.learner = trainer.solver.learner
-        self.record = Record(*problems.fingerprints())
-        self.health = Health()
+        self.saver = Saver(folder, trainer)
+        self.record = self.saver.restore(problems, self.settings.steps)
+        self.health = Health(**self.record.health)
         self.evaluations = RunEvaluations(folder, trainer.context, problems)
         self._stop = StopRequest()
-        self._saved_at: tuple[int, int] | None = None
+        self._concluded = False
 
     def execute(self) -> Summary:
-        self._restore()
-        self._begin()
-        hooks = self.trainer.hooks
         with (
-            deferred_signals() as self._stop,
-            trackers(self.given, self.folder.path, self.record.step) as self._track,
+            deferred_signals(lambda: getattr(self.trainer.context.grader, "running", None)) as self._stop,
+            self._saving_on_failure(),
         ):
-            if self.problems.evaluation and self.record.before is None:
-                self.record.before, self.record.before_shares = self._evaluate(0)
-                self._save()
-            while self.record.step < self.settings.steps and not any(hook.stops for hook in hooks):
-                self._honour_stop()
-                if self.evaluations.is_due(self.record.step):
-                    self._save()  # A stop during the evaluation must not save a reward's state from within it.
-                    self._evaluate(self.record.step)
-                if not self._side_step():
-                    self._step()
-                if (self.record.side_steps or self.record.step) % self.settings.save_every == 0:
-                    self._save()
-            self._save()
-            conclusions = [hook.conclude() for hook in hooks]
-            self._save_result()
-            self._write_tables(*(hook.final_tables() for hook in hooks))
-            summary = reduce(or_, conclusions, self._summary())
-            self.folder.save_summary(summary)
+            self._begin()
+            with trackers(self.given, self.folder.path, self.record.step) as self._track:
+                self._train()
+                conclusions = [hook.conclude() for hook in self.trainer.hooks]
+                self._save_result()
+                self._concluded = True
+                self._write_tables(*(hook.final_tables() for hook in self.trainer.hooks))
+                summary = reduce(or_, conclusions, self._summary())
+                self.folder.save_summary(summary)
         return summary
 
-    def _restore(self) -> None:
-        checkpoint = load_checkpoint(self.folder.checkpoints)
-        if checkpoint is None:
-            if self.folder.summary.exists():
-                raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
-            return
-        record = Record(**checkpoint.record)
-        if not self.problems.matches(record.fingerprints):
-            raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
-        record.data_fingerprint, record.grading_fingerprint = (
-            self.record.data_fingerprint,
-            self.record.grading_fingerprint,
-        )
-        if record.step > self.settings.steps:
-            raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
-        self.learner.load_weights(checkpoint.weights)
-        self.trainer.load_state_dict(checkpoint.state)
-        self.record, self.health, self._saved_at = record, Health(**record.health), (record.step, record.side_steps)
-        log.info("Resuming after step %d.", record.step)
+    def _train(self) -> None:
+        record, steps = self.record, self.settings.steps
+        if self.problems.evaluation and record.before is None:
+            record.before, record.before_shares = self._evaluate(0)
+            self._mark(save=True)
+        while record.step < steps and not any(hook.stops for hook in self.trainer.hooks):
+            self._honour_stop()
+            if self.evaluations.is_due(record.step):
+                self._evaluate(record.step)
+            if not self._side_step():
+                self._step()
+            self._mark(save=(record.side_steps or record.step) % self.settings.save_every == 0)
+        self.saver.save()
+
+    def _mark(self, *, save: bool) -> None:
+        if self.record.step and self.health.unscored_steps == self.record.step:
+            return  # Once their cause is mended, these steps should be taken again.
+        self.record.health = asdict(self.health)
+        self.saver.mark(self.record)
+        if save:
+            self.saver.save()
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            saved = None
+            with suppress(StepwellError):  # The first failure is the one to report.
+                if (saved := self.saver.save()) and any(saved.position) and not self._concluded:
+                    self._write_tables()
+                    self._save_result()
+            after = f"Stopped after step {saved.step}." if saved else "Stopped."
+            resume = f"{after} Go on with: stepwell train --resume --out {shlex.quote(str(self.folder.path))}"
+            if isinstance(error, KeyboardInterrupt):
+                raise RunInterrupted(f"{error} {resume}".strip(), getattr(error, "signal_number", SIGINT)) from None
+            log.info("%s", resume)
+            if isinstance(error, SystemExit):
+                raise StepwellError(
+                    f"{user_function(error) or 'The program'} called sys.exit{where(error)}."
+                ) from error
+            raise
 
     def _begin(self) -> None:
-        # These would go stale as the run goes on. The checkpoint holds the same weights.
+        # These would go stale as the run goes on. The result stays until its successor is whole.
+        for path in (self.folder.report, self.folder.summary):
+            path.unlink(missing_ok=True)
         if self.record.step < self.settings.steps:
-            self.folder.summary.unlink(missing_ok=True)
-            remove_folder(self.folder.path / self._result_name)
             self.evaluations.rewind(self.record.step)
-        write_text(self.folder.config, config_text(self.given))
+        self.folder.save_config(self.given)
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
+        if self.record.before or any(self.record.position) or not self.problems.evaluation:
+            self._mark(save=False)
 
     def _write_tables(self, *more: Tables) -> None:
         for tables in (self.trainer.curriculum.tables(), *(hook.tables() for hook in self.trainer.hooks), *more):
@@ -139,27 +137,11 @@ class Run:
             self.record.cost[name] += metrics.get(name, 0)
         log.info("%s", _progress_line(metrics, s.steps, self.record.cost["seconds"] / number))
         self._track(number, metrics)
-        self.health.check(metrics)
-
-    def _save(self) -> None:
-        position = self.record.step, self.record.side_steps
-        if self._saved_at == position:
-            return
-        self.record.health, self.record.log_sizes = asdict(self.health), self.folder.log_sizes()
-        checkpoint = Checkpoint(asdict(self.record), self.learner.weights(), self.trainer.state_dict())
-        save_checkpoint(self.folder.checkpoints, self.record.step, checkpoint, self.record.side_steps)
-        self._saved_at = position
+        self.health.check(metrics, last=number == s.steps)
 
     def _honour_stop(self) -> None:
         if self._stop.signal_number:
-            if self.record.step or self.record.side_steps:
-                self._save()
-                self._write_tables()
-                self._save_result()
-            raise RunInterrupted(
-                f"Stopped after step {self.record.step}. Go on with: stepwell train --resume --out {self.folder.path}",
-                self._stop.signal_number,
-            )
+            raise RunInterrupted("", self._stop.signal_number)
 
     def _evaluate(self, step: int | None) -> tuple[Summary, Shares]:
         result, shares = self.evaluations.take(step, self._cost, self._honour_stop)
@@ -173,14 +155,13 @@ class Run:
     def _cost(self) -> dict[str, float]:
         return {"steps": self.record.step, **self.record.cost}
 
-    @property
-    def _result_name(self) -> str:
-        return "adapter" if self.learner.policy.adapter else "model"
-
     def _save_result(self) -> None:
-        with new_folder(self.folder.path / self._result_name) as partial:
+        policy = self.learner.policy
+        with new_folder(self.folder.path / ("adapter" if policy.adapter else "model")) as partial:
             self.learner.save(partial)
             self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
+            if policy.adapter and self.record.base_model:
+                note_base(partial, self.record.base_model)
 
     def _summary(self) -> Summary:
         summary: Summary = {"format_version": FORMAT_VERSION, "method": self.given["method"]}
@@ -191,6 +172,7 @@ class Run:
             "cost": self._cost,
             "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
             "fingerprints": self.record.fingerprints,
+            "base_model": self.record.base_model,
             "objects": self.trainer.context.objects,
             "versions": {"python": platform.python_version(), **packages},
         }

@@ -1,14 +1,19 @@
-"""Turns Ctrl-C and SIGTERM into a request that the loop honours where it is safe to."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request that the loop honours where it is safe to."""
 
 import os
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from stepwell.core import RunInterrupted
+
+SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+GRACE_SECONDS = 10.0
+"""For the user's reward. It leaves time to save within the 30 seconds that schedulers tend to give."""
 
 
 @dataclass
@@ -17,23 +22,41 @@ class StopRequest:
 
 
 @contextmanager
-def deferred_signals(*, quiet: bool = False) -> Iterator[StopRequest]:
-    request = StopRequest()
+def deferred_signals(awaited: Callable[[], str | None] = lambda: None, *, quiet: bool = False) -> Iterator[StopRequest]:
+    """`awaited` names the user's reward while that runs, since it may never return."""
+    request, ended, deadline = StopRequest(), threading.Event(), float("inf")
+
+    def insist() -> None:
+        # Only a signal interrupts the main thread's sleep or read.
+        while not ended.wait(GRACE_SECONDS / 10):
+            if time.monotonic() > deadline and awaited() and hasattr(signal, "pthread_kill"):
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     def handle(number: int, _: Any) -> None:
-        # Schedulers and wrappers such as make repeat SIGTERM, so only Ctrl-C escalates.
-        if request.signal_number and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        request.signal_number = number
-        if quiet:
+        nonlocal deadline
+        if request.signal_number:
+            # Schedulers and wrappers such as make repeat SIGTERM, so only Ctrl-C escalates at once.
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            if time.monotonic() > deadline and (name := awaited()):
+                raise RunInterrupted(f"Gave up waiting for the reward {name}.", request.signal_number)
             return
-        with suppress(OSError):  # Unlike print, this is safe while the main code is itself printing.
-            os.write(2, b"\nStopping once this step is saved. Ctrl-C again gives up the step.\n")
+        request.signal_number, deadline = number, time.monotonic() + GRACE_SECONDS
+        if not quiet:
+            with suppress(OSError):  # Unlike print, this is safe while the main code is itself printing.
+                os.write(2, b"\nStopping once this step is saved. Ctrl-C again gives up the step.\n")
 
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handle) for number in SIGNALS} if in_main else {}
+    if threading.current_thread() is not threading.main_thread():
+        yield request
+        return
+    # nohup asks for SIGHUP to be ignored.
+    wanted = [number for number in SIGNALS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handle) for number in wanted}
+    (watchdog := threading.Thread(target=insist, daemon=True)).start()
     try:
         yield request
     finally:
+        ended.set()
+        watchdog.join()
         for number, handler in previous.items():
             signal.signal(number, handler)

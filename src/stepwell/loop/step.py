@@ -39,9 +39,12 @@ class Trainer:
             hook.before_step(number)
         step = self._fill(number, progress)
         rate = learning_rate(self.rate.lr, self.rate.lr_schedule, number, steps, self.rate.warmup_steps)
-        figures: Metrics = {"lr": rate, **self.solver.learner.update(step.admitted, rate), **grader.metrics()}
+        # The user's code runs before the update, while the last step can still be saved if it fails.
         self.curriculum.observe(step.sampled)
-        figures |= self.curriculum.metrics()
+        figures: Metrics = {"lr": rate, **grader.metrics(), **self.curriculum.metrics()}
+        for hook in self.hooks:
+            figures |= hook.before_update(step)
+        figures |= self.solver.learner.update(step.admitted, rate)
         for hook in self.hooks:
             figures |= hook.after_step(step)
         metrics = {
@@ -82,17 +85,19 @@ class Trainer:
         return [_overruled(group, cut_off) for group in groups] if cut_off else groups
 
     def state_dict(self) -> State:
+        """Without the learner's, which is large."""
         return {name: part.state_dict() for name, part in self._parts().items()} | {"extra": asdict(self.solver.extra)}
 
     def load_state_dict(self, state: State) -> None:
         """A checkpoint need only hold the parts that its method used."""
+        self.solver.learner.load_state_dict(state["learner"])
         for name, part in self._parts().items():
             if name in state:
                 part.load_state_dict(state[name])
         vars(self.solver.extra).update(state.get("extra", {}))
 
     def _parts(self) -> dict[str, Any]:
-        own = {"learner": self.solver.learner, "curriculum": self.curriculum, "reward": self.context.grader}
+        own = {"curriculum": self.curriculum, "reward": self.context.grader}
         return own | {hook.name: hook for hook in self.hooks}
 
 

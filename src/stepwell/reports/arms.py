@@ -41,7 +41,7 @@ def read_entry(path: Path, essence: Callable[[RunFolder], dict[str, Any]]) -> En
         if len(entry.final.results) < entry.final.questions:
             raise InputError(f"The evaluation in {path} is unfinished. Run its command again.")
         return entry
-    if not folder.summary.exists():
+    if folder.saved_summary() is None:
         raise InputError(f"The run in {path} is unfinished. Finish it: stepwell train --resume --out {path}")
     if not folder.evaluation(None).exists():
         raise InputError(

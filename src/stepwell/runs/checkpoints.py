@@ -1,7 +1,7 @@
 """Checkpoints: a folder for each, of which the newest is kept."""
 
+import hashlib
 import json
-import pickle
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from stepwell.core import InputError, State, describe
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
 from stepwell.runs.config import FORMAT_VERSION, check_version
+
+RECORD, WEIGHTS, STATE = "record.json", "weights.safetensors", "state.pt"
+OLDEST_KEYS = {
+    *("format_version", "data_fingerprint", "step", "side_steps", "cost"),
+    *("before", "before_shares", "health", "log_sizes"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,15 @@ def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, side_steps:
     """`side_steps` counts those since the step. Each gets its own name, so the last is whole until the next is."""
     path = folder / (f"step-{step:08d}" + (f"-{side_steps:06d}" if side_steps else ""))
     with new_folder(path) as partial:
-        save_file({name: w.contiguous() for name, w in checkpoint.weights.items()}, partial / "weights.safetensors")
-        with (partial / "state.pt").open("wb") as file:
+        save_file({name: w.contiguous() for name, w in checkpoint.weights.items()}, partial / WEIGHTS)
+        with (partial / STATE).open("wb") as file:
             torch.save(checkpoint.state, file)
-        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(partial / "state.pt"):
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(partial / STATE):
             raise InputError(
                 f"The curriculum's or the reward's state_dict holds {unsafe[0]}. Use tensors and plain Python values."
             )
-        (partial / "record.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **checkpoint.record}))
+        record = {"format_version": FORMAT_VERSION, **checkpoint.record}
+        (partial / RECORD).write_text(json.dumps(record | {"checksums": _checksums(partial, record)}))
     for older in set(folder.glob("step-*")) - {path}:
         remove_folder(older)
 
@@ -49,9 +55,25 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
     if path is None:
         return None
     try:
-        record = json.loads((path / "record.json").read_text())
-        check_version(record.pop("format_version"), path)
-        state = torch.load(path / "state.pt", map_location="cpu", weights_only=True)
-        return Checkpoint(record, load_file(path / "weights.safetensors"), state)
-    except (OSError, json.JSONDecodeError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+        record = json.loads((path / RECORD).read_text())
+        check_version(record["format_version"], path)
+        # The oldest checkpoints have none. A newer one can't pass for those by losing a letter.
+        if record.keys() - OLDEST_KEYS:
+            written, found = record.pop("checksums"), _checksums(path, record)
+            if damaged := [name for name in found if written.get(name) != found[name]]:
+                raise ValueError(f"{damaged[0]} fails its checksum")
+        del record["format_version"]
+        state = torch.load(path / STATE, map_location="cpu", weights_only=True)
+        return Checkpoint(record, load_file(path / WEIGHTS), state)
+    except InputError:
+        raise
+    except Exception as error:  # A damaged pickle or JSON value can fail in any way.
         raise InputError(f"The checkpoint {path} is damaged ({describe(error)}). Restore it from a copy.") from error
+
+
+def _checksums(folder: Path, record: dict[str, Any]) -> dict[str, str]:
+    sums = {RECORD: hashlib.sha256(json.dumps(record).encode()).hexdigest()}
+    for name in (WEIGHTS, STATE):
+        with (folder / name).open("rb") as file:
+            sums[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return sums

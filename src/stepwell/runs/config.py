@@ -1,5 +1,6 @@
 """Settings in TOML files, and the run folder's format version."""
 
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ PYTHON_OBJECT = "<python object>"
 """Stands in a saved setting for something that was passed from Python."""
 HEADER = "# A new run from this file chooses each derived value afresh, unless you edit it or remove its comment.\n"
 
+_ORIGIN = re.compile(r'^# Written in ("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*")', re.MULTILINE)
 _DERIVED = re.compile(r"^(\w+) = (.+?) +# derived: \2\s*$", re.MULTILINE)
 
 
@@ -33,6 +35,8 @@ class Config:
     values: dict[str, Any]
     derived: frozenset[str]
     """The names of the values that Stepwell chose for a run, and that nobody has edited since."""
+    origin: str | None = None
+    """Where the run lay. The oldest files don't say."""
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -48,7 +52,10 @@ def read_config(path: Path) -> Config:
         raise InputError(f"{path} is not valid UTF-8 TOML ({describe(error)}).") from error
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    return Config(values, frozenset(name for name, _ in _DERIVED.findall(text)))
+    origin = _ORIGIN.search(text)
+    return Config(
+        values, frozenset(name for name, _ in _DERIVED.findall(text)), origin and json.loads(origin[1], strict=False)
+    )
 
 
 def resolved_values(given: Given) -> dict[str, Any]:
@@ -59,7 +66,7 @@ def resolved_values(given: Given) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def config_text(given: Given) -> str:
+def config_text(given: Given, folder: Path) -> str:
     """A comment marks a derived value, so that other readers of the file see nothing but settings."""
     values = resolved_values(given)
     try:
@@ -67,7 +74,8 @@ def config_text(given: Given) -> str:
     except TypeError as error:
         raise InputError(f"A setting can't be saved as TOML, which has no null ({error}).") from error
     derived = "|".join(name for name in values if name not in {*given.values, *given.idle} and given.deriver(name))
-    return HEADER + re.sub(rf"^({derived}) = (.*)", r"\1 = \2  # derived: \2", text, flags=re.MULTILINE)
+    head = f"# Written in {json.dumps(str(folder.resolve()))}. Files may move with that folder.\n{HEADER}"
+    return head + re.sub(rf"^({derived}) = (.*)", r"\1 = \2  # derived: \2", text, flags=re.MULTILINE)
 
 
 def refuse_missing_objects(values: Mapping[str, Any], objects: Mapping[str, Any]) -> None:

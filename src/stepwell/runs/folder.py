@@ -3,15 +3,16 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from stepwell.core import InputError, Row, Summary
+from stepwell.core import InputError, Row, Summary, describe, log
 from stepwell.core.atomic import PARTIAL, sync, write_text, writing
-from stepwell.runs.config import read_config
+from stepwell.core.given import Given
+from stepwell.runs.config import config_text, read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")
 LOCK = ".lock"
@@ -22,6 +23,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.toml"
         self.summary = self.path / "summary.json"
+        self.report = self.path / "report.html"
         self.checkpoints = self.path / "checkpoints"
 
     @property
@@ -31,11 +33,38 @@ class RunFolder:
     def saved_settings(self) -> dict[str, Any]:
         return read_config(self.config).values
 
+    def save_config(self, given: Given) -> None:
+        write_text(self.config, config_text(given, self.path))
+
     def saved_summary(self) -> Summary | None:
-        return json.loads(self.summary.read_text(encoding="utf-8")) if self.summary.exists() else None
+        try:
+            summary = json.loads(self.summary.read_bytes())
+            if not isinstance(summary, dict):
+                raise ValueError("it is not an object")
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.summary} is damaged ({describe(error)}). Mend it: stepwell train --resume --out {self.path}"
+            ) from None
+        return summary
+
+    def whole_summary(self) -> Summary | None:
+        """For a run that can write it again."""
+        try:
+            return self.saved_summary()
+        except InputError:
+            log.warning("%s is damaged, and will be written again.", self.summary)
+            return None
 
     def save_summary(self, summary: Summary) -> None:
         write_text(self.summary, json.dumps(summary, indent=2) + "\n")
+
+    def last_record(self) -> dict[str, Any]:
+        """A look at the newest checkpoint that doesn't load it. Loading is what names any damage."""
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads(max(self.checkpoints.glob("step-*/record.json")).read_bytes()))
+        return {}
 
     def evaluation(self, step: int | None) -> Path:
         """The file of each question's results after a step, or with None for the run's result."""
@@ -53,6 +82,8 @@ class RunFolder:
         """The folder with the trained adapter or model."""
         for name in ("adapter", "model"):
             if (self.path / name).is_dir():
+                if not self.summary.exists():
+                    log.warning("The run in %s is unfinished. This is its result as of an earlier step.", self.path)
                 return self.path / name
         if (self.path / "targets").is_dir():
             raise InputError(f"{self.path} has a run for each target. Name one, such as {self.path / 'targets/0001'}.")
@@ -90,22 +121,32 @@ class RunFolder:
                 self.path.rmdir()
             lock.release()
 
-    def append(self, log: str, records: Iterable[Mapping[str, Any]]) -> None:
-        with writing(self.path / log), (self.path / log).open("a", encoding="utf-8") as file:
+    def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+        with writing(self.path / name), (self.path / name).open("a", encoding="utf-8") as file:
             file.write("".join(json.dumps(record) + "\n" for record in records))
 
     def log_sizes(self) -> dict[str, int]:
-        """Flushes the logs to disk, and returns their sizes for a checkpoint to record."""
         with writing(self.path):
-            for log in LOGS:
-                sync(self.path / log)
-        return {log: (self.path / log).stat().st_size for log in LOGS}
+            return {name: (self.path / name).stat().st_size for name in LOGS}
+
+    def sync_logs(self) -> None:
+        with writing(self.path):
+            for name in LOGS:
+                sync(self.path / name)
 
     def rewind_logs(self, sizes: Mapping[str, int]) -> None:
-        """Drops the lines written after a checkpoint, since their steps will be taken again."""
-        for log in LOGS:
-            with writing(self.path / log), (self.path / log).open("ab") as file:
-                file.truncate(min(file.tell(), sizes.get(log, 0)))
+        """Drops the lines written after a checkpoint, since their steps will be taken again, and any torn one."""
+        for name in LOGS:
+            with writing(self.path / name), (self.path / name).open("a+b") as file:
+                file.seek(0)
+                wanted, kept = sizes.get(name, 0), 0
+                for line in file:
+                    if kept + len(line) > wanted or not line.endswith(b"\n") or b"\0" in line:
+                        break
+                    kept += len(line)
+                file.truncate(kept)
+            if kept < wanted:
+                log.warning("%s has lost its last lines. The checkpoint holds their steps all the same.", name)
 
 
 def read_lines(path: Path) -> Iterator[Any]:

@@ -8,6 +8,7 @@ import typer
 
 from stepwell.commands.cli.options import with_settings
 from stepwell.commands.grade import GradeSettings, grade_rows
+from stepwell.core import StepwellError
 from stepwell.core.settings import validated
 from stepwell.core.terminal import console, printable
 from stepwell.data.reading import Reading, read_sources
@@ -70,3 +71,5 @@ def grade(sources: list[str] = SOURCES, **flags: Any) -> None:
         print(json.dumps(line))
     unmarked = f", {counts[None]:,} with only a reward" if counts[None] else ""
     console.print(f"{counts[True]:,} correct, {counts[False]:,} wrong, {counts['unscorable']:,} unscorable{unmarked}.")
+    if counts["unscorable"] == counts.total():
+        raise StepwellError("No response could be scored. Each line gives its reason.")

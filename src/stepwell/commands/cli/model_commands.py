@@ -13,13 +13,14 @@ from stepwell.commands.select import FLAGS as SELECT_FLAGS
 from stepwell.commands.tiers import FLAGS as TIERS_FLAGS
 from stepwell.commands.tiers import tiers_text
 from stepwell.commands.train_settings import FLAGS as TRAIN_FLAGS
-from stepwell.core.terminal import console, printable
+from stepwell.core.terminal import console, forgiving_output, printable
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.methods.registry import find_method
 from stepwell.reports.sentences import evaluation_text, training_text
 
 
 @with_settings(TRAIN_FLAGS)
+@forgiving_output()
 def train(
     config: Path | None = typer.Option(None, help="TOML file of settings. Flags override it."),
     resume: bool = typer.Option(False, "--resume", help="Continue the run in --out."),
@@ -60,6 +61,7 @@ def tiers(as_json: bool = typer.Option(False, "--json", help="Print the report a
 def export(
     run: Path = typer.Argument(help="Folder of a finished run."),
     out: Path = typer.Option(help="New folder for the model."),
+    model: str | None = typer.Option(None, help="The adapter's base model, if that has moved without the run."),
 ) -> None:
     """Write a run's result as a plain Hugging Face model, with its adapter merged."""
-    print(stepwell.export(run, out))
+    print(stepwell.export(run, out, model=model))

@@ -25,7 +25,7 @@ class World:
     def __init__(self) -> None:
         self.members: dict[str, Any] = {}
         """The objects that have a twin on every rank, by name."""
-        self._busy = False
+        self.busy = False
         self._own_group = not dist.is_initialized()
         self.local_rank = int(os.environ.get("LOCAL_RANK", "0"))
         with _talking():
@@ -55,7 +55,7 @@ class World:
             try:
                 result = program()
             except BaseException as error:
-                if not self._busy:  # Otherwise the others are not listening, and closing tells them.
+                if not self.busy:  # Otherwise the others are not listening, and closing tells them.
                     with suppress(StepwellError):
                         self._announce(("", "raise", _portable(error)))
                 raise
@@ -65,7 +65,7 @@ class World:
             dist.destroy_process_group(None if self._own_group else self._orders)
 
     def _follow(self) -> Any:
-        self._busy = True
+        self.busy = True
         while True:
             member, action, content = self._announce(None)
             if member:
@@ -76,12 +76,12 @@ class World:
                 return content
 
     def together(self, member: str, action: str, arguments: tuple[Any, ...], own: Callable[[], Any]) -> Any:
-        if self._busy:
+        if self.busy:
             return own()
         self._announce((member, action, arguments))
-        self._busy = True
+        self.busy = True
         result = own()
-        self._busy = False
+        self.busy = False
         return result
 
     def _announce(self, message: Any) -> Any:

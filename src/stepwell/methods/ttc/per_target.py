@@ -4,7 +4,6 @@ from dataclasses import replace
 from statistics import fmean
 
 from stepwell.core import InputError, Summary, log
-from stepwell.core.atomic import write_text
 from stepwell.core.given import Given
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import (
@@ -15,7 +14,7 @@ from stepwell.evaluation.intervals import (
 )
 from stepwell.evaluation.scores import estimate
 from stepwell.loop import Execute, Problems, more_steps
-from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, config_text
+from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT
 from stepwell.runs.folder import RunFolder
 
 
@@ -28,14 +27,16 @@ def train_per_target(execute: Execute, given: Given, folder: RunFolder, problems
     if given["model"] == PYTHON_OBJECT:
         raise InputError("--per-target starts afresh for each target, so it needs the model's name or folder.")
     evaluation = {question_key(task): task for task in problems.evaluation}
-    write_text(folder.config, config_text(given))
+    for path in (folder.report, folder.summary):
+        path.unlink(missing_ok=True)
+    folder.save_config(given)
     runs = []
     for number, target in enumerate(problems.targets, 1):
         log.info("Target %d of %d.", number, len(problems.targets))
         inner = RunFolder(folder.path / "targets" / f"{number:04d}")
         own = [evaluation[key]] if (key := question_key(target)) in evaluation else []
         with inner.claimed(resume=True):
-            if not ((summary := inner.saved_summary()) and more_steps(given, summary)):
+            if not ((summary := inner.whole_summary()) and more_steps(given, summary)):
                 alone = replace(given, values={**given.values, "out": str(inner.path), "per_target": False})
                 summary = execute(alone, inner, replace(problems, targets=[target], evaluation=own))
         runs.append({"id": target.id, "question": target.question, "run": f"targets/{inner.path.name}", **summary})

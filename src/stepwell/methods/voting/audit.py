@@ -13,7 +13,7 @@ class VoteAudit(Hook):
         self.grader = grader = context.grader
         self._answered = {t.question: t for t in problems.answered_targets if t.labelled and not grader.obstacle(t)}
 
-    def after_step(self, step: Step) -> Metrics:
+    def before_update(self, step: Step) -> Metrics:
         if not self._answered:
             return {}
         winners = [

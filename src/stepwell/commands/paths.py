@@ -1,0 +1,60 @@
+"""The files that a run's settings name: from any working directory, and after a move."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stepwell.commands.train_settings import RULES
+from stepwell.core import log
+from stepwell.core.atomic import exists
+from stepwell.runs.config import Config
+
+
+def _mapped(values: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    def one(name: str, spec: Any) -> Any:
+        if name not in RULES or not (find := RULES[name].path) or values.get(f"{name.removesuffix('_model')}_url"):
+            return spec
+        if isinstance(spec, list):
+            return [one(name, item) for item in spec]
+        return spec.replace(path, change(path), 1) if isinstance(spec, str) and (path := find(spec)) else spec
+
+    return {name: one(name, value) for name, value in values.items()}
+
+
+def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
+    def absolute(path: str) -> str:
+        whole = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 - Path's methods raise on odd names.
+        return whole if exists(whole) else path
+
+    return _mapped(values, absolute)
+
+
+def relocated(config: Config, folder: Path) -> Config:
+    """A file that lies beside the run as it once did is the one meant, even if the original is still there."""
+    here, origin = folder.resolve(), config.origin or str(config.values.get("out", ""))
+
+    def moved(path: str) -> str:
+        old = Path(path)
+        if not old.is_absolute() or Path(origin) == here:
+            return path
+        if Path(origin).is_absolute():
+            places = [Path(os.path.normpath(here / os.path.relpath(old, origin)))]
+        else:  # Only the run's place within the project is known, and not where the project was.
+            roots = [] if exists(old) else here.parents[max(0, len(Path(origin).parts) - 1) :][:1]
+            places = [root.joinpath(*old.parts[start:]) for root in roots for start in range(1, len(old.parts))]
+        if (found := next(filter(exists, places), old)) != old:
+            log.info("%s is now %s.", old, found)
+        return str(found)
+
+    return replace(config, values=_mapped(config.values, moved))
+
+
+def has_moved(name: str, old: Any, new: Any) -> bool:
+    """Whether a flag only says where files went that are gone from their old places."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return all(one == other or has_moved(name, one, other) for one, other in zip(old, new, strict=True))
+    if not ((find := RULES[name].path) and isinstance(old, str) and isinstance(new, str)):
+        return False
+    return Path(find(old)).is_absolute() and not exists(find(old)) and old.replace(find(old), find(new), 1) == new

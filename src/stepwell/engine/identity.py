@@ -1,0 +1,55 @@
+"""Which weights a run began from, so that others are never taken for them."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+
+from stepwell.core import InputError
+from stepwell.core.atomic import exists
+
+NOTE = "stepwell_base.json"
+CHUNK = 2**24
+
+
+class BaseModel(TypedDict):
+    name: str
+    revision: str | None
+    """On the Hub."""
+    weights: str
+
+
+def identify(model: Any) -> BaseModel:
+    """Counts each bfloat16 value outside the adapters, which neither the format nor the tensors' layout changes."""
+    counts = torch.zeros(2**16, dtype=torch.int64)
+    for name, weight in model.named_parameters():
+        for chunk in () if "lora_" in name else weight.detach().flatten().split(CHUNK):
+            counts += torch.bincount(chunk.bfloat16().view(torch.int16).int() + 2**15, minlength=2**16).cpu()
+    digest = hashlib.sha256(counts.numpy().tobytes()).hexdigest()
+    return {"name": model.name_or_path, "revision": getattr(model.config, "_commit_hash", None), "weights": digest}
+
+
+def check_same(then: BaseModel | None, now: BaseModel | None) -> None:
+    if then and now and then["weights"] != now["weights"]:
+        fetch = f" `hf download {then['name']} --revision {then['revision']}` fetches them." if then["revision"] else ""
+        raise InputError(
+            f"The weights of {now['name'] or 'the model'} are not those of {then['name'] or 'the model'} when the run "
+            f"began. Restore those, or name their folder with --model.{fetch}"
+        )
+
+
+def note_base(adapter: Path, base: BaseModel) -> None:
+    place = os.path.relpath(Path(base["name"]).resolve(), adapter.resolve()) if exists(base["name"]) else None
+    (adapter / NOTE).write_text(json.dumps({"base_model": base, "relative_path": place}, indent=2) + "\n")
+
+
+def noted_base(adapter: Path) -> tuple[BaseModel | None, str | None]:
+    """The adapter's base, and its folder if that still lies beside the adapter as it did."""
+    if not exists(adapter / NOTE):
+        return None, None
+    note = json.loads((adapter / NOTE).read_bytes())
+    beside = note["relative_path"] and (adapter / note["relative_path"]).resolve()
+    return note["base_model"], str(beside) if beside and exists(beside) else None
