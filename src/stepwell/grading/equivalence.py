@@ -14,7 +14,10 @@ _OR = re.compile(r"\sor\s")
 _WORDS = re.compile(r"[^\W\d_]{2,}(?:[\s'’-]+[^\W\d_]+)*")
 _LETTER = re.compile(r"\(?\s*([A-Za-z])\s*\)?")
 _NUMBER_THEN_WORDS = re.compile(r"[-\d.,/%]+ [a-zA-Z(]{2}[^\\=]*")
-_PHRASE = re.compile(r"(?=.*(?<!\w)(?!sqrt|sin|cos|tan|log|exp|inf|and\b)[^\W\d_]{3})[^\\=^<>+*/{}]+")
+_PHRASE = re.compile(
+    r"(?=.*(?<!\w)(?!(?:sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|exp|abs|inf|and)(?![a-z]{2}))[^\W\d_]{3})"
+    r"[^\\=^<>+*/{}]+"
+)
 _DECIMAL_COMMA = re.compile(r"(-?\d+),(\d+(?![\d,]).*)")
 _ASSIGNMENT = re.compile(r"([a-zA-Z]|\\[a-z]+) ?=([^=,;]+)")
 _LETTERED = re.compile(r"(?:\( ?([A-J]) ?\)|([A-J])[.):] ) ?(?!.*(?:\([A-J]\)|\b[A-J][.)] |\bor\b))([^-+*/^,].*|-\d.*)")
@@ -120,7 +123,8 @@ class Equivalence:
         """Only unusual formulas need the parser, and it sees one of each shape."""
         if parse_number(reference) or _is_simple_formula(reference) or quick_compare(reference, "z") is not None:
             return True
-        return self.compare(re.sub(r"\d", "1", reference), "z") != "unreadable reference"
+        shape = re.sub(r"\d", "1", reference)
+        return any(self.compare(text, "z") != "unreadable reference" for text in (shape, reference))
 
     def compare(self, reference: str, answer: str) -> Outcome:
         options = _OR.split(plain_text(answer)) if "or" in answer else []

@@ -151,7 +151,7 @@ def _explicit(text: str, answer_format: AnswerFormat, cut_off: bool) -> Extracti
         box = None
     else:
         tagged, end = None, box.end if box else 0
-    markers = [] if answer_format == "boxed" else _markers(text, end)
+    markers = [] if answer_format == "boxed" or not text[end:].strip("$.* \n") else _markers(text, end)
     vague = None
     for marker in reversed(markers[-MAX_MARKERS:]):
         found, is_value = _after_marker(text, marker, cut_off)
@@ -215,17 +215,15 @@ def _boxed(text: str, box: Box) -> Extraction:
     return _in_context(answer, text[max(0, first.start - 100) : first.start], text[box.end : box.end + 100])
 
 
-def _is_denied(before: str) -> bool:
-    """Only filler can follow a denial, so the search starts at the last digit or full stop."""
-    return bool(_DENIED_NEXT.search(before, max(map(before.rfind, ".,0123456789")) + 1))
-
-
 def _in_context(answer: str, before: str, after: str) -> Extraction:
-    if _is_denied(before) or _RETRACTED.match(after):
+    # No digit can follow a denial or another guess, so the searches start at the last number.
+    number_end = max(map(before.rfind, "0123456789")) + 1
+    number_start = len(before[:number_end].rstrip("0123456789.,/ -−+eE"))
+    if _DENIED_NEXT.search(before, max(number_end, before.rfind(".") + 1)) or _RETRACTED.match(after):
         return Extraction(None, "the answer is denied")
     if other := _OTHER_AFTER.match(after):
         answer = f"{answer} or {other['value']}"
-    if other := _OTHER_BEFORE.search(before):
+    if other := _OTHER_BEFORE.search(before, max(0, number_start - 1)):
         answer = f"{other['value']} or {answer}"
     return Extraction(answer)
 

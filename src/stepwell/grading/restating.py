@@ -41,7 +41,7 @@ def restates(question: str, reference: str, answer: str) -> bool:
     number = parse_number(answer)
     if answer == reference or (number and number.value.denominator == 1 and not _OPERATION.search(answer)):
         return False
-    if any(digit not in question for digit in _DIGIT.findall(answer)) and question.isascii():
+    if question.isascii() and any(digit not in question for digit in _DIGIT.findall(answer)):
         return False
     if (given := _symbols(answer)) == _symbols(reference):
         return False
