@@ -120,14 +120,16 @@ class Learner:
 
     def _backward_micro_batch(self, batch: list[Sample], denominator: float, totals: Totals) -> None:
         objective, policy = self.objective, self.policy
-        old = torch.tensor([logprob for sample in batch for logprob in sample.old_logprobs], device=policy.device)
-        advantages = old.new_tensor([sample.advantage for sample in batch for _ in sample.completion])
+        known = (sample.old_logprobs or [math.nan] * len(sample.completion) for sample in batch)
+        sampled = torch.tensor([logprob for own in known for logprob in own], device=policy.device)
+        advantages = sampled.new_tensor([sample.advantage for sample in batch for _ in sample.completion])
         if objective.kl:
             with self._as_reference():
                 reference = token_logprobs(self.update_pass, policy, batch, objective.temperature)
 
         def learn(places: Tensor, logprobs: Tensor) -> None:
-            ratio = probability_ratio(logprobs, old[places])
+            old = torch.where(sampled[places].isnan(), logprobs.detach(), sampled[places])
+            ratio = probability_ratio(logprobs, old)
             losses, clipped = objective.policy_loss(ratio, advantages[places])
             if objective.kl:
                 divergence = kl_estimate(logprobs, reference[places])
@@ -138,7 +140,7 @@ class Learner:
             loss.backward()
             totals["loss"] += loss.item()
             totals["clipped"] += clipped.sum().item()
-            totals["gap"] += (logprobs - old[places]).abs().sum().item()
+            totals["gap"] += (logprobs - old).abs().sum().item()
             totals["run_tokens"] += len(places)
 
         with torch.enable_grad(), policy.checkpointed() if self.gradient_checkpointing else nullcontext():

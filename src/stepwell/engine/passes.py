@@ -27,6 +27,7 @@ class Sample:
     prompt: Tokens
     completion: Tokens
     old_logprobs: tuple[float, ...] = ()
+    """Empty for a completion that was given, not sampled."""
     advantage: float = 0.0
 
     @property

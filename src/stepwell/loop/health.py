@@ -26,7 +26,10 @@ class Health:
                     f"No response could be scored in {self.unscored_steps} steps, so nothing was learnt. "
                     "rollouts.jsonl gives the reasons."
                 )
-        self.silent_steps = self.silent_steps + 1 if metrics["zero_variance_fraction"] in (1, None) else 0
+        taught = metrics["updates"] and "kl" not in metrics
+        self.silent_steps = (
+            self.silent_steps + 1 if metrics["zero_variance_fraction"] in (1, None) and not taught else 0
+        )
         if self.silent_steps % REPEAT_EVERY == SILENT_STEPS:
             log.warning(
                 "No learning signal for %d steps: within each group, every reward was the same. %s",

@@ -11,6 +11,7 @@ from stepwell.core.curriculum import side_step
 from stepwell.core.reward import with_verdicts
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
+from stepwell.loop.labels import with_right_label
 from stepwell.loop.method import Context, Method
 from stepwell.loop.problems import Problems
 from stepwell.loop.settings import RateSettings, RefillSettings, StepSettings
@@ -44,7 +45,10 @@ class Trainer:
         figures: Metrics = {"lr": rate, **grader.metrics(), **self.curriculum.metrics()}
         for hook in self.hooks:
             figures |= hook.before_update(step)
-        figures |= self.solver.learner.update(step.admitted, rate)
+        taught = step.admitted
+        if not self.context.given["reward"]:
+            taught = [with_right_label(group, self.solver.responder.prompter) for group in taught]
+        figures |= self.solver.learner.update(taught, rate)
         for hook in self.hooks:
             figures |= hook.after_step(step)
         metrics = {
