@@ -1,4 +1,5 @@
 from itertools import combinations
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -41,6 +42,12 @@ def test_several_data_sets_and_every_figure(tutored_model, tmp_path):
     for row in tiny.lines(tmp_path / "results.jsonl")[1:]:
         assert row["correct"] == [text == row["answer"] for text in row["responses"]]
     assert "  pass@4: 0.0%" in evaluation_text(result)
+
+
+def test_the_protocol_of_a_math_evaluation_is_the_released_one(tutored_model, tmp_path):
+    stepwell.evaluate(tutored_model, SUMS[:1], max_new_tokens=3, out=tmp_path / "new.jsonl")
+    released = Path(__file__).parents[1] / "released/format-1-ttcs/evaluations/final.jsonl"
+    assert tiny.lines(tmp_path / "new.jsonl")[0]["protocol"] == tiny.lines(released)[0]["protocol"]
 
 
 def test_an_evaluation_resumes_and_keeps_to_its_own_file(tutored_model, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from tiny import outcome
 
 import stepwell
 from stepwell.core import atomic
-from stepwell.runs.checkpoints import load_checkpoint
+from stepwell.runs.checkpoints import OLDEST_KEYS, load_checkpoint
 from stepwell.runs.folder import RunFolder
 
 
@@ -197,13 +197,28 @@ def test_the_replay_buffer_is_saved_once(quick):
     assert (len(state["replay"]), list(state["teacher"])) == (12, ["vectors"])
 
 
+def as_released(run):
+    [path] = run.glob("checkpoints/*/record.json")
+    path.write_text(
+        json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key in OLDEST_KEYS})
+    )
+
+
 def test_a_released_run_resumes_though_its_file_now_shows_an_answer(quick):
     rows = [{"question": f"{n}?"} for n in range(9)]
     stepwell.train(**quick | {"data": rows})
-    [path] = quick["out"].glob("checkpoints/*/record.json")
-    record = json.loads(path.read_text())
-    path.write_text(
-        json.dumps({k: v for k, v in record.items() if k not in ("grading_fingerprint", "checksums", "base_model")})
-    )
+    as_released(quick["out"])
     summary = stepwell.train(**quick | {"data": [row | {"output": 1} for row in rows], "steps": 4}, resume=True)
     assert summary["cost"]["steps"] == 4
+
+
+def test_a_released_run_keeps_the_tasks_that_a_new_one_leaves_out(quick, tmp_path, monkeypatch):
+    rows = [{"question": "1?", "answer": 1}, {"question": "Write f.", "test_list": ["x = 1"]}]
+    quick |= {"data": rows, "reward": None, "method": "uniform", "steps": 1}
+    assert stepwell.train(**quick | {"out": tmp_path / "new"})["data"]["unscorable_train"] == 1
+    with monkeypatch.context() as released:
+        released.setattr("stepwell.grading.reference.ReferenceReward.obstacle", lambda *_: None)
+        stepwell.train(**quick)
+    as_released(quick["out"])
+    for steps in (2, 3):
+        assert stepwell.train(**quick | {"steps": steps}, resume=True)["data"]["train"] == 2

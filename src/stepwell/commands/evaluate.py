@@ -94,7 +94,7 @@ def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: li
     usable = responder.within_limit(usable, "evaluation")
     evaluator = Evaluator.of(given, responder, reward, given["data"])
     path = Path(given["out"]).expanduser() if given["out"] else None
-    evaluation = Evaluation(_identity(model, given["seed"]), evaluator.protocol, len(usable))
+    evaluation = Evaluation(_identity(model, given["seed"]), evaluator.protocol(usable), len(usable))
     if path:
         evaluation = _continued(path, evaluation, usable) if path.exists() else evaluation
         evaluation.save(path)

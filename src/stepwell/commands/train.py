@@ -83,7 +83,8 @@ def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: 
                 return assemble(given, in_use, place, method, reward, problems).execute()
 
         with closing(reward):
-            problems = load_problems(given, objects, reward)
+            record = folder.last_record()
+            problems = load_problems(given, objects, reward, first_rules=record.get("first_rules", bool(record)))
             for prepare in method.preparations:
                 problems = prepare(given, problems)
             summary = (partial(method.runner, execute) if method.runner else execute)(given, folder, problems)

@@ -42,18 +42,20 @@ class Evaluator:
         settings = given.part(PromptSettings), given.part(RewardSettings), given["seed"]
         return cls(*settings, responder, reward, given[f"{prefix}samples"], sampling_of(given, prefix), sources)
 
-    @property
-    def protocol(self) -> Summary:
+    def protocol(self, tasks: Sequence[Task]) -> Summary:
         """What two evaluations of the same questions must share to be paired."""
         s, form = self.grading, self.responder.prompter.form
         prompt = self.prompt.model_dump(exclude={"max_prompt_tokens"})
+        # Files from before these kinds list the instructions of all the others.
+        absent = {"label", "json"} - {task.kind for task in tasks}
+        texts = [text for kind, text in form.instructions.items() if kind not in absent]
         own: dict[str, Any] = {"reward": [Path(spec).name for spec in s.reward]}
         own |= {"measure": Path(s.measure).name} if s.measure else {}
         own |= {"reward_weights": list(s.reward_weights)} if s.reward_weights else {}
         return {
             "sampling": {"samples": self.samples, **asdict(self.sampling)},
             "grading": s.model_dump(include=set(GRADING)) | own,
-            "prompt": prompt | {"instruction": sorted(set(filter(None, form.instructions.values())))},
+            "prompt": prompt | {"instruction": sorted(set(filter(None, texts)))},
         }
 
     def batches(

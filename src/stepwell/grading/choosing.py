@@ -10,6 +10,7 @@ from stepwell.core.given import Given
 from stepwell.core.user_code import load_object, object_name
 from stepwell.data.instructions import instructions
 from stepwell.grading.combined import CombinedReward
+from stepwell.grading.judge import NEEDS_JUDGE
 from stepwell.grading.reference import ReferenceReward
 from stepwell.grading.settings import REFERENCE, RewardSettings
 from stepwell.grading.user import function_reward
@@ -41,8 +42,12 @@ def _term(item: Any, flag: str) -> Reward:
     return item if isinstance(item, Reward) else function_reward(item)
 
 
-def scorable(tasks: Sequence[Task], reward: Reward, role: str) -> list[Task]:
+def scorable(tasks: Sequence[Task], reward: Reward, role: str, *, keep_ungradable: bool = False) -> list[Task]:
     obstacles = [reward.obstacle(task) for task in tasks]
+    if keep_ungradable and isinstance(reward, ReferenceReward):
+        obstacles = [
+            own if own == NEEDS_JUDGE or not t.labelled else None for t, own in zip(tasks, obstacles, strict=True)
+        ]
     counts = Counter(filter(None, obstacles))
     if tasks and counts.total() == len(tasks):
         raise InputError(

@@ -6,7 +6,7 @@ import textwrap
 
 from stepwell.core import CodeSuite
 from stepwell.core.python_source import parse_python
-from stepwell.grading.extraction import outside_thinking
+from stepwell.core.thinking import outside_thinking
 from stepwell.grading.sandbox.plan import Plan
 
 MAX_CODE_CHARACTERS = 200_000

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from stepwell.core import StepwellError
 from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
-from stepwell.grading.extraction import outside_thinking
+from stepwell.core.thinking import outside_thinking
 from stepwell.grading.settings import RewardSettings
 
 GIVE_UP_AFTER = 16

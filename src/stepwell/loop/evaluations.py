@@ -33,7 +33,7 @@ class RunEvaluations:
     def take(self, step: int | None, cost: dict[str, float], checkpoint: Callable[[], None]) -> tuple[Summary, Shares]:
         """A step of None stands for the run's result."""
         tasks, started = self.problems.evaluation, time.perf_counter()
-        evaluation = Evaluation(self.model, self.evaluator.protocol, len(tasks), cost)
+        evaluation = Evaluation(self.model, self.evaluator.protocol(tasks), len(tasks), cost)
         with without_trace(self.evaluator.reward):
             for batch in self.evaluator.batches(tasks, checkpoint=checkpoint):
                 evaluation.extend(None, batch)

@@ -27,6 +27,7 @@ class Problems:
     """How many tasks were left out, by cause."""
     answered_targets: list[Task]
     """The targets as they were read. Nothing that affects training may see them."""
+    first_rules: bool = False
 
     @property
     def transductive(self) -> bool:
@@ -87,17 +88,21 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
-def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False) -> Problems:
+def load_problems(
+    given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False, first_rules: bool = False
+) -> Problems:
+    """`first_rules` is for a run from the first release, which knew no labels and kept ungradable references."""
     settings, keep_columns = given.part(DataSettings), keep_columns or reads_columns(given)
 
     def read(name: str, split: str) -> list[Task]:
         source = objects.get(name, given[name])
-        return read_tasks(source, settings, split=split, keep_columns=keep_columns) if given[name] else []
+        tasks = read_tasks(source, settings, split=split, keep_columns=keep_columns) if given[name] else []
+        return [replace(t, kind="math", labels=()) if first_rules and t.kind == "label" else t for t in tasks]
 
     data = read("data", "train")
     evaluation, answered = (with_labels_of(read(name, "test"), data) for name in ("eval", "targets"))
     targets = [task.without_labels() for task in answered]
-    train = scorable(data, reward, "training")
+    train = scorable(data, reward, "training", keep_ungradable=first_rules)
     counts = {"unscorable_train": len(data) - len(train)}
     if given["holdout"]:
         train, evaluation = hold_out(train, given["holdout"])
@@ -107,9 +112,9 @@ def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, k
         raise InputError("Every training question is also an evaluation question. Use --holdout N in place of --eval.")
     if len(clean) < len(train):
         log.warning("Removed %d evaluation questions from the training data.", len(train) - len(clean))
-    usable = scorable(evaluation, reward, "evaluation")
+    usable = scorable(evaluation, reward, "evaluation", keep_ungradable=first_rules)
     counts["unscorable_eval"] = len(evaluation) - len(usable)
     if not data and "asks targets" not in given.traits:
         # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
         clean = scorable(targets, reward, "target")
-    return Problems(clean, usable, targets, counts, answered)
+    return Problems(clean, usable, targets, counts, answered, first_rules)

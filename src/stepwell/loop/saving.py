@@ -33,6 +33,8 @@ class Record:
     health: dict[str, int] = field(default_factory=dict)
     log_sizes: dict[str, int] = field(default_factory=dict)
     base_model: BaseModel | None = None
+    first_rules: bool = True
+    """Whether the run began in the first release, whose checkpoints don't say."""
 
     @property
     def fingerprints(self) -> list[str | None]:
@@ -53,7 +55,7 @@ class Saver:
         self._marked: tuple[Record, State, int] | None = None
 
     def restore(self, problems: Problems, steps: int) -> Record:
-        fresh = Record(*problems.fingerprints(), base_model=self.engines.base_model)
+        fresh = Record(*problems.fingerprints(), base_model=self.engines.base_model, first_rules=problems.first_rules)
         if (checkpoint := load_checkpoint(self.folder.checkpoints)) is None:
             if self.folder.summary.exists():
                 raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")

@@ -61,9 +61,9 @@ class RunFolder:
         write_text(self.summary, json.dumps(summary, indent=2) + "\n")
 
     def last_record(self) -> dict[str, Any]:
-        """A look at the newest checkpoint that doesn't load it. Loading is what names any damage."""
+        """A look at the newest checkpoint, or an inner run's, that doesn't load it. Loading is what names any damage."""
         with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads(max(self.checkpoints.glob("step-*/record.json")).read_bytes()))
+            return dict(json.loads(max(self.path.glob("**/checkpoints/step-*/record.json")).read_bytes()))
         return {}
 
     def evaluation(self, step: int | None) -> Path:

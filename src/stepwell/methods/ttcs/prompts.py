@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from stepwell.core import InputError, Message, Task
-from stepwell.grading.extraction import extract_answer, outside_thinking
+from stepwell.core.thinking import outside_thinking
+from stepwell.grading.extraction import extract_answer
 from stepwell.methods.ttcs.settings import SynthesisPromptSettings
 
 PLACEHOLDER = "{question}"

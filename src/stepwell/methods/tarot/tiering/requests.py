@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from stepwell.core.python_source import parse_python
-from stepwell.grading.extraction import outside_thinking
+from stepwell.core.thinking import outside_thinking
 from stepwell.methods.tarot.tiering.cases import Proposal
 from stepwell.methods.tarot.tiering.problems import Problem, arguments_of
 
