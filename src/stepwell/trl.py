@@ -15,6 +15,7 @@ from stepwell.commands.objects import separate
 from stepwell.commands.train_settings import with_method
 from stepwell.core import Curriculum, Group, InputError, Rollout, Task, Verdict
 from stepwell.core.atomic import new_file
+from stepwell.core.control_tokens import ControlTokens
 from stepwell.core.given import ModelFacts
 from stepwell.core.terminal import show_messages
 from stepwell.data.instructions import conversation, instructions
@@ -50,6 +51,7 @@ class Bridge:
         boxed_only = given["answer_format"] == "boxed"
         self._instructions = instructions(given["instruction"], large=False, own_reward=False, boxed_only=boxed_only)
         self._is_cut_off: Callable[[Sequence[int]], bool] = lambda _: False
+        self._as_text: Callable[[str], str] = str
         self._curriculum: Curriculum | None = None
         self._picked: list[Task] = []
         rows = [self._row(index) for index in range(len(self._tasks))]
@@ -58,6 +60,7 @@ class Bridge:
 
     def _row(self, index: int) -> dict[str, Any]:
         turns = conversation(self._tasks[index], self._instructions)
+        turns = [{**turn, "content": self._as_text(turn["content"])} for turn in turns]
         return {
             "prompt": turns[-1]["content"] if self._given.values.get("chat") is False else turns,
             INDEX_COLUMN: index,
@@ -78,6 +81,8 @@ class Bridge:
         """From now on the curriculum chooses each batch's prompts, and sees their total rewards."""
         limit, end = trainer.args.max_completion_length, trainer.processing_class.eos_token_id
         self._is_cut_off = lambda ids: limit is not None and len(ids) >= limit and ids[-1] != end
+        tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+        self._as_text = ControlTokens(tokenizer).broken_up
         if trainer.accelerator.is_main_process:
             self._curriculum = self._method.curriculum(self._context(trainer))
             trainer.add_callback(_Checkpoints(self._curriculum))
@@ -101,7 +106,7 @@ class Bridge:
 
     def _pick(self, trainer: Any, generate: Callable[..., Any], inputs: list[dict[str, Any]]) -> Any:
         if not trainer.model.training:
-            return generate(inputs)
+            return generate([row | self._row(row[INDEX_COLUMN]) if INDEX_COLUMN in row else row for row in inputs])
         size, ranks = trainer.num_generations, trainer.accelerator
         if self._curriculum:
             self._picked = self._curriculum.propose(len(inputs) * ranks.num_processes // size)

@@ -10,6 +10,7 @@ from stepwell.core import Task
 from stepwell.data.overlap import question_key
 
 SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32
+COMPARED_CHARACTERS = 100_000
 BOILERPLATE_ROWS = 10
 COVERAGE = {"math": 0.8, "choice": 0.8, "code": 0.95}
 COMMON_SHARE, COMMON_ROWS = 0.02, 50
@@ -23,7 +24,7 @@ Words = tuple[str, ...]
 
 
 def _words(task: Task) -> Words:
-    return tuple(_WORD.findall((task.description or task.question).casefold()))
+    return tuple(_WORD.findall((task.description or task.question)[:COMPARED_CHARACTERS].casefold()))
 
 
 def _runs(words: Words, length: int) -> set[Words]:

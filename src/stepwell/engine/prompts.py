@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from stepwell.core import InputError, Message, Task, describe
+from stepwell.core.control_tokens import ControlTokens
 from stepwell.core.thinking import MARKS, OPENINGS
 from stepwell.data.instructions import conversation
 from stepwell.engine.tree import Tokens
 
 BASE_MODEL_STOP = "\nQuestion:"
 STOP_SEARCH_TOKENS = 32
+CHEAP_CHARACTERS = 50_000
 LEAST_SHARE_OF_WORDS = 0.9
 
 
@@ -32,6 +35,7 @@ class Prompter:
             raise InputError("This model's tokenizer has no chat template. Use --no-chat.")
         self.tokenizer = tokenizer
         self.form = form
+        self._control = ControlTokens(tokenizer)
         self.stop_strings = form.stop_strings + (() if form.chat else (BASE_MODEL_STOP,))
         added = tokenizer.added_tokens_decoder
         self._mark_ids = {id_ for id_, token in added.items() if token.content in MARKS}
@@ -60,8 +64,20 @@ class Prompter:
         return "\n".join([*lines, f"Answer: {start}" if start else "Answer:"])
 
     def encode(self, task: Task) -> Tokens:
-        # A chat template writes its own BOS.
-        return tuple(self.tokenizer(self.render(task), add_special_tokens=not self.form.chat, verbose=False).input_ids)
+        """The data's text stays text. The prompt settings may hold control tokens on purpose."""
+        marked = self._control.marked
+        turns = task.messages and tuple({**turn, "content": marked(turn["content"])} for turn in task.messages)
+        task = replace(task, question=marked(task.question), messages=turns, labels=tuple(map(marked, task.labels)))
+        return tuple(self._control.encode(self.render(task), bare=self.form.chat))
+
+    def fewest_tokens(self, task: Task) -> int:
+        """A bound that costs nothing. Tokenizing takes hundreds of bytes for each character."""
+        characters = sum(len(turn["content"]) for turn in self.messages(task))
+        return characters // self._longest_token if characters > CHEAP_CHARACTERS else 0
+
+    @cached_property
+    def _longest_token(self) -> int:
+        return max(map(len, self.tokenizer.get_vocab()))
 
     def stops(self, tokens: Sequence[int]) -> bool:
         if tokens[-1] in self.stop_ids:

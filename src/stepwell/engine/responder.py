@@ -39,7 +39,10 @@ class Responder:
         ]
 
     def fits(self, task: Task) -> bool:
-        return len(self.prompter.encode(task)) <= self.max_prompt_tokens
+        return not self._is_huge(task) and len(self.prompter.encode(task)) <= self.max_prompt_tokens
+
+    def _is_huge(self, task: Task) -> bool:
+        return self.prompter.fewest_tokens(task) > self.max_prompt_tokens
 
     def within_limit(self, tasks: Sequence[Task], role: str) -> list[Task]:
         """Leaves out overlong prompts and says so. Cutting one would change the question.
@@ -48,6 +51,8 @@ class Responder:
         """
 
         def fits(task: Task) -> bool:
+            if self._is_huge(task):
+                return False
             # A token covers at least a byte, so most of a large file needs no tokenizing.
             return len(self.prompter.render(task).encode()) + 8 <= self.max_prompt_tokens or self.fits(task)
 

@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from stepwell.core import InputError, describe
+from stepwell.core.control_tokens import ControlTokens
 
 
 class LocalJudge:
@@ -25,6 +26,7 @@ class LocalJudge:
             ) from error
         written = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0)
         self.identity = f"{name} {getattr(self.model.config, '_commit_hash', None) or written}"
+        self._control = ControlTokens(self.tokenizer)
         yes, no = (self._first_tokens(word) for word in ("Yes", "No"))
         self._yes, self._no = sorted(yes - no), sorted(no - yes)
 
@@ -37,13 +39,13 @@ class LocalJudge:
 
     @torch.no_grad()
     def _decide(self, prompt: str) -> bool | str:
-        text = f"{prompt}\n"
+        text = f"{self._control.marked(prompt)}\n"
         if chat := bool(self.tokenizer.chat_template):
-            turns = [{"role": "user", "content": prompt}]
+            turns = [{"role": "user", "content": text[:-1]}]
             text = self.tokenizer.apply_chat_template(
                 turns, tokenize=False, add_generation_prompt=True, enable_thinking=False
             )
-        ids = self.tokenizer(text, add_special_tokens=not chat, return_tensors="pt").input_ids.to(self.model.device)
+        ids = torch.tensor([self._control.encode(text, bare=chat)], device=self.model.device)
         if ids.shape[1] > (getattr(self.model.config, "max_position_embeddings", None) or ids.shape[1]):
             return "the prompt is longer than its context"
         try:

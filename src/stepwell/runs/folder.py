@@ -61,7 +61,7 @@ class RunFolder:
         write_text(self.summary, json.dumps(summary, indent=2) + "\n")
 
     def last_record(self) -> dict[str, Any]:
-        """A look at the newest checkpoint, or an inner run's, that doesn't load it. Loading is what names any damage."""
+        """Of the newest checkpoint, or an inner run's. It is loading that names any damage."""
         with suppress(OSError, ValueError, TypeError):
             return dict(json.loads(max(self.path.glob("**/checkpoints/step-*/record.json")).read_bytes()))
         return {}

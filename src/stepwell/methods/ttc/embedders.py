@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from stepwell.core import InputError, Task, describe
+from stepwell.core.control_tokens import ControlTokens
 
 MAX_TOKENS = 1024
+END_CHARACTERS = 50_000
 SUBJECTS = {"code": "programming", "judged": "general knowledge", "choice": "multiple-choice", "gym": "reasoning"}
 
 _CODE_DETAILS = re.compile(
@@ -31,6 +33,8 @@ class Embedder(Protocol):
 def description(task: Task) -> str:
     """The problem itself. Input formats and examples would make all code problems look alike."""
     text = task.description or task.question
+    if len(text) > 2 * END_CHARACTERS:  # No embedder reads the middle of so long a text.
+        text = text[:END_CHARACTERS] + text[-END_CHARACTERS:]
     return _CODE_DETAILS.split(text, maxsplit=1)[0].strip() or text if task.kind == "code" else text
 
 
@@ -48,12 +52,13 @@ class PolicyEmbedder:
     """The paper's way: the last layer's state at the last token of a user turn."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.model, self.tokenizer = model, tokenizer
+        self.model, self.tokenizer, self._control = model, tokenizer, ControlTokens(tokenizer)
         self.identity = f"policy-{_fingerprint(model)}"
         self._limit = min(MAX_TOKENS, getattr(model.config.get_text_config(), "max_position_embeddings", MAX_TOKENS))
 
     def text(self, task: Task) -> str:
-        content = f"{description(task)}\n\nThis is a {SUBJECTS.get(task.kind, 'mathematics')} problem."
+        problem = self._control.broken_up(description(task))
+        content = f"{problem}\n\nThis is a {SUBJECTS.get(task.kind, 'mathematics')} problem."
         if not self.tokenizer.chat_template:
             return content
         return self.tokenizer.apply_chat_template([{"role": "user", "content": content}], tokenize=False)
