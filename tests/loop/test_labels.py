@@ -10,7 +10,7 @@ ROWS += [{"question": f"{n}+3?", "answer": str(n), "kind": "label"} for n in ran
 @pytest.fixture
 def labels(quick, tutored_model):
     own = {"model": tutored_model, "data": ROWS, "reward": None, "instruction": "", "max_new_tokens": 3}
-    return quick | own | {"method": "uniform", "lr": 0.005, "steps": 25}
+    return quick | own | {"method": "uniform", "lr": 0.005, "lora_rank": 0, "steps": 25}
 
 
 def test_a_label_that_the_model_never_gives_is_still_learnt(labels):

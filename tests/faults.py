@@ -1,0 +1,204 @@
+"""Stops tiny runs at random moments, by every means and for every method, and resumes them.
+
+    python tests/faults.py [--rounds 2] [--seed 0]
+
+A round is one run for each method and means. It must lose no finished step where it had the chance to save, print no
+traceback, report no false success, and resume to the rollouts and weights of an unbroken run.
+"""
+
+import argparse
+import multiprocessing
+import os
+import pty
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import tiny
+import tomli_w
+
+from stepwell.cli import main
+from stepwell.loop import signals
+from stepwell.methods.registry import METHODS
+
+STEPS = 6
+USER_FILE = """
+import os, sys, time
+import stepwell
+
+calls = 0
+
+def right(completions, **_):
+    global calls
+    calls += 1
+    fault, call = os.environ.get("FAULT", "none 0").rsplit(" ", 1)
+    if calls == int(call):
+        print("reached", file=open("reached", "w"))
+        sys.exit(0) if "exits" in fault else time.sleep(600) if "hangs" in fault else 1 / 0
+    print("A reward may print.")
+    return [str(text)[-1] in "12" for text in completions]
+
+class First(stepwell.Curriculum):
+    def __init__(self, tasks):
+        self.tasks = tasks
+
+    def propose(self, count):
+        return self.tasks[:count]
+"""
+SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(12)]
+CASES = [{"type": "assert", "input": f"assert f() > {n}", "label": tier} for n, tier in enumerate(("basic", "edge"), 1)]
+CODE = [{"prompt": [{"role": "user", "content": f"{n}+1?"}], "tests": CASES} for n in range(8)]
+LABELLED = {"data": "sums.jsonl", "reward": "mine.py:right", "holdout": 2}
+VOTED = {
+    "targets": "sums.jsonl",
+    "eval": "sums.jsonl",
+    "reward": "mine.py:right",
+    "guard": "warn",
+    "guard_questions": 3,
+}
+WRITTEN = VOTED | {"solver_steps": 3, "synthesizer_steps": 1, "synthesizer_questions": 2, "pool_size": 4}
+WRITTEN |= {"synthesizer_max_new_tokens": 28}
+RETRIEVED = {"targets": "sums.jsonl", "embedder": "policy", "decontaminate": False, "reselect_every": 2}
+RUNS = {
+    "goldilocks": LABELLED | {"teacher_model": "model"},
+    "uniform": LABELLED | {"lora_rank": 0, "lr": 1e-4, "kl": 0.1, "eval_every": 2},
+    "dapo": LABELLED,
+    "ttc": LABELLED | RETRIEVED,
+    "ttrl": VOTED,
+    "ttcs": WRITTEN | {"synthesizer_prompt": "{question}~"},
+    "rzero": WRITTEN | {"synthesizer_prompt": "~"},
+    "tarot": {"data": "code.jsonl", "measure": "mine.py:right", "reply_start": tiny.CODE_START, "max_new_tokens": 1},
+    "goldilocks+dapo": LABELLED | {"teacher_model": "model", "teacher": "lm", "candidates": 2},
+    "mine.py:First+ttc": LABELLED | RETRIEVED,
+}
+SIGNALS = {
+    "Ctrl-C in a pipe": signal.SIGINT,
+    "closed standard error": signal.SIGTERM,
+    "hang-up": signal.SIGHUP,
+    "kill": signal.SIGKILL,
+    "kill and move": signal.SIGKILL,
+    "kill and torn files": signal.SIGKILL,
+}
+MEANS = [*SIGNALS, "reward raises", "reward exits", "reward hangs"]
+
+# Each run is a fork of a process that has already paid for the imports.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    ["stepwell.commands.assembly", "transformers.models.llama.modeling_llama", "plotly.offline"]
+)
+
+
+def command(project, means, call):
+    """`stepwell train --resume`, with its output where a user's would be."""
+    os.chdir(project)
+    os.environ |= {"FAULT": f"{means} {call}", "STEPWELL_CACHE": str(project / "cache")}
+    signals.GRACE_SECONDS = 0.5 if means == "reward hangs" else 600
+    output = os.open("output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    if means in ("Ctrl-C in a pipe", "hang-up"):  # The reader is gone before the signal comes.
+        reader, output = pty.openpty() if means == "hang-up" else os.pipe()
+        os.close(reader)
+    for descriptor in (1, 2):
+        os.dup2(output, descriptor)
+    if means == "closed standard error":
+        os.close(2)
+        sys.stderr = None
+    sys.argv = ["stepwell", "train", "--config", "settings.toml", "--resume"]
+    main()
+
+
+def start(project, means="none", call=0):
+    process = PROCESSES.Process(target=command, args=(project, means, call), daemon=True)
+    process.start()
+    return process
+
+
+def finish(process):
+    process.join(300)
+    process.kill()
+    return process.exitcode
+
+
+def wait_until(condition, process):
+    while process.is_alive() and not condition():
+        time.sleep(0.005)
+
+
+def steps_logged(run):
+    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+
+
+class Bench:
+    """One method's project, and its unbroken run."""
+
+    def __init__(self, method, model, folder):
+        self.folder, self.template = folder, folder / "template"
+        shutil.copytree(model, self.template / "model")
+        (self.template / "mine.py").write_text(USER_FILE)
+        tiny.write_lines(self.template / "sums.jsonl", SUMS)
+        tiny.write_lines(self.template / "code.jsonl", CODE)
+        settings = {"model": "model", "method": method, "out": "run", "steps": STEPS, "save_every": 4, "device": "cpu"}
+        settings |= {"prompts_per_step": 3, "group_size": 4, "max_new_tokens": 3, "lr": 0.002} | RUNS[method]
+        (self.template / "settings.toml").write_text(tomli_w.dumps(settings))
+        whole = shutil.copytree(self.template, folder / "whole")
+        assert finish(start(whole)) == 0, (whole / "output").read_text()
+        self.expected = tiny.outcome(whole / "run")
+        self.calls = (whole / "output").read_text().count("A reward may print.")
+        self.step_seconds = min(line["seconds"] for line in tiny.lines(whole / "run/metrics.jsonl"))
+
+    def check(self, means, rng):
+        """Returns whether the fault came in time to stop the run."""
+        project = shutil.copytree(self.template, Path(tempfile.mkdtemp(dir=self.folder), "project"))
+        run, wanted = project / "run", SIGNALS.get(means, signal.SIGTERM)
+        process = start(project, means, 0 if means in SIGNALS else rng.randint(1, self.calls))
+        if means in SIGNALS:
+            step = rng.randrange(STEPS)
+            wait_until(lambda: (run / "metrics.jsonl").exists() and steps_logged(run) >= step, process)
+            time.sleep(rng.uniform(0, 2 * self.step_seconds))
+        wait_until(lambda: means in SIGNALS or (project / "reached").exists(), process)
+        if means in SIGNALS or means == "reward hangs":
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, wanted)
+        status, stopped = finish(process), not (run / "summary.json").exists()
+        if stopped:
+            assert status == (-wanted if "kill" in means else 2 if means in MEANS[-3:-1] else 128 + wanted)
+        if stopped and "kill" not in means:
+            saved = max((int(path.name.split("-")[1]) for path in run.glob("checkpoints/step-*")), default=0)
+            assert saved == steps_logged(run)
+        if "reward" in means:
+            assert stopped
+            assert any(name in (project / "output").read_text() for name in ("right failed", "reward right", "measure"))
+        if means == "kill and move":
+            project = project.rename(project.with_name("moved"))
+        if means == "kill and torn files":
+            with (run / "metrics.jsonl").open("a") as log:
+                log.write('{"step": 9, "sec')
+            if any(run.glob("checkpoints/step-*")):
+                (run / "summary.json").write_text('{"format_version": 1, "me')
+        assert finish(start(project)) == 0, (project / "output").read_text()
+        assert "Traceback" not in (project / "output").read_text()
+        assert tiny.outcome(project / "run") == self.expected
+        shutil.rmtree(project)
+        return stopped
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    assert set(METHODS) <= set(RUNS)
+    counts, chance = Counter(), random.Random(args.seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (tiny.tutored(), tiny.tokenizer()):
+            part.save_pretrained(Path(scratch, "model"))
+        for number, name in enumerate(RUNS):
+            bench = Bench(name, Path(scratch, "model"), Path(scratch, str(number)))
+            for how in MEANS * args.rounds:
+                counts["stopped and resumed" if bench.check(how, chance) else "ended before the signal"] += 1
+            print(name, dict(counts), flush=True)
