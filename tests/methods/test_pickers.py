@@ -59,7 +59,7 @@ def silent_share(steps):
 
 
 def goldilocks(tasks=None, **options):
-    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512} | options)
+    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512, "fatigue": 0} | options)
     return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed), settings)
 
 
