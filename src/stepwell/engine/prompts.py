@@ -70,6 +70,15 @@ class Prompter:
         task = replace(task, question=marked(task.question), messages=turns, labels=tuple(map(marked, task.labels)))
         return tuple(self._control.encode(self.render(task), bare=self.form.chat))
 
+    def reply_tokens(self, text: str) -> Tokens:
+        """A given reply as the model would write it, less its end."""
+        space = "" if self.form.chat or self.form.reply_start else " "
+        return tuple(self._control.encode(self._control.marked(space + text), bare=True))
+
+    @cached_property
+    def end_token(self) -> int:
+        return min(self._end_of_turn_ids() or {self.tokenizer.eos_token_id} - {None} or self.stop_ids)
+
     def fewest_tokens(self, task: Task) -> int:
         """A bound that costs nothing. Tokenizing takes hundreds of bytes for each character."""
         characters = sum(len(turn["content"]) for turn in self.messages(task))

@@ -45,7 +45,7 @@ class Trainer:
         figures: Metrics = {"lr": rate, **grader.metrics(), **self.curriculum.metrics()}
         for hook in self.hooks:
             figures |= hook.before_update(step)
-        taught = step.admitted
+        taught = self.collector.lessons(step)
         if not self.context.given["reward"]:
             taught = [with_right_label(group, self.solver.responder.prompter) for group in taught]
         figures |= self.solver.learner.update(taught, rate)

@@ -15,6 +15,7 @@ from stepwell.loop import Method
 from stepwell.methods.auto import AUTO, choices
 from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
+from stepwell.methods.hints import HINTS, SFT
 from stepwell.methods.luck import LUCK
 from stepwell.methods.own import own_method
 from stepwell.methods.staged import StagedSettings, in_turn
@@ -31,6 +32,8 @@ METHODS = {
     "goldilocks": GOLDILOCKS,
     "uniform": UNIFORM,
     "dapo": DAPO,
+    "hints": HINTS,
+    "sft": SFT,
     "ttc": TTC,
     "ttrl": TTRL,
     "ttcs": TTCS,
