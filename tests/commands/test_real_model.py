@@ -2,8 +2,10 @@
 
 import pytest
 import tiny
+import torch
 
 import stepwell
+from stepwell.grading.judge_local import LocalJudge
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 pytestmark = pytest.mark.real_model
@@ -26,13 +28,19 @@ def test_train_export_and_evaluate(tmp_path, caplog):
     assert stepwell.evaluate(exported, questions[:4], **form)["accuracy"] == summary["after"]["accuracy"]
 
 
-def test_a_local_judge_reaches_a_decision():
-    row = {
-        "question": "Why is the sky blue?",
-        "answer": "air scatters blue light",
-        "response": "Blue light is scattered.",
-    }
-    assert stepwell.grade([row], judge=MODEL)[0]["reason"].startswith("the judge said")
+def test_a_local_judge_decides_as_the_model_would_reply():
+    judge, prompts = (
+        LocalJudge(MODEL, "cpu"),
+        ["Is the sky blue? Reply with one word, Yes or No.", "Do fish have legs?"],
+    )
+    assert judge.decide(prompts) == [True, "its reply was neither yes nor no"]
+    # So small a model says yes to everything, unless the two words change places.
+    head, words = judge.model.lm_head.weight.data, judge.tokenizer.convert_tokens_to_ids(["Yes", "No"])
+    judge.model.lm_head.weight = torch.nn.Parameter(head.index_copy(0, torch.tensor(words), head[words[::-1]]))
+    assert judge.decide(prompts[:1]) == [False]
+    row = {"question": "Why is the sky blue?", "answer": "air scatters blue light", "response": "Light is scattered."}
+    [line] = stepwell.grade([row], judge=MODEL)
+    assert line["reason"] == f"the judge said {'yes' if line['correct'] else 'no'}"
 
 
 def test_sentence_embeddings_retrieve_the_targets_own_subject():

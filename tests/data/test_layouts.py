@@ -12,7 +12,7 @@ from datasets import ClassLabel, Dataset, DatasetDict
 from typer.testing import CliRunner
 
 import stepwell
-from stepwell.commands.cli import app
+from stepwell.cli import app
 from stepwell.data.reading import read_sources, read_tasks
 from stepwell.data.settings import DataSettings
 

@@ -252,4 +252,5 @@ def test_a_small_evaluation_file_is_asked_with_the_training_labels(quick):
     rows = [{"text": f"Message {n}", "label": ["spam", "bug report", "praise"][n % 3]} for n in range(30)]
     asked = [{"text": "Another", "label": "spam"}]
     stepwell.train(**quick | {"data": rows, "eval": asked, "reward": None, "steps": 1, "method": "uniform"})
-    assert tiny.lines(quick["out"] / "evaluations/final.jsonl")[1]["reasons"] == ["names no label"]
+    assert tiny.lines(quick["out"] / "evaluations/final.jsonl")[1]["answer"] == "spam"
+    assert "{labels}" in str(tiny.lines(quick["out"] / "evaluations/final.jsonl")[0]["protocol"])

@@ -19,7 +19,7 @@ class Health:
     """From the start of the run."""
 
     def check(self, metrics: Metrics, *, last: bool) -> None:
-        if metrics["rollouts"] and metrics["reward"] is None and self.unscored_steps == metrics["step"] - 1:
+        if metrics["unscorable"] and metrics["reward"] is None and self.unscored_steps == metrics["step"] - 1:
             self.unscored_steps += 1
             if last or self.unscored_steps == UNSCORED_STEPS:
                 raise StepwellError(
