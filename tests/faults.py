@@ -51,7 +51,7 @@ class First(stepwell.Curriculum):
     def propose(self, count):
         return self.tasks[:count]
 """
-SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(12)]
+SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1, "solution": f"={n % 4 + 1}"} for n in range(12)]
 CASES = [{"type": "assert", "input": f"assert f() > {n}", "label": tier} for n, tier in enumerate(("basic", "edge"), 1)]
 CODE = [{"prompt": [{"role": "user", "content": f"{n}+1?"}], "tests": CASES} for n in range(8)]
 LABELLED = {"data": "sums.jsonl", "reward": "mine.py:right", "holdout": 2}
@@ -66,6 +66,9 @@ WRITTEN = VOTED | {"solver_steps": 3, "synthesizer_steps": 1, "synthesizer_quest
 WRITTEN |= {"synthesizer_max_new_tokens": 28}
 RETRIEVED = {"targets": "sums.jsonl", "embedder": "policy", "decontaminate": False, "reselect_every": 2}
 RUNS = {
+    "auto": LABELLED | {"teacher_model": "model", "validation": 2},
+    "hints": LABELLED,
+    "sft": LABELLED,
     "goldilocks": LABELLED | {"teacher_model": "model"},
     "uniform": LABELLED | {"lora_rank": 0, "lr": 1e-4, "kl": 0.1, "eval_every": 2},
     "dapo": LABELLED,

@@ -6,13 +6,14 @@ from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from stepwell.core import Group, Metrics, Rollout, State, Step, Task, derive_seed
+from stepwell.core import Group, InputError, Metrics, Rollout, State, Step, Task, derive_seed, log
 from stepwell.loop import Collector, Context
 from stepwell.methods.hints.solutions import worked
 
 if TYPE_CHECKING:
     from stepwell.engine.sampling import Progress
 
+SOLUTIONS_MEASURED = 200
 HINTED_SHARE = 0.5
 SUPERVISED_WEIGHT = 0.5
 """Of the solutions' mean loss, beside the sampled tokens' mean loss."""
@@ -24,18 +25,28 @@ class Supervised(Collector):
     def __init__(self, context: Context) -> None:
         super().__init__(context.solver)
         self.prompter, self.longest = context.solver.responder.prompter, context.solver.sampling.max_new_tokens
+        solved = [task for task in context.data if task.solution]
+        too_long = [self._lesson(task) is None for task in solved[:: 1 + len(solved) // SOLUTIONS_MEASURED]]
+        if all(too_long):
+            raise InputError(f"The solutions don't fit in {self.longest} tokens. Raise --max-new-tokens.")
+        if any(too_long):
+            log.warning(
+                "About %.0f%% of the solutions don't fit in --max-new-tokens, and are not imitated.",
+                100 * fmean(too_long),
+            )
 
     def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
         return [Group(task=task, rollouts=()) for task in tasks]
 
     def lessons(self, step: Step) -> list[Group]:
+        return [lesson for group in step.sampled if (lesson := self._lesson(group.task))]
+
+    def _lesson(self, task: Task) -> Group | None:
         """A solution longer than a response may be would teach the model to be cut off."""
-        found = []
-        for task in (group.task for group in step.sampled):
-            if (own := worked(task)) and len(tokens := self.prompter.reply_tokens(own.text)) < self.longest:
-                reply = Rollout(text=own.text, token_ids=(*tokens, self.prompter.end_token))
-                found.append(Group(task=task, rollouts=(reply,), prompt_ids=self.prompter.encode(task), imitation=1.0))
-        return found
+        if (own := worked(task)) is None or len(tokens := self.prompter.reply_tokens(own.text)) >= self.longest:
+            return None
+        reply = Rollout(text=own.text, token_ids=(*tokens, self.prompter.end_token))
+        return Group(task=task, rollouts=(reply,), prompt_ids=self.prompter.encode(task), imitation=1.0)
 
 
 class Hinting(Supervised):

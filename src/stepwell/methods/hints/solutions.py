@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from stepwell.core import Task
+from stepwell.core import Rollout, Task
 from stepwell.grading.equivalence import equivalent
-from stepwell.grading.extraction import final_answer
 from stepwell.grading.numbers import parse_number
+from stepwell.grading.voting import stated_answer
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?|\.\d+")
@@ -29,7 +29,7 @@ def worked(task: Task) -> Worked | None:
         fenced = task.kind != "code" or "```" in task.solution
         return Worked(task.solution if fenced else f"```python\n{task.solution}\n```", 0)
     text = _CALCULATOR_NOTE.sub("", task.solution)
-    if not equivalent(task.answer, final_answer(text) or ""):
+    if not equivalent(task.answer, stated_answer(task, Rollout(text=text), "any") or ""):
         text = f"{text}\nThe answer is {task.answer}."
     return Worked(text, min(_first_sight(text, answer) for answer in (task.answer, *task.other_answers)))
 
