@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from stepwell.core.given import Given
+from stepwell.core.given import Given, by_size
 from stepwell.loop import Method
 
 AUTO = Method(
     defaults={
+        # A small model's samples at 1 are mostly far worse than its greedy reply, which leaves few groups with signal.
+        "temperature": by_size(0.7, 1.0),
         "fatigue": lambda _: 1.0,
         "lucky_tasks": lambda _: False,
         # Questions from the corpus would say little about the targets.
