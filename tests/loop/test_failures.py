@@ -1,6 +1,8 @@
 """Runs that fail, within this process. test_faults.py ends real ones."""
 
+import signal
 import sys
+import time
 
 import pytest
 import tiny
@@ -8,6 +10,7 @@ import tiny
 import stepwell
 from stepwell import StepwellError
 from stepwell.engine.learner import Learner
+from stepwell.methods.uniform import Uniform
 
 JUDGED = [{"question": f"Why {n}?", "answer": "clouds grow heavy with rain"} for n in range(4)]
 
@@ -41,6 +44,19 @@ def test_a_picker_that_exits_is_no_success(quick):
 
     with pytest.raises(StepwellError, match=r"sys.exit at .*test_failures.py"):
         stepwell.train(**quick | {"method": Leaves()})
+
+
+def test_a_signal_ends_a_picker_that_hangs(quick, monkeypatch):
+    class Hangs(Uniform):
+        def observe(self, groups):
+            if self.state_dict()["drawn"] > 8:
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(600)
+
+    monkeypatch.setattr("stepwell.loop.signals.GRACE_SECONDS", 0.1)
+    with pytest.raises(stepwell.RunInterrupted, match=r"picker Hangs. Stopped after step 2"):
+        stepwell.train(**quick | {"method": Hangs})
+    assert saved_step(quick["out"]) == 2
 
 
 def test_weights_from_within_an_update_are_never_saved(quick, monkeypatch):

@@ -54,7 +54,7 @@ def goes_on(run, **flags):
 
 
 @pytest.mark.parametrize("released", [False, True])
-def test_a_moved_project_exports_evaluates_and_resumes(project, released):
+def test_a_moved_project_exports_resumes_and_evaluates(project, released):
     if released:
         as_released(project / "runs/first")
     run = project.rename("moved elsewhere") / "runs/first"
@@ -69,6 +69,16 @@ def test_a_copy_uses_its_own_files(project):
     (project / "mine.py").write_text("raise SystemExit")
     stepwell.export(run, "merged")
     assert goes_on(run)
+
+
+def test_a_project_moves_with_runs_that_are_linked_in(project, monkeypatch):
+    shutil.rmtree(project / "runs")
+    Path("scratch").mkdir()
+    (project / "runs").symlink_to(Path("scratch").absolute())
+    monkeypatch.chdir(project)
+    stepwell.train(config="../whole/config.toml", out="runs/first", steps=2)
+    monkeypatch.chdir(project.parent)
+    assert goes_on(project.rename("moved") / "runs/first")
 
 
 def test_a_run_that_moves_alone_finds_its_files_where_they_were(project):

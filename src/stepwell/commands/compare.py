@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.train_settings import FLAGS, RULES, idle_settings, with_method
+from stepwell.commands.train_settings import RULES, idle_settings, with_method
 from stepwell.core import InputError
 from stepwell.data.sources import source_name
 from stepwell.reports.arms import read_entry
 from stepwell.reports.comparison import comparison
-from stepwell.runs.config import PYTHON_OBJECT
+from stepwell.runs.config import PYTHON_OBJECT, resolved_values
 from stepwell.runs.folder import RunFolder
 
 
@@ -37,9 +37,10 @@ def compare(
 def _essence(run: RunFolder) -> dict[str, Any]:
     given, method = with_method(run.saved_settings())
     names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
-    values = {name: given.values.get(name, own.default) for name, own in FLAGS.model_fields.items() if name in names}
+    known = resolved_values(given)
+    values = {name: known.get(name) for name in RULES if name in names}
     objects = (run.saved_summary() or {}).get("objects", {})
-    return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in values[name]}
+    return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in (values[name] or ())}
 
 
 def _fingerprints(run: RunFolder) -> list[str]:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from stepwell.commands.train_settings import RULES
 from stepwell.core import log
-from stepwell.core.atomic import exists
+from stepwell.core.atomic import absolute, exists
 from stepwell.runs.config import Config
 
 
@@ -24,28 +25,26 @@ def _mapped(values: Mapping[str, Any], change: Callable[[str], str]) -> dict[str
 
 
 def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
-    def absolute(path: str) -> str:
-        whole = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 - Path's methods raise on odd names.
-        return whole if exists(whole) else path
-
-    return _mapped(values, absolute)
+    return _mapped(values, lambda path: str(whole) if exists(whole := absolute(path)) else path)
 
 
 def relocated(config: Config, folder: Path) -> Config:
     """A file that lies beside the run as it once did is the one meant, even if the original is still there."""
-    here, origin = folder.resolve(), config.origin or str(config.values.get("out", ""))
+    here, origin = absolute(folder), config.origin or str(config.values.get("out", ""))
 
+    @cache
     def moved(path: str) -> str:
         old = Path(path)
         if not old.is_absolute() or Path(origin) == here:
             return path
         if Path(origin).is_absolute():
-            places = [Path(os.path.normpath(here / os.path.relpath(old, origin)))]
+            places = [absolute(here / os.path.relpath(old, origin))]
         else:  # Only the run's place within the project is known, and not where the project was.
             roots = [] if exists(old) else here.parents[max(0, len(Path(origin).parts) - 1) :][:1]
             places = [root.joinpath(*old.parts[start:]) for root in roots for start in range(1, len(old.parts))]
-        if (found := next(filter(exists, places), old)) != old:
-            log.info("%s is now %s.", old, found)
+        if (found := next(filter(exists, places), old)) == old:
+            return path
+        log.info("%s is now %s.", old, found)
         return str(found)
 
     return replace(config, values=_mapped(config.values, moved))

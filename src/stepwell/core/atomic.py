@@ -28,6 +28,11 @@ def exists(path: str | Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 - Path.exists raises on long names.
 
 
+def absolute(path: str | Path) -> Path:
+    """Links are not followed, so a folder that is linked into a project counts as part of it."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 - Path's methods raise on odd names.
+
+
 def sync(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)

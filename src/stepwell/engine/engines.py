@@ -14,7 +14,7 @@ from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.identity import identify
 from stepwell.engine.learner import Learner
-from stepwell.engine.loading import add_adapter, load_for_inference, load_policy, load_tokenizer
+from stepwell.engine.loading import adapter_base, add_adapter, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import Pass
 from stepwell.engine.policy import Policy
@@ -66,8 +66,9 @@ class Engines:
         self._longest_sequence = 0
         hardware = choose_hardware(self.world.device(device) if self.world else device, dtype)
         policy = self._trainable(source, hardware)
-        # A model in memory whose own weights are trained may come back as the run left it.
-        self.base_model = identify(policy.model) if policy.adapter or isinstance(source, str) else None
+        # Full weights in memory may come back trained, and a merged adapter rounds differently on each machine.
+        repeatable = policy.adapter or (isinstance(source, str) and not adapter_base(source))
+        self.base_model = identify(policy.model) if repeatable else None
         self._loaded = {SOLVER: (policy, load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer)))}
         return model_facts(*self._loaded[SOLVER])
 

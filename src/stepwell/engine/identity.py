@@ -3,16 +3,19 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, TypedDict
 
 import torch
 
 from stepwell.core import InputError
-from stepwell.core.atomic import exists
+from stepwell.core.atomic import absolute, exists
 
 NOTE = "stepwell_base.json"
 CHUNK = 2**24
+
+_OF_AN_ADAPTER = re.compile("lora_|modules_to_save|trainable_tokens")
 
 
 class BaseModel(TypedDict):
@@ -26,7 +29,7 @@ def identify(model: Any) -> BaseModel:
     """Counts each bfloat16 value outside the adapters, which neither the format nor the tensors' layout changes."""
     counts = torch.zeros(2**16, dtype=torch.int64)
     for name, weight in model.named_parameters():
-        for chunk in () if "lora_" in name else weight.detach().flatten().split(CHUNK):
+        for chunk in () if _OF_AN_ADAPTER.search(name) else weight.detach().flatten().split(CHUNK):
             counts += torch.bincount(chunk.bfloat16().view(torch.int16).int() + 2**15, minlength=2**16).cpu()
     digest = hashlib.sha256(counts.numpy().tobytes()).hexdigest()
     return {"name": model.name_or_path, "revision": getattr(model.config, "_commit_hash", None), "weights": digest}
@@ -42,7 +45,7 @@ def check_same(then: BaseModel | None, now: BaseModel | None) -> None:
 
 
 def note_base(adapter: Path, base: BaseModel) -> None:
-    place = os.path.relpath(Path(base["name"]).resolve(), adapter.resolve()) if exists(base["name"]) else None
+    place = os.path.relpath(absolute(base["name"]), absolute(adapter)) if exists(base["name"]) else None
     (adapter / NOTE).write_text(json.dumps({"base_model": base, "relative_path": place}, indent=2) + "\n")
 
 
@@ -51,5 +54,5 @@ def noted_base(adapter: Path) -> tuple[BaseModel | None, str | None]:
     if not exists(adapter / NOTE):
         return None, None
     note = json.loads((adapter / NOTE).read_bytes())
-    beside = note["relative_path"] and (adapter / note["relative_path"]).resolve()
+    beside = note["relative_path"] and absolute(adapter / note["relative_path"])
     return note["base_model"], str(beside) if beside and exists(beside) else None

@@ -26,7 +26,7 @@ def load_error(what: str, name: object, error: Exception) -> InputError:
     )
 
 
-def _adapter_base(name: str) -> str | None:
+def adapter_base(name: str) -> str | None:
     if not (config := Path(name) / "adapter_config.json").is_file():
         return None
     return noted_base(Path(name))[1] or json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"]
@@ -40,7 +40,7 @@ def load_tokenizer(model: Any, tokenizer: Any = None) -> Any:
         raise InputError("This model was built in memory, so its tokenizer is unknown. Pass tokenizer=... too.")
     try:
         if not (Path(name) / "tokenizer_config.json").exists():
-            name = _adapter_base(name) or name
+            name = adapter_base(name) or name
         return AutoTokenizer.from_pretrained(name)
     except LOAD_ERRORS as error:
         raise load_error("tokenizer of", name, error) from error
@@ -52,7 +52,7 @@ def load_model(model: Any, dtype: torch.dtype, moved_base: str | None = None) ->
         # Rounding the user's float32 weights would lose what they have learnt. Autocast computes with them instead.
         return model if model.dtype in (dtype, torch.float32) else model.to(dtype)
     try:
-        base = moved_base or _adapter_base(model)
+        base = moved_base or adapter_base(model)
         if base == "":
             raise ValueError("its base model was built in memory and never saved")
         if Path(base or model).is_absolute() and not exists(base or model):
@@ -60,11 +60,14 @@ def load_model(model: Any, dtype: torch.dtype, moved_base: str | None = None) ->
                 f"Can't load the model: {base or model} is gone. To resume or export, give its new place as --model."
             )
         loaded = AutoModelForCausalLM.from_pretrained(base or model, dtype=dtype)
-        if base and (noted := noted_base(Path(model))[0]):
-            check_same(noted, identify(loaded))
         if getattr(loaded.config.get_text_config(), "attn_logit_softcapping", None):
             loaded.set_attn_implementation("eager")  # The default implementation leaves the cap out.
-        return PeftModel.from_pretrained(loaded, model, is_trainable=True) if base else loaded
+        if not base:
+            return loaded
+        adapted = PeftModel.from_pretrained(loaded, model, is_trainable=True)
+        if noted := noted_base(Path(model))[0]:
+            check_same(noted, identify(loaded))
+        return adapted
     except InputError:
         raise
     except LOAD_ERRORS as error:

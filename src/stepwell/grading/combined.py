@@ -64,8 +64,8 @@ class CombinedReward(Reward):
         if len(verdicts) > 1:
             reason = "; ".join(map(_reason, self.terms, verdicts))
             return replace(said or Verdict(score=None, well_formed=True), score=total, reason=reason)
-        if said:
-            return replace(said, score=total)
+        if said or type(verdicts[0]) is not Verdict:  # The user's own subclass reaches their picker whole.
+            return replace(verdicts[0], score=total, correct=verdicts[0].solved)
         return replace(Presumed(**asdict(verdicts[0])), score=total, correct=verdicts[0].solved)
 
     def measured(self, groups: Sequence[Group]) -> list[Group]:
@@ -87,7 +87,11 @@ class CombinedReward(Reward):
                 None if mark.score is None else mark.score > 0 if self.measure and mark.correct is None else mark.solved
             )
             formed = verdict.well_formed if mark.score is None else mark.well_formed
-            verdict = replace(Verdict(**asdict(verdict)), correct=right, well_formed=formed)
+            verdict = replace(
+                Verdict(**asdict(verdict)) if isinstance(verdict, Presumed) else verdict,
+                correct=right,
+                well_formed=formed,
+            )
         return replace(verdict, success=None if verdict.correct is None else float(verdict.correct))
 
     def _has_reference(self, task: Task) -> bool:

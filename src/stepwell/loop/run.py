@@ -44,10 +44,7 @@ class Run:
         self._concluded = False
 
     def execute(self) -> Summary:
-        with (
-            deferred_signals(lambda: getattr(self.trainer.context.grader, "running", None)) as self._stop,
-            self._saving_on_failure(),
-        ):
+        with deferred_signals(self.trainer.awaited) as self._stop, self._saving_on_failure():
             self._begin()
             with trackers(self.given, self.folder.path, self.record.step) as self._track:
                 self._train()

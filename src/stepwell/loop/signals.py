@@ -13,7 +13,7 @@ from stepwell.core import RunInterrupted
 
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 GRACE_SECONDS = 10.0
-"""For the user's reward. It leaves time to save within the 30 seconds that schedulers tend to give."""
+"""For the user's code. It leaves time to save within the 30 seconds that schedulers tend to give."""
 
 
 @dataclass
@@ -23,7 +23,7 @@ class StopRequest:
 
 @contextmanager
 def deferred_signals(awaited: Callable[[], str | None] = lambda: None, *, quiet: bool = False) -> Iterator[StopRequest]:
-    """`awaited` names the user's reward while that runs, since it may never return."""
+    """`awaited` names the user's code while that runs."""
     request, ended, deadline = StopRequest(), threading.Event(), float("inf")
 
     def insist() -> None:
@@ -39,7 +39,7 @@ def deferred_signals(awaited: Callable[[], str | None] = lambda: None, *, quiet:
             if number == signal.SIGINT:
                 raise KeyboardInterrupt
             if time.monotonic() > deadline and (name := awaited()):
-                raise RunInterrupted(f"Gave up waiting for the reward {name}.", request.signal_number)
+                raise RunInterrupted(f"Gave up waiting for {name}.", request.signal_number)
             return
         request.signal_number, deadline = number, time.monotonic() + GRACE_SECONDS
         if not quiet:

@@ -1,7 +1,8 @@
 """One training step, whatever the method."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any
@@ -30,6 +31,7 @@ class Trainer:
         self.refill = given.part(RefillSettings)
         self.scorer = method.scorer(context) if method.scorer else Scorer(context.grader)
         self.collector = method.collector(context) if method.collector else Collector(self.solver)
+        self._in_picker = False
         self.curriculum = method.curriculum(context)
         self.hooks: list[Hook] = [self.collector, self.scorer, *(make(context, problems) for make in method.hooks)]
 
@@ -41,7 +43,8 @@ class Trainer:
         step = self._fill(number, progress)
         rate = learning_rate(self.rate.lr, self.rate.lr_schedule, number, steps, self.rate.warmup_steps)
         # The user's code runs before the update, while the last step can still be saved if it fails.
-        self.curriculum.observe(step.sampled)
+        with self._picking():
+            self.curriculum.observe(step.sampled)
         figures: Metrics = {"lr": rate, **grader.metrics(), **self.curriculum.metrics()}
         for hook in self.hooks:
             figures |= hook.before_update(step)
@@ -58,6 +61,20 @@ class Trainer:
             "discarded_groups": len(step.sampled) - len(step.admitted),
         }
         return _with_extra(metrics, self.solver.extra.take()) | figures, step
+
+    @contextmanager
+    def _picking(self) -> Iterator[None]:
+        self._in_picker = True
+        try:
+            yield
+        finally:
+            self._in_picker = False
+
+    def awaited(self) -> str | None:
+        """The user's code that is running now, which may never return."""
+        if self._in_picker and "method" in self.context.objects:
+            return f"the picker {self.context.objects['method']}"
+        return (name := getattr(self.context.grader, "running", None)) and f"the reward {name}"
 
     def side_step(self) -> str | None:
         """One piece of the source's own work, if any is due. Its cost joins the next step's."""
@@ -81,9 +98,9 @@ class Trainer:
         return Step(number, sampled, admitted)
 
     def _sample(self, count: int, seed: int, progress: Progress) -> list[Group]:
-        groups = self.collector.collect(
-            self.curriculum.propose(count)[:count], self.settings.group_size, seed, progress
-        )
+        with self._picking():
+            tasks = self.curriculum.propose(count)[:count]
+        groups = self.collector.collect(tasks, self.settings.group_size, seed, progress)
         groups = with_verdicts(groups, self.scorer.verdicts(groups, seed)) if groups else []
         cut_off = CUT_OFF_VERDICTS.get(self.settings.truncated)
         return [_overruled(group, cut_off) for group in groups] if cut_off else groups

@@ -12,6 +12,7 @@ from typing import Any
 import tomli_w
 
 from stepwell.core import InputError, describe
+from stepwell.core.atomic import absolute
 from stepwell.core.given import Given, ModelNotLoaded
 
 FORMAT_VERSION = 1
@@ -74,7 +75,7 @@ def config_text(given: Given, folder: Path) -> str:
     except TypeError as error:
         raise InputError(f"A setting can't be saved as TOML, which has no null ({error}).") from error
     derived = "|".join(name for name in values if name not in {*given.values, *given.idle} and given.deriver(name))
-    head = f"# Written in {json.dumps(str(folder.resolve()))}. Files may move with that folder.\n{HEADER}"
+    head = f"# Written in {json.dumps(str(absolute(folder)))}. Files may move with that folder.\n{HEADER}"
     return head + re.sub(rf"^({derived}) = (.*)", r"\1 = \2  # derived: \2", text, flags=re.MULTILINE)
 
 

@@ -11,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 from stepwell.core import InputError, describe
 
 BATCH = 32
+MAX_CHARACTERS = 50_000
 
 
 class Encoder:
@@ -33,6 +34,7 @@ class Encoder:
 
     def pooled(self, texts: Sequence[str]) -> Tensor:
         """One batch, with gradients if they are on."""
+        texts = [text[:MAX_CHARACTERS] for text in texts]
         rows = [
             row or [0] for row in self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens).input_ids
         ]
