@@ -115,8 +115,8 @@ class Group:
     rollouts: tuple[Rollout, ...]
     prompt_ids: tuple[int, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
-    imitation: float = 0.0
-    """Above 0, the responses were given and not sampled, and the update imitates them with this weight."""
+    imitated: bool = False
+    """Whether the responses were given and not sampled, for the update to imitate."""
 
     @property
     def rewards(self) -> list[float]:

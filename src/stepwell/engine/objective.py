@@ -26,8 +26,8 @@ class Objective:
 
     def samples(self, group: Group) -> list[Sample]:
         """The group's scorable responses with their advantages. The rest take no part in the update."""
-        if group.imitation:
-            return [Sample(group.prompt_ids, rollout.token_ids, (), group.imitation) for rollout in group.rollouts]
+        if group.imitated:
+            return [Sample(group.prompt_ids, rollout.token_ids, advantage=1.0) for rollout in group.rollouts]
         rewards = group.rewards
         # Equal rewards must give exactly zero, which their rounded mean might not.
         mean = statistics.fmean(rewards) if group.has_signal else next(iter(rewards), 0.0)

@@ -25,6 +25,6 @@ def choices(given: Given, named: Sequence[Method]) -> dict[str, str]:
             chosen["ttc"] = "there are targets to retrieve problems for"
         elif not (given["reward"] or any(method.scorer for method in named)):
             return {"ttrl": "there are only targets, whose answers are never used"}
-    if not any(method.picker or "asks targets" in method.traits for method in named):
+    if not any(method.picker or method.collector or "asks targets" in method.traits for method in named):
         chosen["goldilocks"] = "its teacher finds the problems within reach"
     return chosen

@@ -15,9 +15,9 @@ from stepwell.loop import Method
 from stepwell.methods.auto import AUTO, choices
 from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
-from stepwell.methods.hints import HINTS, SFT
 from stepwell.methods.luck import LUCK
 from stepwell.methods.own import own_method
+from stepwell.methods.sft import SFT
 from stepwell.methods.staged import StagedSettings, in_turn
 from stepwell.methods.tarot import TAROT
 from stepwell.methods.ttc import TTC
@@ -32,7 +32,6 @@ METHODS = {
     "goldilocks": GOLDILOCKS,
     "uniform": UNIFORM,
     "dapo": DAPO,
-    "hints": HINTS,
     "sft": SFT,
     "ttc": TTC,
     "ttrl": TTRL,

@@ -1,0 +1,40 @@
+import pytest
+
+import stepwell
+from stepwell import Task
+from stepwell.methods.sft import worked_reply
+
+ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
+
+
+@pytest.fixture
+def sft(quick, tutored_model):
+    return quick | {"model": tutored_model, "data": ROWS, "reward": None, "max_new_tokens": 12, "method": "sft"}
+
+
+@pytest.mark.parametrize(
+    ("solution", "kind", "reply"),
+    [
+        ("( 76.0 - 25.0 )", "math", "( 76.0 - 25.0 )\nThe answer is 51."),
+        ("Half of 102 is <<102/2=51>>51.\n#### 51", "math", "Half of 102 is 51.\n#### 51"),
+        ("print(1 << 2 == 4 >> 0)", "code", "```python\nprint(1 << 2 == 4 >> 0)\n```"),
+    ],
+)
+def test_a_solution_becomes_a_reply_that_ends_in_the_answer(solution, kind, reply):
+    assert worked_reply(Task(id="", question="?", answer="51", kind=kind, solution=solution)) == reply
+
+
+def test_solutions_teach_what_sampling_would_not_find(sft):
+    sft |= {"data": [*ROWS, {"question": "1+1?", "answer": 7}], "lora_rank": 0, "steps": 40, "lr": 0.005}
+    summary = stepwell.train(**sft, eval=[{"question": "25+20?", "answer": 7}])
+    assert (summary["before"]["accuracy"], summary["after"]["accuracy"], summary["after"]["cut_off"]) == (0, 1, 0)
+    assert (summary["cost"]["rollouts"], summary["data"]["without_solution"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"data": "builtin:arithmetic?size=5"}, "--solution-column"), ({"max_new_tokens": 4}, "don't fit in 4 tokens")],
+)
+def test_data_without_usable_solutions_is_refused(sft, change, message):
+    with pytest.raises(stepwell.InputError, match=message):
+        stepwell.train(**sft | change)
