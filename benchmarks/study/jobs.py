@@ -53,7 +53,9 @@ class Study:
     results: Path
 
     def result(self, name: str) -> Path:
-        return self.results / f"{name}.json"
+        """A name begins with its subject, or is an arm's and a seed."""
+        arm = self.design.arms.get(name.rpartition("-")[0])
+        return self.results / (arm.subject if arm else name.partition("-")[0]) / f"{name}.json"
 
     def read(self, name: str) -> dict[str, Any]:
         return json.loads(self.result(name).read_text())
@@ -103,7 +105,7 @@ class Study:
 
     def _form(self, subject: str, prompt: str | None = None) -> Settings:
         own = self.design.subjects[subject]
-        begun = {self.read(path.stem)["settings"]["dtype"] for path in self.results.glob(f"{subject}-*.json")}
+        begun = {self.read(path.stem)["settings"]["dtype"] for path in self.results.glob(f"{subject}/*.json")}
         if other := begun - {self.design.dtype}:
             raise ValueError(f"The {subject} results were begun with --dtype {other.pop()}.")
         return own.form | own.prompts[prompt or self.best(self.prompt_trials(subject))] | {"dtype": self.design.dtype}
