@@ -30,8 +30,6 @@ class Arm:
     aimed: bool = False
     """Whether it is given the held-out questions, without their answers, as targets."""
     labelled: bool = True
-    tuned: bool = True
-    """Whether it takes the baseline's best rate and temperature, or its own defaults."""
     trial: bool = False
     """Whether it is asked the development questions, since a setting may be chosen by it."""
 
@@ -71,10 +69,8 @@ TUNINGS = {f"rate-{rate:g}": {"lr": rate} for rate in (1e-4, 3e-4, 1e-3)} | {
     f"rate-{rate:g}-cooler": {"lr": rate, "temperature": 0.7} for rate in (3e-4, 1e-3)
 }
 
-# Arms that discard groups, validate or hold votes take the steps that give about their table's rollouts.
+# Arms that discard groups or hold votes take the steps that give about their table's rollouts.
 ARMS = {
-    "auto-easy": Arm("singleop", 37, {"method": "auto"}, tuned=False),
-    "auto": Arm("words", 36, {"method": "auto"}, tuned=False),
     "uniform-easy": Arm("singleop", 40, {"method": "uniform"}),
     "goldilocks-easy": Arm("singleop", 40, {"method": "goldilocks"}),
     "rested-easy": Arm("singleop", 40, {"method": "goldilocks", "rest_steps": 8}),
@@ -99,10 +95,8 @@ ARMS = {
 
 TABLES = {
     "pickers": Table(
-        ["uniform-easy", "goldilocks-easy", "rested-easy", "dapo-easy", "auto-easy"],
+        ["uniform-easy", "goldilocks-easy", "rested-easy", "dapo-easy"],
         [
-            ("auto-easy", "uniform-easy"),
-            ("auto-easy", "goldilocks-easy"),
             ("goldilocks-easy", "uniform-easy"),
             ("goldilocks-easy", "dapo-easy"),
             ("rested-easy", "uniform-easy"),
@@ -119,13 +113,7 @@ TABLES = {
             ("rested-trial", "goldilocks-trial"),
         ],
     ),
-    "pickers-mixed": Table(
-        ["uniform", "goldilocks", "dapo", "auto"],
-        [
-            *(("goldilocks", old) for old in ("uniform", "dapo")),
-            *(("auto", old) for old in ("uniform", "dapo", "goldilocks")),
-        ],
-    ),
+    "pickers-mixed": Table(["uniform", "goldilocks", "dapo"], [("goldilocks", "uniform"), ("goldilocks", "dapo")]),
     # Within its first epoch, `uniform` is a random curriculum of the same size.
     "retrieval": Table(
         ["uniform", "goldilocks", "ttc", "nearest", "ttc+goldilocks"],

@@ -130,10 +130,10 @@ class Study:
             return
         settings["steps"] = arm.steps
         tasks = {"targets": asked} if arm.aimed else {}
-        if arm.labelled and arm.tuned:  # A choice made with answers is not open to a user who has none.
+        if arm.labelled:  # A choice made with answers is not open to a user who has none.
             settings |= self.design.tunings[self.best(self.tuning_trials(arm.subject))]
             settings |= {"eval_every": arm.steps // 2} if self.design.subjects[arm.subject].halfway else {}
-        tasks |= {"data": split.training} if arm.labelled else {}
+            tasks["data"] = split.training
         self._train(f"{name}-{seed}", arm.subject, settings, asked, **tasks)
 
     def _evaluate(self, name: str, tasks: list[stepwell.Task], settings: Settings) -> None:
@@ -153,8 +153,7 @@ class Study:
             stepwell.evaluate(str(folder.path), asked, out=path, **self._form(subject))
             curve = [_point(Evaluation.load(path)) | {"cost": summary["cost"]}]
         silent = [line["zero_variance_fraction"] for line in read_lines(folder.path / "metrics.jsonl")]
-        found = {"data": summary["data"], "without_signal": fmean(silent)}
-        found |= {name: summary.get(name) for name in ("guard", "validation")}
+        found = {"data": summary["data"], "guard": summary.get("guard"), "without_signal": fmean(silent)}
         self._keep(name, settings, found | {"curve": curve})
 
     def _keep(self, name: str, settings: Settings, found: dict[str, Any]) -> None:

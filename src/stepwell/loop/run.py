@@ -2,7 +2,6 @@
 
 import platform
 import shlex
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -49,7 +48,7 @@ class Run:
             self._begin()
             with trackers(self.given, self.folder.path, self.record.step) as self._track:
                 self._train()
-                conclusions = self._conclude()
+                conclusions = [hook.conclude() for hook in self.trainer.hooks]
                 self._save_result()
                 self._concluded = True
                 self._write_tables(*(hook.final_tables() for hook in self.trainer.hooks))
@@ -70,14 +69,6 @@ class Run:
                 self._step()
             self._mark(save=(record.side_steps or record.step) % self.settings.save_every == 0)
         self.saver.save()
-
-    def _conclude(self) -> list[Summary]:
-        started = time.perf_counter()
-        conclusions = [hook.conclude() for hook in self.trainer.hooks]
-        if (extra := self.trainer.solver.extra.take()).rollouts:
-            extra.seconds += time.perf_counter() - started
-            self.record.cost |= {name: self.record.cost[name] + amount for name, amount in asdict(extra).items()}
-        return conclusions
 
     def _mark(self, *, save: bool) -> None:
         if self.record.step and self.health.unscored_steps == self.record.step:

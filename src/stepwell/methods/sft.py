@@ -66,4 +66,4 @@ def _with_solutions(given: Given, problems: Problems) -> Problems:
     return replace(problems, train=solved, counts=problems.counts | {"without_solution": unsolved})
 
 
-SFT = Method(collector=Supervised, preparations=(_with_solutions,), defaults={"temperature": lambda _: 1.0})
+SFT = Method(collector=Supervised, preparations=(_with_solutions,))
