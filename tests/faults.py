@@ -98,6 +98,7 @@ PROCESSES.set_forkserver_preload(
 def command(project, means, call):
     """`stepwell train --resume`, with its output where a user's would be."""
     os.chdir(project)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, a hang-up would be ignored and prove nothing.
     os.environ |= {"FAULT": f"{means} {call}", "STEPWELL_CACHE": str(project / "cache")}
     signals.GRACE_SECONDS = 0.5 if means == "reward hangs" else 600
     output = os.open("output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
