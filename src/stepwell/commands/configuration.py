@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.paths import has_moved, relocated, with_absolute_paths
+from stepwell.commands.paths import has_moved, relocated, saved_config, with_absolute_paths
 from stepwell.commands.train_settings import FLAGS, RULES, with_method
 from stepwell.core import InputError
 from stepwell.core.given import Derive, Given, ModelFacts
@@ -53,7 +53,7 @@ def read_request(flags: Mapping[str, Any], path: str | os.PathLike[str] | None) 
 
 def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder) -> tuple[Given, Method]:
     """A resumed run keeps what it derived at its start, except from the hardware."""
-    saved = relocated(read_config(folder.config), folder.path) if folder.holds_run else Config({}, frozenset())
+    saved = saved_config(folder) if folder.holds_run else Config({}, frozenset())
     values = with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
     refuse_missing_objects(values, objects)
     given, method = with_method(values, objects.get("method"), request.stated)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
-from stepwell.commands.paths import relocated
+from stepwell.commands.paths import saved_config
 from stepwell.core import InputError, Reward, Summary, Task, derive_seed, log
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import PathText, Settings, TextList, setting
@@ -20,7 +20,7 @@ from stepwell.evaluation.scores import task_key
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.choosing import build_reward, instructions_for, reads_columns, scorable
 from stepwell.grading.settings import REFERENCE, RewardSettings
-from stepwell.runs.config import PYTHON_OBJECT, read_config
+from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import run_at
 
 
@@ -45,7 +45,7 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     if "model" not in values or not values.get("data"):
         raise InputError("Give both --model and --data.")
     run = run_at(model)
-    trained = relocated(read_config(run.config), run.path).values if run else {}
+    trained = saved_config(run).values if run else {}
     given = Given.of(FLAGS, _inherited(trained, values) | values)
     (source, tokenizer), reading = model_and_tokenizer(given, objects), given.part(DataSettings)
     tasks = read_tasks(objects.get("data", given["data"]), reading, split="test", keep_columns=reads_columns(given))

@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-from stepwell.commands.paths import relocated
+from stepwell.commands.paths import saved_config
 from stepwell.core import InputError
 from stepwell.core.atomic import exists, new_folder
-from stepwell.runs.config import read_config
 from stepwell.runs.folder import RunFolder
 
 
@@ -21,7 +20,7 @@ def export(
     folder, destination = RunFolder(run), Path(out).expanduser().resolve()
     if not folder.holds_run:
         raise InputError(f"{run} is not a run folder: it has no config.toml.")
-    saved = relocated(read_config(folder.config), folder.path).values  # This also refuses a newer format.
+    saved = saved_config(folder).values  # This also refuses a newer format.
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InputError(f"{out} already exists. Choose a new or empty --out.")
     result = str(folder.result())

@@ -10,7 +10,8 @@ from typing import Any
 from stepwell.commands.train_settings import RULES
 from stepwell.core import log
 from stepwell.core.atomic import absolute, exists
-from stepwell.runs.config import Config
+from stepwell.runs.config import Config, read_config
+from stepwell.runs.folder import RunFolder
 
 
 def _mapped(values: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
@@ -48,6 +49,10 @@ def relocated(config: Config, folder: Path) -> Config:
         return str(found)
 
     return replace(config, values=_mapped(config.values, moved))
+
+
+def saved_config(run: RunFolder) -> Config:
+    return relocated(read_config(run.config), run.path)
 
 
 def has_moved(name: str, old: Any, new: Any) -> bool:

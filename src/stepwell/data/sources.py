@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from stepwell.core import InputError, derive_seed, describe
+from stepwell.core.atomic import exists
 from stepwell.core.records import GymItem, Task
 from stepwell.core.settings import suggestion, validated
 from stepwell.data.arithmetic import SPLITS, arithmetic_rows
@@ -40,7 +41,7 @@ def each_source(data: Any) -> list[Any]:
 
 def split_options(spec: str) -> tuple[str, dict[str, str]]:
     name, _, query = spec.rpartition("?")
-    if not name or "=" not in query or os.path.exists(spec):  # noqa: PTH110 - Path.exists raises on long names.
+    if not name or "=" not in query or exists(spec):
         return spec, {}
     return name, dict(parse_qsl(query))
 
@@ -61,9 +62,9 @@ def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source
     own = {key.replace("-", "_"): value for key, value in options.items()}
     settings = validated(DataSettings, inherited | own, origin=os.fspath(spec))
     path = Path(name).expanduser()
-    if os.path.isdir(path):  # noqa: PTH112
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on long names.
         return Source(_folder_rows(path, settings, split, default_split, report), settings, report)
-    if os.path.exists(path):  # noqa: PTH110
+    if exists(path):
         return Source(file_rows(path, settings, split, report), settings, report)
     if name.startswith("hf:") or (_HUB_NAME.fullmatch(name) and not name.lower().endswith(SUFFIXES)):
         report.format = "Hub data set"

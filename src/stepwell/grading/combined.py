@@ -82,7 +82,7 @@ class CombinedReward(Reward):
     def _marked(self, verdict: Verdict, mark: Verdict) -> Verdict:
         if verdict.score is None:
             return verdict
-        if self.measure or verdict.correct is None or isinstance(verdict, Presumed):
+        if self.measure or _is_unsaid(verdict):
             right = (
                 None if mark.score is None else mark.score > 0 if self.measure and mark.correct is None else mark.solved
             )
@@ -124,8 +124,12 @@ class CombinedReward(Reward):
             part.close()
 
 
+def _is_unsaid(verdict: Verdict) -> bool:
+    return verdict.correct is None or isinstance(verdict, Presumed)
+
+
 def _unsaid(group: Group) -> bool:
-    return any(v.score is not None and (v.correct is None or isinstance(v, Presumed)) for v in group.verdicts)
+    return any(v.score is not None and _is_unsaid(v) for v in group.verdicts)
 
 
 def _reason(name: str, verdict: Verdict) -> str:
