@@ -1,58 +1,73 @@
-"""Each subject's training, development and held-out questions."""
+"""Writes the study's training, development and held-out questions, where its TOML files look for them.
 
-import gzip
+    python benchmarks/study/splits.py DATA_FOLDER
+
+The folder holds the files named below.
+"""
+
+import argparse
+import ast
 import json
-from dataclasses import dataclass, replace
+import re
 from pathlib import Path
+from typing import Any
 
-from stepwell import Task, tiers
+from stepwell import Task
 from stepwell.data.near_copies import copies_of
 from stepwell.data.overlap import hold_out, without_questions
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 
 WORD_PROBLEMS = ("singleop.jsonl.gz", "svamp.json.gz", "multiarith.jsonl.gz")
-CODE_PROBLEMS = "mbpp.jsonl.gz"
-LONGEST_SOLUTION = 180
+HELD_OUT = 300
+WORD_DEVELOPMENT = 100
+
+Splits = dict[str, list[dict[str, Any]]]
 
 
-@dataclass(frozen=True)
-class Split:
-    training: list[Task]
-    development: list[Task]
-    held_out: list[Task]
-
-
-def _split(tasks: list[Task], development: int, held_out: int) -> Split:
+def _split(tasks: list[Task], development: int, held_out: int) -> tuple[list[Task], list[Task], list[Task]]:
     rest, held = hold_out(tasks, held_out)
-    return Split(*hold_out(without_questions(rest, held), development), held)
+    return *hold_out(without_questions(rest, held), development), held
 
 
 def _from_singleop(tasks: list[Task]) -> list[Task]:
     return [task for task in tasks if task.id.startswith("1:")]
 
 
-def word_problems(folder: Path, development: int, held_out: int) -> Split:
-    """Asks SingleOp's questions, which the model has a chance at, and trains on a mix with two harder sets."""
-    tasks = read_tasks([folder / name for name in WORD_PROBLEMS], DataSettings())
-    asked = _split(_from_singleop(tasks), development, held_out)
-    unseen = asked.development + asked.held_out
+def _row(task: Task) -> dict[str, Any]:
+    return {"id": task.id, "question": task.question, "answer": task.answer}
+
+
+def _solution(task: Task) -> dict[str, str]:
+    """SVAMP's `( 76.0 - 25.0 )` as `76 - 25 = 51`."""
+    if not (equation := task.columns.get("Equation")):
+        return {}
+    worked = f"{ast.unparse(ast.parse(equation))} = {task.answer}"
+    return {"solution": re.sub(r"\.0\b", "", worked)}
+
+
+def word_problems(folder: Path, development: int = WORD_DEVELOPMENT, held_out: int = HELD_OUT) -> Splits:
+    """Asks SingleOp's questions, which the model has a chance at. Training may add two harder sets."""
+    tasks = read_tasks([folder / name for name in WORD_PROBLEMS], DataSettings(), keep_columns=True)
+    _, chooses, held = _split(_from_singleop(tasks), development, held_out)
     # `ttc` would drop these by itself, so no arm may have them.
-    copies = copies_of(tasks, unseen)
-    corpus = without_questions([task for index, task in enumerate(tasks) if index not in copies], unseen)
-    return Split(corpus, asked.development, asked.held_out)
+    copies = copies_of(tasks, chooses + held)
+    corpus = without_questions([task for index, task in enumerate(tasks) if index not in copies], chooses + held)
+    splits = {"within-reach": _from_singleop(corpus), "too-hard": corpus, "development": chooses, "held-out": held}
+    rows = {name: [_row(task) for task in own] for name, own in splits.items()}
+    return rows | {"too-hard-solved": [_row(task) | _solution(task) for task in corpus]}
 
 
-def singleop_problems(folder: Path, development: int, held_out: int) -> Split:
-    """The same questions, without the harder sets to train on."""
-    split = word_problems(folder, development, held_out)
-    return replace(split, training=_from_singleop(split.training))
+def write_splits(splits: Splits, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    for name, rows in splits.items():
+        (out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        print(f"{out / name}.jsonl: {len(rows):,} questions")
 
 
-def tier_short_problems(folder: Path, tiered: Path) -> None:
-    rows = map(json.loads, gzip.decompress((folder / CODE_PROBLEMS).read_bytes()).splitlines())
-    tiers([row for row in rows if len(" ".join(row["code"].split())) <= LONGEST_SOLUTION], out=tiered)
-
-
-def code_problems(tiered: Path, development: int, held_out: int) -> Split:
-    return _split(read_tasks(tiered, DataSettings()), development, held_out)
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "splits")
+    args = parser.parse_args()
+    write_splits(word_problems(args.data), args.out)
