@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from stepwell.core import StepwellError
-from stepwell.core.endpoint import CONCURRENT_REQUESTS, ChatEndpoint, RequestFailed
+from stepwell.core.endpoint import CONCURRENT_REQUESTS, NO_CREDIT, ChatEndpoint, RequestFailed
 from stepwell.core.thinking import outside_thinking
 from stepwell.grading.settings import RewardSettings
 
 GIVE_UP_AFTER = 16
-REFUSALS = ("HTTP 401", "HTTP 402", "HTTP 403", "HTTP 404")
+REFUSALS = ("HTTP 401", "HTTP 402", "HTTP 403", "HTTP 404", f"HTTP 429, {NO_CREDIT}")
 
 _FIRST_WORD = re.compile(r"\W*(yes|no)\b(?!\s*(?:or|and|/)\s*(?:yes|no)\b)", re.IGNORECASE)
 _LAST_WORD = re.compile(r"(?:^|[\n:.])\W{0,5}(yes|no)\W{0,5}$", re.IGNORECASE)
@@ -31,7 +31,7 @@ class EndpointJudge:
         with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
             decisions = list(pool.map(self._decide, prompts))
         # A judge that has worked may come back from an outage, but not from a refusal.
-        hopeless = decisions and self._replies == before and (not before or decisions[0] in REFUSALS)
+        hopeless = decisions and self._replies == before and (not before or str(decisions[0]).startswith(REFUSALS))
         if hopeless and not self.settings.outlasts_judge:
             raise StepwellError(
                 f"Every request to the judge at {self._endpoint.url} failed ({decisions[0]}). "

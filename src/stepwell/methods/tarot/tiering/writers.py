@@ -50,7 +50,6 @@ class EndpointWriter:
 
     def write(self, requests: Sequence[Request], keep: Keep) -> dict[str, str]:
         s, stop = self.settings, Event()
-        # Reasoning models refuse these, so they are sent only when asked for.
         options = {"temperature": s.temperature, "max_tokens": s.max_new_tokens}
         options = {name: value for name, value in options.items() if value is not None}
         failures: dict[str, RequestFailed] = {}
