@@ -225,6 +225,25 @@ def test_without_confinement_it_refuses_and_names_the_way_out(monkeypatch, caplo
     assert "unconfined" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("breakage", "gap", "allowed"),
+    [
+        # The kernel answers a call that it doesn't have as gVisor does, with ENOSYS.
+        ("OTHERS['landlock_create_ruleset'] = (9999, 9999)", "files are unprotected without Landlock", [True, False]),
+        ("confinement.FILTER_MODE = 99", "unprotected without seccomp", [False, True]),
+    ],
+)
+def test_with_half_of_the_confinement_that_half_is_applied(breakage, gap, allowed, monkeypatch, caplog, tmp_path):
+    imports = "from stepwell.grading.sandbox import confinement\nOTHERS = confinement.OTHERS"
+    monkeypatch.setattr(client, "BOOTSTRAP", client.BOOTSTRAP.replace("serve(*", f"{imports}\n{breakage}\nserve(*"))
+    with pytest.raises(stepwell.InputError, match=gap):
+        grade("f = abs")
+    (tmp_path / "note").write_text("text")
+    deeds = (f"open({str(tmp_path / 'note')!r}).read()", "import socket\nsocket.socket()")
+    assert [grade(f"{deed}\nf = lambda x: 2 * x", unconfined_code=True)["correct"] for deed in deeds] == allowed
+    assert gap in caplog.text
+
+
 def test_a_failed_sandbox_is_unscorable(monkeypatch):
     def fail(*_):
         raise client.SandboxFailure("gone")

@@ -30,7 +30,7 @@ class CodeGrader:
         except FAILURES as error:
             raise StepwellError(f"The code sandbox failed to start ({describe(error)}).") from error
         if first.problem:
-            log.warning("Model-written code runs unconfined, with your rights (%s).", first.problem)
+            log.warning("Model-written code runs wholly or partly unconfined, with your rights (%s).", first.problem)
         self._idle[()].put(first)
 
     def obstacle(self, task: Task) -> str | None:

@@ -28,7 +28,7 @@ class SandboxSettings(Settings):
         10.0, "CPU time for one code test, unless the problem allows more.", gt=0, le=LONGEST_SECONDS
     )
     code_memory_mb: int = setting(1024, "Memory limit for model-written code, in MiB.", ge=64, le=2**24)
-    unconfined_code: bool = setting(False, "Run model-written code with your own rights if it can't be confined.")
+    unconfined_code: bool = setting(False, "Run model-written code even if it can't be fully confined.")
 
 
 class RewardSettings(SandboxSettings):

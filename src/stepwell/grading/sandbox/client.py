@@ -59,7 +59,8 @@ def server_count() -> int:
 def cannot_confine(problem: str) -> InputError:
     return InputError(
         f"Model-written code can't be confined here ({problem}). That takes Linux 5.13 or newer with Landlock and "
-        "seccomp. To run it with your own rights instead, as in a disposable container, pass --unconfined-code."
+        "seccomp; gVisor has no Landlock. To run it with what protection there is, as in a disposable container, "
+        "pass --unconfined-code."
     )
 
 

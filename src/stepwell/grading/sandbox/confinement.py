@@ -31,16 +31,29 @@ def _longs(*values: Any) -> list[Any]:
 
 
 class Confinement:
-    """Prepared once, so that each forked child enters it with a few system calls."""
+    """Prepared once, so that each forked child enters it with a few system calls.
+
+    Landlock and seccomp are applied each by itself, since some hosts have only one. gVisor has no Landlock.
+    """
 
     def __init__(self, scratch: str | None = None) -> None:
         if sys.platform != "linux" or os.uname().machine not in seccomp.ARCHITECTURES or sys.maxsize < 2**32:
             raise Unavailable("it needs 64-bit Linux on x86-64 or AArch64")
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._numbers = {name: seccomp.number(name) for name in OTHERS}
+        self._ruleset: int | Unavailable
+        try:
+            self._ruleset = self._file_rules(scratch)
+        except Unavailable as error:
+            self._ruleset = error
+        code = seccomp.program()
+        self._filter = ctypes.create_string_buffer(code, len(code))
+        self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._filter))
+
+    def _file_rules(self, scratch: str | None) -> int:
         version = self._syscall("landlock_create_ruleset", 0, 0, 1)
         handled = (1 << RIGHTS_IN_VERSION.get(version, 15)) - 1
-        self._ruleset = self._syscall("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
+        ruleset = self._syscall("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
 
         python = (sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib", *package_folders())
         rules = dict.fromkeys((*LIBRARIES, *python), READ_FILE | READ_DIR)
@@ -54,21 +67,39 @@ class Confinement:
         for path, rights in rules.items():
             if Path(path).exists():
                 descriptor = os.open(path, os.O_PATH)
-                self._syscall(
-                    "landlock_add_rule", self._ruleset, 1, struct.pack("=Qi", rights & handled, descriptor), 0
-                )
+                self._syscall("landlock_add_rule", ruleset, 1, struct.pack("=Qi", rights & handled, descriptor), 0)
                 os.close(descriptor)
-
-        code = seccomp.program()
-        self._filter = ctypes.create_string_buffer(code, len(code))
-        self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._filter))
+        return ruleset
 
     def enter(self) -> None:
-        """Can't be undone, and covers only the calling thread and those that it starts."""
-        self._syscall("capset", struct.pack("Ii", CAPABILITIES_V3, 0), bytes(24))
+        """Applies all that works, and then raises if anything didn't.
+
+        It can't be undone, and covers only the calling thread and those that it starts.
+        """
+        gaps = []
+        for protection, gap in (
+            (self._drop_privileges, "privileges are kept"),
+            (self._restrict_files, "files are unprotected without Landlock"),
+            (self._filter_calls, "the network and other processes are unprotected without seccomp"),
+        ):
+            try:
+                protection()
+            except Unavailable as error:
+                gaps.append(f"{gap}: {error}")
+        if gaps:
+            raise Unavailable("; ".join(gaps))
+
+    def _drop_privileges(self) -> None:
         self._checked("prctl", self._libc.prctl(*_longs(SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)))
+        self._syscall("capset", struct.pack("Ii", CAPABILITIES_V3, 0), bytes(24))
+
+    def _restrict_files(self) -> None:
+        if isinstance(self._ruleset, Unavailable):
+            raise self._ruleset
         self._syscall("landlock_restrict_self", self._ruleset, 0)
         os.close(self._ruleset)
+
+    def _filter_calls(self) -> None:
         self._checked("seccomp", self._libc.prctl(*_longs(SET_SECCOMP, FILTER_MODE, self._program, 0, 0)))
 
     def die_with_parent(self) -> None:

@@ -32,19 +32,18 @@ def serve(descriptor: int, scratch: str, unconfined: bool, libraries: list[str])
     control = socket.socket(fileno=descriptor)
     children: list[int] = []
     try:
-        confinement, problem = None, None
         try:
             confinement = Confinement(scratch)
+            problem = _trial(confinement)
         except Unavailable as error:
-            problem = str(error)
-        problem = problem or _trial(confinement)
+            confinement, problem = None, str(error)
         control.sendall(json.dumps(problem).encode() + b"\n")
         if problem and not unconfined:
             return
         _warm_up(scratch, libraries)
         while (request := socket.recv_fds(control, 1, 5))[0]:
             if request[0] == b"F":
-                children.append(_fork(request[1], None if problem else confinement))
+                children.append(_fork(request[1], confinement, partly=bool(problem)))
             reply = children[-1] if request[0] == b"F" else _end(children, scratch)
             control.sendall(json.dumps(reply).encode() + b"\n")
     finally:
@@ -52,13 +51,20 @@ def serve(descriptor: int, scratch: str, unconfined: bool, libraries: list[str])
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _trial(confinement: Confinement | None) -> str | None:
-    if confinement and (child := os.fork()) == 0:
-        with suppress(Unavailable):
+def _trial(confinement: Confinement) -> str | None:
+    """What a child would be left free to do. Raises if the attempt would kill it."""
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
             confinement.enter()
-            os._exit(0)
-        os._exit(1)
-    return "the kernel refused to apply Landlock or seccomp" if os.waitpid(child, 0)[1] else None
+        except Unavailable as error:
+            os.write(writer, str(error).encode())
+        os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader) as gaps:
+        if os.waitpid(child, 0)[1]:
+            raise Unavailable("the kernel refused to apply Landlock or seccomp")
+        return gaps.read() or None
 
 
 def _warm_up(scratch: str, libraries: list[str]) -> None:
@@ -88,22 +94,26 @@ def _end(children: list[int], scratch: str) -> list[int]:
     return statuses
 
 
-def _fork(descriptors: list[int], confinement: Confinement | None) -> int:
+def _fork(descriptors: list[int], confinement: Confinement | None, *, partly: bool) -> int:
     child = os.fork()
     if child == 0:
-        _child(descriptors, confinement)
+        _child(descriptors, confinement, partly)
     for descriptor in descriptors:
         os.close(descriptor)
     return child
 
 
-def _child(descriptors: list[int], confinement: Confinement | None) -> NoReturn:
+def _child(descriptors: list[int], confinement: Confinement | None, partly: bool) -> NoReturn:
     status = 1
     try:
         os.setsid()
         if confinement:
-            confinement.die_with_parent()
-            confinement.enter()
+            try:
+                confinement.die_with_parent()
+                confinement.enter()
+            except Unavailable:
+                if not partly:
+                    raise
         # Ascending order is safe: each received descriptor is at least as high as its destination.
         for destination, descriptor in enumerate(descriptors):
             os.dup2(descriptor, destination)
