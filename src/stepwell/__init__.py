@@ -11,6 +11,7 @@ from stepwell.commands.export import export
 from stepwell.commands.grade import grade
 from stepwell.commands.report import report
 from stepwell.commands.select import select
+from stepwell.commands.study import study
 from stepwell.commands.tiers import tiers
 from stepwell.commands.train import train
 from stepwell.core import Curriculum, Group, InputError, Reward, Rollout, RunInterrupted, StepwellError, Task, Verdict
@@ -38,6 +39,7 @@ __all__ = [
     "report",
     "select",
     "sift",
+    "study",
     "tiers",
     "train",
 ]

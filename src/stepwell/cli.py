@@ -19,6 +19,7 @@ app.command("grade")(data_commands.grade)
 app.command("select")(model_commands.select)
 app.command("tiers")(model_commands.tiers)
 app.command("compare")(result_commands.compare)
+app.command("study")(result_commands.study)
 app.command("report")(result_commands.report)
 app.command("export")(model_commands.export)
 

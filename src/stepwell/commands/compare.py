@@ -10,28 +10,34 @@ from stepwell.core import InputError
 from stepwell.data.sources import source_name
 from stepwell.reports.arms import read_entry
 from stepwell.reports.comparison import comparison
+from stepwell.reports.study_results import study_entries
 from stepwell.runs.config import PYTHON_OBJECT, resolved_values
 from stepwell.runs.folder import RunFolder
 
 
 def compare(
-    runs: Sequence[str | os.PathLike[str]], *, target: float | None = None, across_prompts: bool = False
+    runs: Sequence[str | os.PathLike[str]],
+    *,
+    target: float | None = None,
+    across_prompts: bool = False,
+    baseline: str | None = None,
 ) -> dict[str, Any]:
     """Compares run folders, or files from `evaluate(out=...)`, with the first. Seeds of one setup are grouped.
 
+    A study's folder or results file stands for its finished runs. `baseline` names an arm to put first.
     `target` is the accuracy whose cost is reported. By default it is the first arm's final one.
     """
     if isinstance(runs, str | os.PathLike) or not runs:
         raise InputError("Give a list of runs to compare.")
-    entries = [read_entry(Path(run), _essence) for run in runs]
-    trained = [(entry.settings, _fingerprints(RunFolder(entry.path))) for entry in entries if entry.settings]
+    entries = [entry for run in map(Path, runs) for entry in study_entries(run) or [read_entry(run, _essence)]]
+    trained = [(e.settings, _fingerprints(RunFolder(e.path))) for e in entries if e.settings and not e.arm]
     # Data counts by its content, as far as every run has a record of that.
     known = min((len(prints) for _, prints in trained), default=0)
     names: dict[str, str] = {}
     for settings, prints in trained if known else ():
         content, name = str(prints[:known]), ",".join(map(source_name, settings["data"] + settings.pop("targets")))
         settings["data"] = names.setdefault(content, f"{name}#{len(names) + 1}" if name in names.values() else name)
-    return comparison(entries, target, across_prompts=across_prompts)
+    return comparison(entries, target, across_prompts=across_prompts, baseline=baseline)
 
 
 def _essence(run: RunFolder) -> dict[str, Any]:

@@ -29,6 +29,16 @@ def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     return _mapped(values, lambda path: str(whole) if exists(whole := absolute(path)) else path)
 
 
+def with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The working directory plays no part. What names no file may be a name on the Hub."""
+
+    def beside(path: str) -> str:
+        whole = absolute(folder / os.path.expanduser(path))  # noqa: PTH111 - Path's method raises on odd names.
+        return str(whole) if exists(whole) or exists(path) else path
+
+    return _mapped(values, beside)
+
+
 def relocated(config: Config, folder: Path) -> Config:
     """A file that lies beside the run as it once did is the one meant, even if the original is still there."""
     here, origin = absolute(folder), config.origin or str(config.values.get("out", ""))

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 from stepwell.core import Summary
 from stepwell.core.reward import without_trace
@@ -12,7 +14,8 @@ from stepwell.evaluation.scores import summarise
 from stepwell.grading.combined import CombinedReward
 from stepwell.loop.method import Context
 from stepwell.loop.problems import Problems
-from stepwell.runs.folder import RunFolder
+from stepwell.loop.starts import Starts, shared_folder
+from stepwell.runs.folder import RunFolder, model_source
 
 
 class RunEvaluations:
@@ -20,6 +23,8 @@ class RunEvaluations:
         given, self.folder, self.problems = context.given, folder, problems
         self.every, self.model, sources = given["eval_every"], given["model"], given["eval"] or given["data"]
         self.evaluator = Evaluator.of(given, context.solver.responder, context.grader, sources, "eval_")
+        shared = shared_folder.get()
+        self._starts = Starts(shared, context, self.evaluator, problems.evaluation) if shared else None
 
     def rewind(self, step: int) -> None:
         """Drops the evaluations of the result, and of steps that will be taken again."""
@@ -33,10 +38,20 @@ class RunEvaluations:
     def take(self, step: int | None, cost: dict[str, float], checkpoint: Callable[[], None]) -> tuple[Summary, Shares]:
         """A step of None stands for the run's result."""
         tasks, started = self.problems.evaluation, time.perf_counter()
-        evaluation = Evaluation(self.model, self.evaluator.protocol(tasks), len(tasks), cost)
+
+        def measure() -> Evaluation:
+            results = [result for batch in self.evaluator.batches(tasks, checkpoint=checkpoint) for result in batch]
+            return Evaluation(self.model, self.evaluator.protocol(tasks), len(tasks), cost, results)
+
         with without_trace(self.evaluator.reward):
-            for batch in self.evaluator.batches(tasks, checkpoint=checkpoint):
-                evaluation.extend(None, batch)
+            if self._starts and step == 0:
+                shared = self._starts.once(model_source(self.model), measure, checkpoint)
+                evaluation = replace(shared, model=self.model, cost=cost)
+            else:
+                evaluation = measure()
+            if self._starts and step is None:  # Another run may start from this result.
+                for result in filter(Path.is_dir, (self.folder.path / name for name in ("adapter", "model"))):
+                    evaluation.save(self._starts.path(str(result)))
             # The earlier ones must go by the same measure.
             paths = [path for path in self.folder.evaluations() if path < self.folder.evaluation(step)]
             earlier = list(map(Evaluation.load, paths)) if isinstance(self.evaluator.reward, CombinedReward) else []

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Literal
 
-from stepwell.core import InputError, Summary
+from stepwell.core import InputError, Summary, mean_or_none
 from stepwell.evaluation import intervals
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, summarise
@@ -20,11 +20,16 @@ def measure_of(evaluations: Iterable[Evaluation]) -> Measure:
     return "accuracy" if all(evaluation.has_accuracy for evaluation in evaluations) else "reward"
 
 
-def comparison(entries: Sequence[Entry], target: float | None, *, across_prompts: bool) -> Summary:
+def comparison(
+    entries: Sequence[Entry], target: float | None, *, across_prompts: bool, baseline: str | None = None
+) -> Summary:
     check_comparable(entries, across_prompts=across_prompts)
     arms, measure = group_seeds(entries), measure_of(each for e in entries for each in (*e.earlier, e.final))
     if measure == "accuracy" and target is not None and not 0 <= target <= 1:
         raise InputError(f"--target is a share from 0 to 1, not {target}.")
+    if baseline is not None and baseline not in (names := [arm.name for arm in arms]):
+        raise InputError(f"There is no arm {baseline!r} for --baseline, only: {', '.join(names)}.")
+    arms.sort(key=lambda arm: arm.name != baseline)
     figures = [_figures(arm, measure) for arm in arms]
     target = figures[0][measure] if target is None else target
     for arm, own in zip(arms, figures, strict=True):
@@ -48,7 +53,7 @@ def _mean(evaluations: Sequence[Evaluation], measure: Measure, dataset: str | No
 
 
 def _point(evaluations: Sequence[Evaluation], measure: Measure) -> Summary:
-    cost = {name: fmean(evaluation.cost.get(name, 0) for evaluation in evaluations) for name in COSTS}
+    cost = {name: mean_or_none([each.cost[name] for each in evaluations if name in each.cost]) for name in COSTS}
     return cost | _mean(evaluations, measure)
 
 
@@ -71,6 +76,8 @@ def _figures(arm: Arm, measure: Measure) -> Summary:
         **_mean(finals, measure),
         "seed_accuracies" if measure == "accuracy" else "seed_rewards": seeds,
         "before": before and before[measure],
+        "gain": _change(befores, finals, measure) if befores else None,
+        "without_signal": mean_or_none([seed.without_signal for seed in arm.seeds if seed.without_signal is not None]),
         "latent_improvement": before and intervals.latent_improvement(before, end)["lower_bound"],
         "cost": {name: end[name] for name in COSTS} if trained else None,
         "curve": [*learning_curve([seed.earlier for seed in arm.seeds], measure), end] if trained else [],
@@ -78,18 +85,23 @@ def _figures(arm: Arm, measure: Measure) -> Summary:
     }
 
 
-def _difference(baseline: Arm, arm: Arm, measure: Measure) -> Summary:
-    old, new = ([_values([seed.final], measure) for seed in each.seeds] for each in (baseline, arm))
-    samples = len(arm.seeds[0].final.results[0].correct)
+def _change(earlier: Sequence[Evaluation], later: Sequence[Evaluation], measure: Measure) -> Summary | None:
+    """Each side has an evaluation from each of its seeds."""
+    old, new = ([_values([evaluation], measure) for evaluation in side] for side in (earlier, later))
+    samples = len(later[0].results[0].correct)
     change = (
         intervals.seeded_difference(old, new, samples) if measure == "accuracy" else intervals.reward_change(old, new)
     )
-    if change is None:
+    return {"accuracy": None, **change} if change else None
+
+
+def _difference(baseline: Arm, arm: Arm, measure: Measure) -> Summary:
+    old, new = ([seed.final for seed in each.seeds] for each in (baseline, arm))
+    if (change := _change(old, new, measure)) is None:
         raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
     low, high = change["interval"]
     starts = {settings["model"] for each in (baseline, arm) if (settings := each.seeds[0].settings)}
     return {
-        "accuracy": None,
         **change,
         "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
         "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),

@@ -32,8 +32,12 @@ def _points(change: Summary | None) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*values) if values else "-"
 
 
-def _costs(cost: dict[str, float] | None) -> list[str]:
-    return [f"{cost[name]:,.0f}" if cost else "-" for name in ("rollouts", "generated_tokens", "seconds")]
+def _known(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _costs(cost: Summary | None) -> list[str]:
+    return [_known(cost[name] if cost else None, ",.0f") for name in ("rollouts", "generated_tokens", "seconds")]
 
 
 def verdicts(comparison: Summary) -> list[str]:
@@ -59,7 +63,7 @@ def tables(comparison: Summary) -> list[Table]:
         [
             arm["name"],
             str(len(arm["runs"])),
-            "-" if arm["before"] is None else format(arm["before"], form),
+            _known(arm["before"], form),
             percent(arm),
             _points(arm["difference"]),
             f"{100 * gain:+.1f}" if isinstance(gain := arm["latent_improvement"], float) else gain or "-",
@@ -68,6 +72,18 @@ def tables(comparison: Summary) -> list[Table]:
     ]
     columns = ["arm", "seeds", "before", "after", f"against {arms[0]['name']}", "beyond format, at least"]
     found = [Table(f"{name}, with 95% intervals", columns, accuracy)]
+    if any(len(arm["runs"]) > 1 for arm in arms):
+        seeds = "seed_accuracies" if comparison["measure"] == "accuracy" else "seed_rewards"
+        rows = [
+            [
+                a["name"],
+                _points(a["gain"]),
+                ", ".join(format(x, form) for x in a[seeds]),
+                _known(a["without_signal"], ".0%"),
+            ]
+            for a in arms
+        ]
+        found.append(Table("Over seeds", ["arm", "against its start", "by seed", "groups without signal"], rows))
     if trained := [arm for arm in arms if arm["cost"]]:
         title = f"Cost in all, and to reach and keep {comparison['target']:{form}} (- is never)"
         columns = ["arm", "rollouts", "tokens", "seconds", "rollouts to reach", "tokens to reach", "seconds to reach"]

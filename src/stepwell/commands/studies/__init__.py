@@ -1,0 +1,1 @@
+"""The parts of `stepwell study`: its file, its checks, its folder and its runs."""

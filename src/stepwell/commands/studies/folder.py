@@ -1,0 +1,94 @@
+"""A study's folder, which several processes may share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from stepwell.commands.studies.plan import ArmPlan, Plan
+from stepwell.commands.train_settings import FLAGS, RULES
+from stepwell.core import InputError
+from stepwell.core.atomic import absolute
+from stepwell.core.settings import validated
+from stepwell.reports.study_results import RESULTS, RunResult, StudyResults, load, save
+
+RESULT = "result.json"
+BEGUN = "arm.json"
+
+
+class Begun(BaseModel):
+    """What an arm's first run was given."""
+
+    settings: dict[str, Any]
+    data: str
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = absolute(path)
+        self.shared = self.path / ".study"
+        """For locks, and the evaluations of starting models."""
+
+    def make(self) -> None:
+        try:
+            names = [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
+            if names and self.shared.name not in names:
+                raise InputError(f"{self.path} is not empty, and holds no study. Choose a new or empty --out.")
+            self.shared.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Can't use {self.path} for a study: {error.strerror}. Choose another --out.") from error
+
+    def run(self, arm: str, seed: int) -> Path:
+        return self.path / arm / f"seed-{seed}"
+
+    def result(self, arm: str, seed: int) -> Path:
+        return self.run(arm, seed) / RESULT
+
+    @contextmanager
+    def claim(self, arm: str, seed: int) -> Iterator[bool]:
+        """Yields whether the run is this process's to do. The system lets go of the lock if the process dies."""
+        lock = FileLock(self.shared / f"{arm}.{seed}.lock")
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+        try:
+            yield lock.is_locked and not self.result(arm, seed).exists()
+        finally:
+            lock.release()
+
+    def begin(self, arm: ArmPlan, data: str) -> None:
+        with FileLock(self.shared / "folder.lock"):
+            self.check_unchanged(arm, data)
+            save(Begun(settings=arm.written, data=data), self.path / arm.name / BEGUN)
+
+    def check_unchanged(self, arm: ArmPlan, data: str | None = None) -> None:
+        """An arm's seeds must be runs of one setup."""
+        own = self.path / arm.name
+        if not ((own / BEGUN).exists() and any(own.glob("seed-*"))):
+            return
+        begun, remedy = load(Begun, own / BEGUN), f"Restore that, give the arm another name, or delete {own}."
+        old, new = _essence(begun.settings), _essence(arm.written)
+        for name in sorted(old.keys() | new.keys()):
+            if old.get(name) != new.get(name):
+                then = f"with {name} = {begun.settings[name]!r}" if name in old else f"without {name}"
+                raise InputError(f"The arm {arm.name} began {then}. {remedy}")
+        if data not in (None, begun.data):
+            raise InputError(f"The arm {arm.name} began with other problems in its files. {remedy}")
+
+    def gather(self, plan: Plan) -> None:
+        """Writes the results file from every finished run, also those of a process with a newer or older plan."""
+        with FileLock(self.shared / "folder.lock"):
+            arms: dict[str, list[RunResult]] = {name: [] for name in plan.arms}
+            for path in sorted(self.path.glob(f"*/seed-*/{RESULT}")):
+                arms.setdefault(path.parents[1].name, []).append(load(RunResult, path))
+            finished = {name: sorted(runs, key=lambda run: run.seed) for name, runs in arms.items() if runs}
+            save(StudyResults(arms=finished), self.path / RESULTS)
+
+
+def _essence(written: dict[str, Any]) -> dict[str, Any]:
+    """The settings that make a difference to the result. Data may move, since its content is checked."""
+    names = [name for name in written if name == "dtype" or (name in RULES and RULES[name].varies != "freely")]
+    checked = validated(FLAGS, {name: written[name] for name in names})
+    return {name: getattr(checked, name) for name in names} | {k: written[k] for k in written.keys() & {"after"}}
