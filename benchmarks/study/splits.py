@@ -1,26 +1,28 @@
 """Writes the study's training, development and held-out questions, where its TOML files look for them.
 
-    python benchmarks/study/splits.py DATA_FOLDER
+    python benchmarks/study/splits.py DATA_FOLDER [--code]
 
 The folder holds the files named below.
 """
 
 import argparse
 import ast
+import gzip
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from stepwell import Task
+from stepwell import Task, tiers
 from stepwell.data.near_copies import copies_of
 from stepwell.data.overlap import hold_out, without_questions
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 
 WORD_PROBLEMS = ("singleop.jsonl.gz", "svamp.json.gz", "multiarith.jsonl.gz")
+CODE_PROBLEMS = "mbpp.jsonl.gz"
+LONGEST_SOLUTION = 180
 HELD_OUT = 300
-WORD_DEVELOPMENT = 100
 
 Splits = dict[str, list[dict[str, Any]]]
 
@@ -46,7 +48,7 @@ def _solution(task: Task) -> dict[str, str]:
     return {"solution": re.sub(r"\.0\b", "", worked)}
 
 
-def word_problems(folder: Path, development: int = WORD_DEVELOPMENT, held_out: int = HELD_OUT) -> Splits:
+def word_problems(folder: Path, development: int = 100, held_out: int = HELD_OUT) -> Splits:
     """Asks SingleOp's questions, which the model has a chance at. Training may add two harder sets."""
     tasks = read_tasks([folder / name for name in WORD_PROBLEMS], DataSettings(), keep_columns=True)
     _, chooses, held = _split(_from_singleop(tasks), development, held_out)
@@ -56,6 +58,18 @@ def word_problems(folder: Path, development: int = WORD_DEVELOPMENT, held_out: i
     splits = {"within-reach": _from_singleop(corpus), "too-hard": corpus, "development": chooses, "held-out": held}
     rows = {name: [_row(task) for task in own] for name, own in splits.items()}
     return rows | {"too-hard-solved": [_row(task) | _solution(task) for task in corpus]}
+
+
+def code_problems(folder: Path, tiered: Path, development: int = 60, held_out: int = HELD_OUT) -> Splits:
+    """The tiers depend on the machine's speed, so a file that has them already is kept."""
+    rows = map(json.loads, gzip.decompress((folder / CODE_PROBLEMS).read_bytes()).splitlines())
+    short = {str(row["task_id"]): row for row in rows if len(" ".join(row["code"].split())) <= LONGEST_SOLUTION}
+    if not tiered.exists():
+        tiers(list(short.values()), out=tiered)
+    training, chooses, held = _split(read_tasks(tiered, DataSettings(), keep_columns=True), development, held_out)
+    splits = {"code-tiered": training, "code-development": chooses, "code-held-out": held}
+    rows = {name: [dict(task.columns) for task in own] for name, own in splits.items()}
+    return rows | {"code-untiered": [short[task.id] for task in training]}
 
 
 def write_splits(splits: Splits, out: Path) -> None:
@@ -69,5 +83,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "splits")
+    parser.add_argument("--code", action="store_true", help="also tier and split the coding problems")
     args = parser.parse_args()
     write_splits(word_problems(args.data), args.out)
+    if args.code:
+        write_splits(code_problems(args.data, args.out / "code-all.jsonl"), args.out)

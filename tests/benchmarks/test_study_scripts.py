@@ -3,8 +3,13 @@
 import gzip
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
+
+from stepwell.commands.studies.plan import read_plan
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 
 STUDY = Path(__file__).parents[2] / "benchmarks/study"
 
@@ -29,3 +34,32 @@ def test_word_problems_are_split_apart_and_only_svamp_has_solutions(tmp_path):
     assert ids["within-reach"] < ids["too-hard"] == ids["too-hard-solved"]
     solutions = [row["solution"] for row in splits["too-hard-solved"] if "solution" in row]
     assert (len(solutions), solutions[0]) == (20, "(20 + 1) * 20 = 420")
+
+
+def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
+    from splits import CODE_PROBLEMS, code_problems
+
+    rows = [
+        {"task_id": n, "text": f"Add {n}.", "code": f"def f(x): return x + {n}", "test_list": [f"assert f(0) == {n}"]}
+        for n in range(1, 5)
+    ]
+    (tmp_path / CODE_PROBLEMS).write_bytes(gzip.compress("\n".join(map(json.dumps, rows)).encode()))
+    splits = code_problems(tmp_path, tmp_path / "all.jsonl", 1, 1)
+    tiered, plain = (read_tasks(splits[f"code-{name}"], DataSettings()) for name in ("tiered", "untiered"))
+    assert [task.question for task in tiered] == [task.question for task in plain]
+    assert [len(task.suite.tests) for task in plain] == [1, 1]
+    assert all(len(task.suite.tests) > 1 for task in tiered)
+
+
+@pytest.mark.parametrize("file", sorted(STUDY.glob("*.toml")), ids=lambda file: file.stem)
+def test_our_studies_can_be_read(file):
+    assert len(read_plan(file).arms) > 1
+
+
+def test_the_curves_show_every_arm_of_the_published_results(tmp_path):
+    from curves import draw
+
+    files = sorted(STUDY.glob("results/*.json"))
+    draw(files, tmp_path / "curves.svg")
+    names = {name for file in files for name in json.loads(file.read_text())["arms"]}
+    assert names <= {text.text for text in ElementTree.parse(tmp_path / "curves.svg").iterfind(".//{*}text")}

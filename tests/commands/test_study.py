@@ -37,6 +37,8 @@ after = "taught"
 [arms.vote]
 method = "vote"
 votes = 5
+data = []
+targets = "held.jsonl"
 """
 
 
@@ -204,6 +206,7 @@ def test_a_stopped_study_resumes_and_a_failure_holds_up_only_its_arm(tutored_mod
         ("[arms.a]\nseeds = [1]", "arm a: seeds can't be set here"),
         ("[arms.a]\n[arms.b]\nstep = 3", "arm b: Unknown setting 'step'. Did you mean 'steps'"),
         ("[arms.a]\n[arms.b]\nmethod = 'unifrom'", "arm b: Unknown method"),
+        ("[arms.a]\n[arms.b]\ntop_k = 1", "arm b: --top-k 1"),
         ("[arms.rate-0.1]", "needs quotes"),
         ("[arms.'../a']", "becomes a folder's"),
         ("[arms.a]\nafter = 'b'\n[arms.b]", "an arm above this one"),

@@ -29,7 +29,7 @@ def _points(change: Summary | None) -> str:
     if change and change["accuracy"] is None:
         return "{:+.3f} ({:+.3f} to {:+.3f})".format(change["reward"], *change["interval"])
     values = [100 * value for value in (change["accuracy"], *change["interval"])] if change else None
-    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*values) if values else "-"
+    return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*values) if values else "-"
 
 
 def _known(value: float | None, form: str) -> str:

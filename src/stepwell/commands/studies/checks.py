@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.commands.studies.plan import VOTE, ArmPlan, Plan, blaming
-from stepwell.commands.train_settings import FLAGS, RULES, check_inputs, with_method
+from stepwell.commands.train_settings import RULES, check_inputs, with_method
 from stepwell.core import InputError, Task, derive_seed
 from stepwell.core.given import Given, ModelNotLoaded
-from stepwell.core.settings import Settings
 from stepwell.evaluation.scores import task_key
 from stepwell.evaluation.settings import RunAskingSettings
 from stepwell.grading.choosing import build_reward
@@ -48,13 +47,9 @@ def check_arms(plan: Plan) -> dict[str, Checked]:
 def _check(arm: ArmPlan) -> Checked:
     if arm.votes and "votes" not in arm.settings:
         raise InputError(f'method = "{VOTE}" needs votes, the number of responses to each question.')
-    given, method = with_method(arm.settings | ({"method": "uniform"} if arm.votes else {}))
+    given, method = with_method(arm.settings | ({"method": "uniform", "targets": []} if arm.votes else {}))
     if not (arm.votes or given["data"] or given["targets"] or method.source):
         raise InputError("It needs data to train on.")
-    for part in FLAGS.__bases__:
-        with suppress(ModelNotLoaded):
-            assert issubclass(part, Settings)
-            given.part(part)
     check_inputs(given, method)
     check_trackers(given["track"])
     with closing(build_reward(given.part(RewardSettings), {}, given.values.get("device"))) as reward:

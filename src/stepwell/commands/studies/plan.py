@@ -11,7 +11,7 @@ from stepwell.commands.paths import with_paths_from
 from stepwell.commands.train_settings import FLAGS
 from stepwell.core import InputError
 from stepwell.core.given import Given
-from stepwell.core.settings import suggestion
+from stepwell.core.settings import suggestion, validated
 from stepwell.reports.study_results import RESULTS
 from stepwell.runs.config import read_config
 
@@ -80,12 +80,13 @@ def _checked(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     values = {name.replace("-", "_"): value for name, value in table.items()}
     if "config" in values:
         values = read_config(folder / str(values.pop("config"))).chosen | values
-    for name in values.keys() & REFUSED.keys():
-        raise InputError(f"{name} can't be set here. {REFUSED[name]}")
     for name, value in values.items():
-        if name not in FLAGS.model_fields and isinstance(value, dict):
-            raise InputError(f'Unknown table {name!r}. A name with a dot needs quotes, as in [arms."rate-0.1"].')
-    Given.of(FLAGS, values)
+        if name in REFUSED:
+            raise InputError(f"{name} can't be set here. {REFUSED[name]}")
+        if name not in FLAGS.model_fields:
+            if isinstance(value, dict):
+                raise InputError(f'Unknown table {name!r}. A name with a dot needs quotes, as in [arms."rate-0.1"].')
+            validated(FLAGS, {name: value})
     return values
 
 
