@@ -1,5 +1,9 @@
 """Puts a run together from its method, its problems and its engines."""
 
+from contextlib import suppress
+
+from safetensors import SafetensorError, safe_open
+
 from stepwell.core import Reward, log
 from stepwell.core.given import Given, ModelFacts
 from stepwell.core.user_code import object_identity
@@ -10,12 +14,24 @@ from stepwell.grading.choosing import instructions_for
 from stepwell.loop import Context, Method, Problems, Solver
 from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
+from stepwell.runs.checkpoints import WEIGHTS
 from stepwell.runs.folder import RunFolder, model_source
 
 
 def load_solver(given: Given, engines: Engines) -> ModelFacts:
     loading = given.part(settings.LoadingSettings).model_copy(update={"model": model_source(given["model"])})
-    return engines.load(loading, given.part(settings.AdapterSettings), *map(given.values.get, ("device", "dtype")))
+    device, dtype = map(given.values.get, ("device", "dtype"))
+    return engines.load(
+        loading, given.part(settings.AdapterSettings), device, dtype, _saved_names(given.values.get("out"))
+    )
+
+
+def _saved_names(out: str | None) -> list[str]:
+    """Of the weights in the run's checkpoint. It is restoring that names any damage."""
+    for file in RunFolder(out).checkpoints.glob(f"step-*/{WEIGHTS}") if out else ():
+        with suppress(OSError, SafetensorError), safe_open(file, "pt") as weights:
+            return list(weights.keys())
+    return []
 
 
 def assemble(

@@ -39,8 +39,11 @@ def sampling_of(given: Given, prefix: str = "") -> Sampling:
 
 def load_fitted(given: Given, model: Any, tokenizer: Any) -> tuple[Given, Policy, Any]:
     """A model that only answers, and its tokenizer, after the settings with the defaults that fit it."""
-    policy, tokenizer = load_for_inference(model, hardware_of(given)), load_tokenizer(model, tokenizer)
-    return given.fitted(model_facts(policy, tokenizer)), policy, tokenizer
+    policy = load_for_inference(model, hardware_of(given), four_bit=given.values.get("load_in_4bit", False))
+    tokenizer = load_tokenizer(model, tokenizer)
+    given = given.fitted(model_facts(policy, tokenizer))
+    policy.fix_frequencies(given["max_prompt_tokens"] + given["max_new_tokens"])
+    return given, policy, tokenizer
 
 
 def build_responder(

@@ -1,7 +1,7 @@
 """Builds a run's policies, each with its sampler and learner, on every rank."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 from stepwell.core import InputError
 from stepwell.core.atomic import PARTIAL
 from stepwell.core.given import ModelFacts
+from stepwell.engine.adapters import add_adapter
 from stepwell.engine.assembly import build_responder, model_facts
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.identity import identify
 from stepwell.engine.learner import Learner
-from stepwell.engine.loading import adapter_base, add_adapter, load_for_inference, load_policy, load_tokenizer
+from stepwell.engine.loading import adapter_base, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import Pass
 from stepwell.engine.policy import Policy
@@ -60,8 +61,17 @@ class Engines:
             world.members[self.name] = self
 
     @everywhere
-    def load(self, s: LoadingSettings, adapter: AdapterSettings, device: str | None, dtype: str | None) -> ModelFacts:
-        self._adapter, self._seed, source = adapter, s.seed, self.objects.get("model", s.model)
+    def load(
+        self,
+        s: LoadingSettings,
+        adapter: AdapterSettings,
+        device: str | None,
+        dtype: str | None,
+        saved: Collection[str] = (),
+    ) -> ModelFacts:
+        """`saved` names the weights in the run's checkpoint."""
+        self._adapter, self._loading, self._saved = adapter, s, saved
+        source = self.objects.get("model", s.model)
         self._learners: list[Learner] = []
         self._longest_sequence = 0
         hardware = choose_hardware(self.world.device(device) if self.world else device, dtype)
@@ -76,18 +86,28 @@ class Engines:
     def load_second(self, role: str, source: str | None, trains: bool) -> ModelFacts:
         """Another model, or else a second adapter on the solver's base or a copy of its weights."""
         (first, tokenizer), s = self._loaded[SOLVER], self._adapter
-        if source:
-            policy = (self._trainable if trains else load_for_inference)(source, first.hardware)
+        if source and trains:
+            policy = self._trainable(source, first.hardware)
+        elif source:
+            policy = load_for_inference(source, first.hardware, four_bit=self._loading.load_in_4bit)
         elif first.adapter is None:
             policy = Policy(copy.deepcopy(first.owner), first.hardware)
         else:
-            policy = Policy(add_adapter(first.owner, role, s.lora_rank, s.lora_alpha or 0, self._seed), first.hardware)
+            owner = add_adapter(first.owner, role, s.lora_rank, s.lora_alpha or 0, self._loading.seed, self._saved)
+            policy = Policy(owner, first.hardware)
         self._loaded[role] = policy, load_tokenizer(source) if source else tokenizer
         return model_facts(*self._loaded[role])
 
     def _trainable(self, source: Any, hardware: Any) -> Policy:
-        s = self._adapter
-        return load_policy(source, hardware, lora_rank=s.lora_rank, lora_alpha=s.lora_alpha or 0, seed=self._seed)
+        return load_policy(
+            source,
+            hardware,
+            lora_rank=self._adapter.lora_rank,
+            lora_alpha=self._adapter.lora_alpha or 0,
+            seed=self._loading.seed,
+            four_bit=self._loading.load_in_4bit,
+            saved=self._saved,
+        )
 
     def use_vllm(self, s: ServingSettings, folder: Path) -> None:
         if s.vllm_url:
@@ -114,8 +134,9 @@ class Engines:
             sampler = DataParallelSampler(self.world, f"{role} sampler", sampler, responder.prompter.stops, learner)
         if self._vllm and tokenizer is self._loaded[SOLVER][1]:  # Another model has a tokenizer of its own.
             sampler = VllmSampler(self._vllm, policy, learner, responder.prompter)
-            longest = config.prompt.max_prompt_tokens + config.longest_response
-            self._longest_sequence = max(self._longest_sequence, longest)
+        self._longest_sequence = max(self._longest_sequence, config.prompt.max_prompt_tokens + config.longest_response)
+        for each, _ in self._loaded.values():
+            each.fix_frequencies(self._longest_sequence)
         self._loaded[SOLVER][0].activate()
         return replace(responder, sampler=sampler), learner
 

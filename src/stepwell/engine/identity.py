@@ -5,12 +5,13 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 
 from stepwell.core import InputError
 from stepwell.core.atomic import absolute, exists
+from stepwell.engine.four_bit import packed_on_loading
 
 NOTE = "stepwell_base.json"
 CHUNK = 2**24
@@ -23,16 +24,21 @@ class BaseModel(TypedDict):
     revision: str | None
     """On the Hub."""
     weights: str
+    four_bit: NotRequired[bool]
+    """Whether it was packed on loading. `weights` then leaves out the packed ones, which depend on the device."""
 
 
 def identify(model: Any) -> BaseModel:
     """Counts each bfloat16 value outside the adapters, which neither the format nor the tensors' layout changes."""
     counts = torch.zeros(2**16, dtype=torch.int64)
+    four_bit = packed_on_loading(model)
     for name, weight in model.named_parameters():
-        for chunk in () if _OF_AN_ADAPTER.search(name) else weight.detach().flatten().split(CHUNK):
+        left_out = _OF_AN_ADAPTER.search(name) or (four_bit and not weight.is_floating_point())
+        for chunk in () if left_out else weight.detach().flatten().split(CHUNK):
             counts += torch.bincount(chunk.bfloat16().view(torch.int16).int() + 2**15, minlength=2**16).cpu()
     digest = hashlib.sha256(counts.numpy().tobytes()).hexdigest()
-    return {"name": model.name_or_path, "revision": getattr(model.config, "_commit_hash", None), "weights": digest}
+    base = BaseModel(name=model.name_or_path, revision=getattr(model.config, "_commit_hash", None), weights=digest)
+    return {**base, "four_bit": True} if four_bit else base
 
 
 def check_same(then: BaseModel | None, now: BaseModel | None) -> None:

@@ -1,17 +1,21 @@
 """Models, adapters and tokenizers from a name, a folder or the user's own objects."""
 
 import json
-import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, Mxfp4Config, PreTrainedConfig
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as TEXT_MODELS
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as IMAGE_MODELS
 
-from stepwell.core import InputError, derive_seed, describe
+from stepwell.core import InputError, describe
 from stepwell.core.atomic import exists
+from stepwell.engine.adapters import add_adapter
+from stepwell.engine.four_bit import is_packed, keep_differentiable, packed_on_loading, packing_options
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.identity import check_same, identify, noted_base
 from stepwell.engine.policy import Policy
@@ -47,10 +51,24 @@ def load_tokenizer(model: Any, tokenizer: Any = None) -> Any:
 
 
 def load_model(model: Any, dtype: torch.dtype, moved_base: str | None = None) -> Any:
-    """A causal language model, inside a PeftModel if `model` is an adapter."""
+    """A language model in main memory, inside a PeftModel if `model` is an adapter. That can be merged.
+
+    An adapter's base has the values that it had in training, also if those came from 4 bits.
+    """
+    return _load(model, Hardware(torch.device("cpu"), dtype), moved_base, unpack=True)
+
+
+def _load(
+    model: Any, hardware: Hardware, moved_base: str | None = None, *, four_bit: bool = False, unpack: bool = False
+) -> Any:
     if not isinstance(model, str):
+        if is_packed(model):
+            keep_differentiable(model)
+            return model
+        if four_bit:
+            raise InputError("--load-in-4bit packs a model as it is read, so give the model's name or folder.")
         # Rounding the user's float32 weights would lose what they have learnt. Autocast computes with them instead.
-        return model if model.dtype in (dtype, torch.float32) else model.to(dtype)
+        return model if model.dtype in (hardware.dtype, torch.float32) else model.to(hardware.dtype)
     try:
         base = moved_base or adapter_base(model)
         if base == "":
@@ -59,42 +77,50 @@ def load_model(model: Any, dtype: torch.dtype, moved_base: str | None = None) ->
             raise InputError(
                 f"Can't load the model: {base or model} is gone. To resume or export, give its new place as --model."
             )
-        loaded = AutoModelForCausalLM.from_pretrained(base or model, dtype=dtype)
-        if getattr(loaded.config.get_text_config(), "attn_logit_softcapping", None):
-            loaded.set_attn_implementation("eager")  # The default implementation leaves the cap out.
-        if not base:
-            return loaded
-        adapted = PeftModel.from_pretrained(loaded, model, is_trainable=True)
-        if noted := noted_base(Path(model))[0]:
+        noted = noted_base(Path(model))[0] if base else None
+        loaded = _pretrained(base or model, hardware, four_bit or bool(noted and noted.get("four_bit")))
+        if noted and noted.get("four_bit", False) == packed_on_loading(loaded):
             check_same(noted, identify(loaded))
-        return adapted
+        if unpack and is_packed(loaded):
+            loaded = loaded.dequantize(dtype=hardware.dtype)
+        return PeftModel.from_pretrained(loaded, model, is_trainable=True) if base else loaded
     except InputError:
         raise
-    except LOAD_ERRORS as error:
+    except (*LOAD_ERRORS, ImportError) as error:
         raise load_error("model", model, error) from error
 
 
-def add_adapter(model: Any, name: str, rank: int, alpha: float, seed: int) -> Any:
-    """Adds a fresh adapter and makes it the active one. A second call puts a second policy on the same base."""
-    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear", task_type="CAUSAL_LM")
-    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "fan_in_fan_out")
-        torch.default_generator.manual_seed(derive_seed(seed, "adapter", name))
-        if not isinstance(model, PeftModel):
-            return get_peft_model(model, config, adapter_name=name)
-        if name in model.peft_config:  # An earlier run trained this model in place.
-            model.delete_adapter(name)
-        model.add_adapter(name, config)
-    for key, weight in model.named_parameters():
-        if f".{name}." in key:  # PEFT gives a later adapter the format of the base.
-            weight.data = weight.data.float()
-    model.set_adapter(name)
-    return model
+def _pretrained(name: str, hardware: Hardware, four_bit: bool) -> Any:
+    config = PreTrainedConfig.get_config_dict(name)[0]
+    method = (config.get("quantization_config") or {}).get("quant_method")
+    if four_bit and method not in (None, "bitsandbytes"):
+        raise InputError(f"{name} is already quantized ({method}). Leave out --load-in-4bit.")
+    options = packing_options(hardware) if four_bit and not method else {}
+    if method == "mxfp4":  # Its kernels have no gradient.
+        options = {"quantization_config": Mxfp4Config(dequantize=True)}
+    with_images = config.get("model_type") in IMAGE_MODELS and config["model_type"] not in TEXT_MODELS
+    kind = AutoModelForImageTextToText if with_images else AutoModelForCausalLM
+    loaded = kind.from_pretrained(name, dtype=hardware.dtype, **options)
+    keep_differentiable(loaded)
+    if getattr(loaded.config.get_text_config(), "attn_logit_softcapping", None):
+        loaded.set_attn_implementation("eager")  # The default implementation leaves the cap out.
+    return loaded
 
 
-def load_policy(source: Any, hardware: Hardware, *, lora_rank: int, lora_alpha: float = 0, seed: int = 0) -> Policy:
+def load_policy(
+    source: Any,
+    hardware: Hardware,
+    *,
+    lora_rank: int,
+    lora_alpha: float = 0,
+    seed: int = 0,
+    four_bit: bool = False,
+    saved: Collection[str] = (),
+) -> Policy:
     """A policy to train. An adapter that comes with the model is continued, or merged if `lora_rank` is 0."""
-    model = load_model(source, hardware.dtype if lora_rank else torch.float32)
+    if four_bit and not lora_rank:
+        raise InputError("Weights in 4 bits can't be trained themselves. Leave out --load-in-4bit or --lora-rank 0.")
+    model = _load(source, hardware, four_bit=four_bit) if lora_rank else load_model(source, torch.float32)
     if lora_rank == 0:
         model = model.merge_and_unload() if isinstance(model, PeftModel) else model
         model.requires_grad_(True)
@@ -103,9 +129,9 @@ def load_policy(source: Any, hardware: Hardware, *, lora_rank: int, lora_alpha: 
         for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
             weight.data = weight.data.float()
     else:
-        model = add_adapter(model, "default", lora_rank, lora_alpha or 2 * lora_rank, seed)
+        model = add_adapter(model, "default", lora_rank, lora_alpha or 2 * lora_rank, seed, saved)
     return Policy(model.to(hardware.device), hardware)
 
 
-def load_for_inference(source: Any, hardware: Hardware) -> Policy:
-    return Policy(load_model(source, hardware.dtype).to(hardware.device), hardware)
+def load_for_inference(source: Any, hardware: Hardware, *, four_bit: bool = False) -> Policy:
+    return Policy(_load(source, hardware, four_bit=four_bit).to(hardware.device), hardware)

@@ -1,4 +1,4 @@
-"""Log-probabilities of sampled tokens, by the shared-work path or the plain one."""
+"""Log-probabilities of sampled tokens, by the shared-work path or the plain one. Neither holds all the logits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Pass(Protocol):
 
 
 class TreePass:
-    """Runs a micro-batch as one tree, and never holds more than a chunk of its logits."""
+    """Runs a micro-batch as one tree."""
 
     def micro_batches(self, samples: Sequence[Sample], token_budget: int) -> list[list[Sample]]:
         batches: list[list[Sample]] = []
@@ -66,21 +66,9 @@ class TreePass:
         pattern = TreeAttention(tree, policy.device)
         predictors = [node for s, path in zip(samples, tree.paths, strict=True) for node in path[len(s.prompt) - 1 :]]
         nodes, row_of_token = torch.tensor(predictors, device=policy.device).unique(return_inverse=True)
-        targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
-        chunk = max(1, CHUNK_LOGITS.get(policy.device.type, DEFAULT_CHUNK_LOGITS) // policy.config.vocab_size)
-
         with policy.shared_attention(), policy.for_updating():
             hidden = policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)[nodes]
-            # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
-            cut = hidden.detach().requires_grad_(hidden.requires_grad)
-            for start in range(0, len(nodes), chunk):
-                logprobs = tempered(policy.logits(cut[start : start + chunk]), temperature).log_softmax(-1)
-                [places] = ((row_of_token >= start) & (row_of_token < start + chunk)).nonzero(as_tuple=True)
-                picked = (row_of_token[places] - start) * logprobs.shape[-1] + targets[places]
-                # Unlike indexing, `gather` adds the gradients of repeated picks in a fixed order.
-                consume(places, logprobs.flatten().gather(0, picked))
-            if cut.grad is not None:
-                hidden.backward(cut.grad)
+            _consume_in_chunks(policy, hidden, policy.logits, row_of_token, samples, temperature, consume)
 
 
 class PlainPass:
@@ -101,13 +89,34 @@ class PlainPass:
         rows = [sample.inputs + (0,) * (width - len(sample.inputs)) for sample in samples]
         columns = torch.arange(width, device=policy.device)
         real = columns < lengths[:, None]
-        with policy.autocast():
-            output = policy.model(
-                input_ids=torch.tensor(rows, device=policy.device), attention_mask=real.long(), use_cache=False
-            )
-        logprobs = (output.logits[real & (columns >= starts[:, None])].float() / temperature).log_softmax(-1)
-        targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
-        consume(torch.arange(len(targets), device=policy.device), logprobs.gather(-1, targets[:, None])[:, 0])
+        hidden, head = policy.plain_forward(torch.tensor(rows, device=policy.device), real.long())
+        hidden = hidden[real & (columns >= starts[:, None])]
+        row_of_token = torch.arange(len(hidden), device=policy.device)
+        _consume_in_chunks(policy, hidden, head, row_of_token, samples, temperature, consume)
+
+
+def _consume_in_chunks(
+    policy: Policy,
+    hidden: Tensor,
+    head: Callable[[Tensor], Tensor],
+    row_of_token: Tensor,
+    samples: Sequence[Sample],
+    temperature: float,
+    consume: Consumer,
+) -> None:
+    """`row_of_token` says which row of `hidden` predicts each completion token."""
+    targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
+    chunk = max(1, CHUNK_LOGITS.get(policy.device.type, DEFAULT_CHUNK_LOGITS) // policy.config.vocab_size)
+    # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
+    cut = hidden.detach().requires_grad_(hidden.requires_grad)
+    for start in range(0, len(hidden), chunk):
+        logprobs = tempered(head(cut[start : start + chunk]).float(), temperature).log_softmax(-1)
+        [places] = ((row_of_token >= start) & (row_of_token < start + chunk)).nonzero(as_tuple=True)
+        picked = (row_of_token[places] - start) * logprobs.shape[-1] + targets[places]
+        # Unlike indexing, `gather` adds the gradients of repeated picks in a fixed order.
+        consume(places, logprobs.flatten().gather(0, picked))
+    if cut.grad is not None:
+        hidden.backward(cut.grad)
 
 
 @torch.no_grad()

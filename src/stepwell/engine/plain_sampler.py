@@ -9,14 +9,17 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
+from stepwell.core import StepwellError, log
+from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, draw, finish_reason
 
 
-@dataclass(frozen=True)
+@dataclass
 class PlainSampler:
     policy: Policy
     max_rows: int
+    """It falls for good after running out of memory."""
     cache_tokens: int
 
     def sample(
@@ -24,13 +27,23 @@ class PlainSampler:
     ) -> list[list[Completion]]:
         rows = [(request, sample) for request in requests for sample in range(request.count)]
         row_tokens = max((len(request.prompt) for request in requests), default=0) + sampling.max_new_tokens
-        size = max(1, min(self.max_rows, self.cache_tokens // row_tokens))
-        completions: list[Completion] = []
+        done: dict[int, Completion] = {}
         with self.policy.for_sampling(), _neutral_generation_config(self.policy.model):
-            for start in range(0, len(rows), size):
-                completions += _Batch(rows[start : start + size], sampling, stops, progress).generate(self.policy)
-        remaining = iter(completions)
+            while waiting := [index for index in range(len(rows)) if index not in done]:
+                chosen = waiting[: max(1, min(self.max_rows, self.cache_tokens // row_tokens))]
+                batch = _Batch([rows[index] for index in chosen], sampling, stops, progress)
+                if not batch.generate(self.policy):
+                    self._use_less_memory(len(chosen))
+                done |= {chosen[row]: completion for row, completion in batch.finished.items()}
+        remaining = (done[index] for index in range(len(rows)))
         return [[next(remaining) for _ in range(request.count)] for request in requests]
+
+    def _use_less_memory(self, failed_rows: int) -> None:
+        release_memory()
+        if failed_rows == 1:
+            raise StepwellError("Out of memory with a single response. Lower --max-new-tokens or --max-prompt-tokens.")
+        self.max_rows = failed_rows // 2
+        log.warning("Out of memory. Going on with %d responses at a time.", self.max_rows)
 
 
 @contextmanager
@@ -53,19 +66,25 @@ class _Batch:
         self.logprobs: list[list[float]] = [[] for _ in rows]
         self.finished: dict[int, Completion] = {}
 
-    def generate(self, policy: Policy) -> list[Completion]:
+    def generate(self, policy: Policy) -> bool:
+        """False if memory ran out. What had finished by then stands."""
         width = max(map(len, self.prompts))
         padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in self.prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in self.prompts]
-        policy.model.generate(
-            input_ids=torch.tensor(padded, device=policy.device),
-            attention_mask=torch.tensor(mask, device=policy.device),
-            max_new_tokens=self.sampling.max_new_tokens,
-            do_sample=False,
-            logits_processor=LogitsProcessorList([self._choose]),
-            stopping_criteria=StoppingCriteriaList([self._done]),
-        )
-        return [self.finished[row] for row in range(len(self.prompts))]
+        try:
+            policy.model.generate(
+                input_ids=torch.tensor(padded, device=policy.device),
+                attention_mask=torch.tensor(mask, device=policy.device),
+                max_new_tokens=self.sampling.max_new_tokens,
+                do_sample=False,
+                logits_processor=LogitsProcessorList([self._choose]),
+                stopping_criteria=StoppingCriteriaList([self._done]),
+            )
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return False
+        return True
 
     def _choose(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         live = [row for row in range(len(self.prompts)) if row not in self.finished]

@@ -10,6 +10,7 @@ import torch
 from peft import PeftModel
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stepwell.core import InputError
@@ -19,6 +20,13 @@ from stepwell.engine.linear import copied_forwards, unmerged_forwards
 
 Forwards = Iterable[tuple[Any, Callable[..., Any]]]
 """Modules, each with a stand-in for its forward method."""
+
+
+def text_decoder(model: Any) -> Any:
+    """The layers without the head or a vision tower. Some models give the name to their head instead."""
+    decoder = model.get_decoder()
+    headless = isinstance(decoder, PreTrainedModel) and model.get_output_embeddings() not in set(decoder.modules())
+    return decoder if headless else model.base_model
 
 
 class Policy:
@@ -31,8 +39,27 @@ class Policy:
         self.model = model.get_base_model() if self.adapter else model
         self.config = self.model.config.get_text_config()
         self.parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.size = sum(weight.numel() for weight in model.parameters())
+        self.decoder = text_decoder(self.model)
+        self.size: int = self.model.num_parameters()  # This counts packed weights in full.
+        self._rotaries: Forwards = ()
         self._compute_dtype = hardware.dtype if self.model.dtype != hardware.dtype else None
+
+    @property
+    def cache_bytes_per_token(self) -> int:
+        def width(layer: Any) -> int:
+            heads = getattr(layer, "num_attention_heads", None) or 1
+            head_size = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+            return (getattr(layer, "num_key_value_heads", None) or heads) * head_size
+
+        return 2 * sum(map(width, self.config.per_layer_config)) * self.hardware.dtype.itemsize
+
+    def fix_frequencies(self, longest_sequence: int) -> None:
+        """LongRoPE picks its frequencies by a batch's last position. As in vLLM, the longest sequence picks for all."""
+        self._rotaries = [
+            (module, partial(_rotary_as_if_at, longest_sequence - 1, module))
+            for module in self.decoder.modules()
+            if getattr(module, "rope_type", None) == "longrope"
+        ]
 
     def activate(self) -> None:
         if self.adapter and self.owner.active_adapter != self.adapter:
@@ -55,7 +82,7 @@ class Policy:
     def hidden_states(self, input_ids: Tensor, position_ids: Tensor, pattern: Pattern) -> Tensor:
         """The last layer's output, as [tokens, width]."""
         with self.autocast():
-            output = self.model.base_model(
+            output = self.decoder(
                 input_ids=input_ids, position_ids=position_ids, use_cache=False, stepwell_pattern=pattern
             )
         return output.last_hidden_state.flatten(0, 1)
@@ -66,6 +93,27 @@ class Policy:
         if cap := getattr(self.config, "final_logit_softcapping", None):
             logits = torch.tanh(logits / cap) * cap
         return logits
+
+    def plain_forward(self, input_ids: Tensor, mask: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The model's own forward method in two halves: states for every token, and a function from some to logits.
+
+        Models scale or cap their logits in many ways, so the second half is the model too, with the decoder cut out.
+        """
+        whole, outputs = self.decoder.forward, []
+
+        def recording(*arguments: Any, **options: Any) -> Any:
+            outputs.append(output := whole(*arguments, **options))
+            return type(output)(last_hidden_state=output.last_hidden_state[:1, :1])
+
+        def logits(hidden: Tensor) -> Tensor:
+            given = type(outputs[0])(last_hidden_state=hidden[:, None])
+            with self.autocast(), _replaced([(self.decoder, lambda *_, **__: given)]):
+                return self.model(input_ids=input_ids[:1, :1].expand(len(hidden), 1), use_cache=False).logits[:, 0]
+
+        cut = [] if self.decoder is self.model else [(self.decoder, recording)]
+        with self.autocast(), _replaced([*self._rotaries, *cut]):
+            output = self.model(input_ids=input_ids, attention_mask=mask, use_cache=False)
+        return (outputs[0].last_hidden_state, logits) if outputs else (output.logits, lambda rows: rows)
 
     @contextmanager
     def for_sampling(self) -> Iterator[None]:
@@ -82,7 +130,7 @@ class Policy:
 
     def _linears(self, stand_ins: Callable[[Any, str | None], Forwards]) -> AbstractContextManager[None]:
         # Autocast reaches neither the packed products nor those made in place.
-        return _replaced(() if self._compute_dtype else stand_ins(self.model, self.adapter))
+        return _replaced([*self._rotaries, *(() if self._compute_dtype else stand_ins(self.model, self.adapter))])
 
     def checkpointed(self) -> AbstractContextManager[None]:
         """Recomputes each layer in the backward pass. The built-in switch needs training mode, and so dropout."""
@@ -117,6 +165,12 @@ class Policy:
         self.activate()
         options = {"selected_adapters": [self.adapter], "save_embedding_layers": False} if self.adapter else {}
         self.owner.save_pretrained(folder, **options)
+
+
+def _rotary_as_if_at(last: int, rotary: Any, states: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
+    positions = torch.nn.functional.pad(position_ids.clamp(max=last), (0, 1), value=last)
+    cos, sin = type(rotary).forward(rotary, states, positions)
+    return cos[..., :-1, :], sin[..., :-1, :]
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class LoadingSettings(Settings):
     topic = "Model"
     model: PathText | None = setting(None, "Hugging Face name, model or adapter folder, or finished run.", path=str)
     tokenizer: PathText | None = setting(None, "Tokenizer name or folder. Default: the model's.", path=str)
+    load_in_4bit: bool = setting(False, "Hold the base model in 4 bits (QLoRA). It needs bitsandbytes.")
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**63)
 
 
@@ -81,7 +82,7 @@ class PromptSettings(Settings):
 
 class AdapterSettings(Settings):
     topic = "Updates"
-    lora_rank: int = setting(16, "Rank of the adapter on every linear layer. 0 trains all weights.", ge=0, le=4096)
+    lora_rank: int = setting(16, "Rank of the adapter on the linear layers. 0 trains all weights.", ge=0, le=4096)
     lora_alpha: float | None = setting(lambda s: 2.0 * s["lora_rank"] or None, "Default: twice the rank.", gt=0)
     shard: bool = setting(
         False, "With several ranks and --lora-rank 0, divide the weights among them with FSDP2.", varies="freely"
