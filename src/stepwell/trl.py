@@ -38,8 +38,10 @@ class Bridge:
     def __init__(self, data: Any, **settings: Any) -> None:
         show_messages()
         values, objects = separate({"data": data, **settings})
-        given, method = self._given, self._method = with_method(values, objects.get("method"), values)
-        if method.gates or method.scorer or method.collector or method.hooks:
+        given, method = self._given, self._method = with_method(
+            {"method": "goldilocks"} | values, objects.get("method"), values
+        )
+        if method.gates or method.scorer or method.collector or given["validation"]:
             raise InputError(f"TRL can be driven by pickers and retrieval, not by {given['method']}.")
         if not given["data"] or ("needs targets" in method.traits and not given["targets"]):
             raise InputError("Give the data, and for ttc also targets.")

@@ -236,7 +236,7 @@ def test_defaults_follow_the_models_size_but_never_override_the_user(parameters,
 
     names = ("max_new_tokens", "synthesizer_max_new_tokens", "temperature", "min_share", "copied_votes")
     assert tuple(resolved(method="ttcs")[name] for name in names) == expected
-    assert resolved(method="ttcs", temperature=1)["temperature"] == resolved()["temperature"] == 1
+    assert resolved(method="ttcs", temperature=1)["temperature"] == resolved(method="goldilocks")["temperature"] == 1
 
 
 def test_a_local_judge_runs_on_the_runs_device(quick, monkeypatch):

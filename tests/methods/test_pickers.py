@@ -1,6 +1,7 @@
 """Pickers against simulated students."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -59,7 +60,7 @@ def silent_share(steps):
 
 
 def goldilocks(tasks=None, **options):
-    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512} | options)
+    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512, "fatigue": 0} | options)
     return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed), settings)
 
 
@@ -122,6 +123,16 @@ def test_a_picked_task_rests_for_just_as_long_as_asked(rest):
         gaps += [step - last[group.task.id] for group in groups if group.task.id in last]
         last |= {group.task.id: step for group in groups}
     assert min(gaps) == rest + 1
+
+
+def test_a_teacher_that_tires_covers_a_small_set_and_still_searches_a_large_one():
+    def most_picked(fatigue):
+        tasks = [Task(id=str(n), question=str(n)) for n in range(120)]
+        picks = Counter(g.task.id for groups in simulate(goldilocks(tasks, fatigue=fatigue), [10] * 30) for g in groups)
+        return sum(count for _, count in picks.most_common(20)) / picks.total()
+
+    assert most_picked(1) < 0.5 < most_picked(0)
+    assert simulate(goldilocks(fatigue=1), [10] * 5) == simulate(goldilocks(), [10] * 5)
 
 
 @pytest.mark.parametrize("rest", [0, 5])

@@ -13,7 +13,7 @@ from stepwell.evaluation.settings import RunAskingSettings
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import Method
 from stepwell.loop.settings import RateSettings, RunSettings, StepSettings
-from stepwell.methods.registry import METHOD_SETTINGS, MethodSettings, find_method
+from stepwell.methods.registry import METHOD_SETTINGS, MethodSettings, completed, find_method
 
 FLAGS = flat(
     *(engine.LoadingSettings, engine.HardwareSettings, engine.BackendSettings, MethodSettings, RunSettings),
@@ -31,7 +31,11 @@ def idle_settings(method: Method) -> set[str]:
 def with_method(values: Mapping[str, Any], own: Any = None, stated: Iterable[str] = ()) -> tuple[Given, Method]:
     """Other methods' settings are left out, with a warning for those that the user `stated`."""
     given = Given.of(FLAGS, values)
-    idle = idle_settings(method := find_method(given["method"], own))
+    name, reasons = completed(given, own)
+    given = replace(given, values={**given.values, "method": name})
+    for added, reason in reasons.items() if stated else ():
+        log.info("Using %s, since %s.", added, reason)
+    idle = idle_settings(method := find_method(name, own))
     for name in sorted(idle.intersection(stated)):
         log.warning("%s has no effect on --method %s.", flag(name), given["method"])
     used = {name: value for name, value in given.values.items() if name not in idle}

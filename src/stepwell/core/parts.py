@@ -32,6 +32,10 @@ class Hook:
         """Returns figures for the step's line in metrics.jsonl, as `after_step` does."""
         return {}
 
+    def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
+        """What the update learns from. `groups` are the admitted ones, as the hooks before this one left them."""
+        return groups
+
     def after_step(self, step: Step) -> Metrics:
         return {}
 

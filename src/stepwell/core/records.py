@@ -117,6 +117,8 @@ class Group:
     verdicts: tuple[Verdict, ...] = ()
     imitated: bool = False
     """Whether the responses were given and not sampled, for the update to imitate."""
+    weight: float = 1.0
+    """Scales the advantages."""
 
     @property
     def rewards(self) -> list[float]:

@@ -155,8 +155,8 @@ class Engines:
 
     @property
     def version(self) -> int:
-        """Rises whenever any policy's weights change."""
-        return sum(learner.version for learner in self._learners)
+        """Differs once any policy's weights have changed."""
+        return sum(learner.changes for learner in self._learners)
 
     def is_at(self, version: int) -> bool:
         """Whether the weights of that version can still be saved."""

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,8 @@ class Learner:
         self.weight_decay = weight_decay
         self.version = 0
         """Rises whenever the weights change."""
+        self.changes = 0
+        """Counts the updates, and other weights for as long as those are being tried."""
         self._begin(fused=True)
 
     def _begin(self, **kernel: Any) -> None:
@@ -157,8 +159,9 @@ class Learner:
         """Returns the gradient's norm, or None after refusing a gradient that is not finite."""
         norm = self._clipped_norm()
         if math.isfinite(norm):
-            self.version += 1  # First, since an interrupt may leave the step half taken.
+            self.changes += 1  # First, since an interrupt may leave the step half taken.
             self.optimizer.step()
+            self.version += 1
         self.optimizer.zero_grad()
         return norm if math.isfinite(norm) else None
 
@@ -178,6 +181,19 @@ class Learner:
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.policy.load_weights(weights)
         self.version += 1
+
+    @contextmanager
+    def trying(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Samples with other weights, if any are given, on every rank and in vLLM too."""
+        if not weights:
+            yield
+            return
+        own = {name: weight.clone() for name, weight in self.weights().items()}
+        self.changes += 1
+        self.load_weights(weights)
+        yield
+        self.load_weights(own)
+        self.changes -= 1
 
     def save(self, folder: Path) -> None:
         self.policy.save(folder)

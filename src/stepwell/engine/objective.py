@@ -27,13 +27,13 @@ class Objective:
     def samples(self, group: Group) -> list[Sample]:
         """The group's scorable responses with their advantages. The rest take no part in the update."""
         if group.imitated:
-            return [Sample(group.prompt_ids, rollout.token_ids, advantage=1.0) for rollout in group.rollouts]
+            return [Sample(group.prompt_ids, rollout.token_ids, (), group.weight) for rollout in group.rollouts]
         rewards = group.rewards
         # Equal rewards must give exactly zero, which their rounded mean might not.
         mean = statistics.fmean(rewards) if group.has_signal else next(iter(rewards), 0.0)
         scale = statistics.stdev(rewards) + STD_FLOOR if group.has_signal and self.advantage == "standardised" else 1
         return [
-            Sample(group.prompt_ids, rollout.token_ids, rollout.logprobs, (verdict.score - mean) / scale)
+            Sample(group.prompt_ids, rollout.token_ids, rollout.logprobs, group.weight * (verdict.score - mean) / scale)
             for rollout, verdict in zip(group.rollouts, group.verdicts, strict=True)
             if verdict.score is not None
         ]

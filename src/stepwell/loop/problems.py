@@ -28,6 +28,8 @@ class Problems:
     answered_targets: list[Task]
     """The targets as they were read. Nothing that affects training may see them."""
     first_rules: bool = False
+    validation: Sequence[Task] = ()
+    """Set aside from the training tasks."""
 
     @property
     def transductive(self) -> bool:
@@ -36,13 +38,21 @@ class Problems:
     def within_limit(self, responder: "Responder", *, asks_targets: bool) -> "Problems":
         train = responder.within_limit(self.train, "training")
         evaluation = responder.within_limit(self.evaluation, "evaluation")
+        validation = list(filter(responder.fits, self.validation))
         overlong = {
             "overlong_train": len(self.train) - len(train),
             "overlong_eval": len(self.evaluation) - len(evaluation),
         }
         targets = responder.within_limit(self.targets, "target") if asks_targets else self.targets
         overlong |= {"overlong_targets": len(self.targets) - len(targets)} if asks_targets else {}
-        return replace(self, train=train, evaluation=evaluation, targets=targets, counts=self.counts | overlong)
+        return replace(
+            self,
+            train=train,
+            evaluation=evaluation,
+            targets=targets,
+            validation=validation,
+            counts=self.counts | overlong,
+        )
 
     def fingerprints(self) -> tuple[str, str]:
         """These change if the data does, which would make a resumed run another run.
@@ -59,7 +69,7 @@ class Problems:
 
     def _digest(self, describe: Callable[[Task], str]) -> str:
         digest = hashlib.sha256()
-        for tasks in (self.train, self.evaluation, self.targets):
+        for tasks in ([*self.train, *self.validation], self.evaluation, self.targets):
             for task in tasks:
                 digest.update(describe(task).encode())
             digest.update(b"|")

@@ -2,6 +2,7 @@
 
 import platform
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -48,10 +49,14 @@ class Run:
             self._begin()
             with trackers(self.given, self.folder.path, self.record.step) as self._track:
                 self._train()
-                conclusions = [hook.conclude() for hook in self.trainer.hooks]
+                with self._counted():
+                    conclusions = [hook.conclude() for hook in self.trainer.hooks]
                 self._save_result()
                 self._concluded = True
-                self._write_tables(*(hook.final_tables() for hook in self.trainer.hooks))
+                self._write_tables()
+                with self._counted(), self._stop.at_once():
+                    tables = [hook.final_tables() for hook in self.trainer.hooks]
+                self._write_tables(*tables)
                 summary = reduce(or_, conclusions, self._summary())
                 self.folder.save_summary(summary)
         return summary
@@ -69,6 +74,15 @@ class Run:
                 self._step()
             self._mark(save=(record.side_steps or record.step) % self.settings.save_every == 0)
         self.saver.save()
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        """Adds what is sampled after the last step to the run's cost."""
+        started = time.perf_counter()
+        yield
+        if (extra := self.trainer.solver.extra.take()).rollouts:
+            extra.seconds += time.perf_counter() - started
+            self.record.cost |= {name: self.record.cost[name] + amount for name, amount in asdict(extra).items()}
 
     def _mark(self, *, save: bool) -> None:
         if self.record.step and self.health.unscored_steps == self.record.step:

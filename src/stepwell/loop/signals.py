@@ -19,6 +19,16 @@ GRACE_SECONDS = 10.0
 @dataclass
 class StopRequest:
     signal_number: int = 0
+    deferred: bool = True
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For work that leaves nothing to save, so that a signal need not wait for its end."""
+        self.deferred = False
+        try:
+            yield
+        finally:
+            self.deferred = True
 
 
 @contextmanager
@@ -34,6 +44,9 @@ def deferred_signals(awaited: Callable[[], str | None] = lambda: None, *, quiet:
 
     def handle(number: int, _: Any) -> None:
         nonlocal deadline
+        if not request.deferred:
+            request.signal_number, request.deferred = number, True
+            raise RunInterrupted("", number)
         if request.signal_number:
             # Schedulers and wrappers such as make repeat SIGTERM, so only Ctrl-C escalates at once.
             if number == signal.SIGINT:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from stepwell.core import Group, Hook, Step, Task
+from stepwell.core import Group, Hook, Task
 
 if TYPE_CHECKING:
     from stepwell.engine.engines import Engines, PolicyConfig
@@ -59,7 +59,3 @@ class Collector(Hook):
 
     def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
         return self.solver.responder.respond(tasks, count, self.solver.sampling, seed, progress)
-
-    def lessons(self, step: Step) -> Sequence[Group]:
-        """What the update learns from."""
-        return step.admitted

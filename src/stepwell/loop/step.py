@@ -12,7 +12,6 @@ from stepwell.core.curriculum import side_step
 from stepwell.core.reward import with_verdicts
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
-from stepwell.loop.labels import with_right_label
 from stepwell.loop.method import Context, Method
 from stepwell.loop.problems import Problems
 from stepwell.loop.settings import RateSettings, RefillSettings, StepSettings
@@ -48,9 +47,9 @@ class Trainer:
         figures: Metrics = {"lr": rate, **grader.metrics(), **self.curriculum.metrics()}
         for hook in self.hooks:
             figures |= hook.before_update(step)
-        taught = self.collector.lessons(step)
-        if not self.context.given["reward"]:
-            taught = [with_right_label(group, self.solver.responder.prompter) for group in taught]
+        taught = step.admitted
+        for hook in self.hooks:
+            taught = hook.lessons(step, taught)
         figures |= self.solver.learner.update(taught, rate)
         for hook in self.hooks:
             figures |= hook.after_step(step)
@@ -144,6 +143,7 @@ def group_metrics(groups: Sequence[Group]) -> Metrics:
         "zero_variance_fraction": mean_or_none([not group.has_signal for group in groups]),
         "rollouts": len(verdicts),
         "generated_tokens": sum(group.generated_tokens for group in groups),
+        "response_tokens": mean_or_none([len(rollout.token_ids) for group in groups for rollout in group.rollouts]),
         "unscorable": len(verdicts) - len(usable),
         "well_formed": mean_or_none([verdict.well_formed for verdict in usable]),
         "cut_off": mean_or_none([rollout.finish == "length" for group in groups for rollout in group.rollouts]),

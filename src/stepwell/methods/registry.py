@@ -8,11 +8,15 @@ from operator import or_
 from typing import Any
 
 from stepwell.core import InputError
+from stepwell.core.given import Given
 from stepwell.core.settings import Settings, setting, suggestion
 from stepwell.core.user_code import file_of, load_object
 from stepwell.loop import Method
+from stepwell.methods.auto import AUTO, choices
 from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
+from stepwell.methods.labels import LABELS
+from stepwell.methods.luck import LUCK
 from stepwell.methods.own import own_method
 from stepwell.methods.sft import SFT
 from stepwell.methods.staged import StagedSettings, in_turn
@@ -20,10 +24,12 @@ from stepwell.methods.tarot import TAROT
 from stepwell.methods.ttc import TTC
 from stepwell.methods.ttcs import RZERO, TTCS
 from stepwell.methods.uniform import IN_ORDER, UNIFORM
+from stepwell.methods.validation import VALIDATION
 from stepwell.methods.voting import TTRL
 from stepwell.runs.config import PYTHON_OBJECT
 
 METHODS = {
+    "auto": AUTO,
     "goldilocks": GOLDILOCKS,
     "uniform": UNIFORM,
     "dapo": DAPO,
@@ -34,8 +40,10 @@ METHODS = {
     "rzero": RZERO,
     "tarot": TAROT,
 }
+COMMON = (LABELS, LUCK, VALIDATION)
+"""Every method has these, though only `auto` turns the last two on."""
 METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
-    dict.fromkeys([*(own for method in METHODS.values() for own in method.settings), StagedSettings])
+    dict.fromkeys([*(own for method in (*COMMON, *METHODS.values()) for own in method.settings), StagedSettings])
 )
 
 
@@ -47,7 +55,7 @@ def part_names(name: str) -> list[str]:
 class MethodSettings(Settings):
     topic = "Run"
     method: str = setting(
-        "goldilocks",
+        "auto",
         f"{', '.join(METHODS)}, or your own picker as FILE.py:CLASS. + combines them, as in ttc+goldilocks.",
         path=lambda name: "".join(map(file_of, part_names(name))),
     )
@@ -55,7 +63,7 @@ class MethodSettings(Settings):
 
 def find_method(name: str, own: Any = None) -> Method:
     """`own` is what was passed from Python."""
-    parts = [_part(part, own) for part in part_names(name)]
+    parts = [*(_part(part, own) for part in part_names(name)), *COMMON]
     # Labelled data comes first, whichever way the name is written: it is what makes later votes worth having.
     sources = sorted((("asks targets" in p.traits, p.source) for p in parts if p.source), key=lambda pair: pair[0])
     if [unlabelled for unlabelled, _ in sources] == [False, True]:
@@ -64,6 +72,14 @@ def find_method(name: str, own: Any = None) -> Method:
         # A source's order is part of its curriculum, which a gate would break up in any case.
         parts.append(IN_ORDER if sources and not any(part.gates for part in parts) else UNIFORM)
     return Method(**{f.name: _joined(name, f.name, [getattr(part, f.name) for part in parts]) for f in fields(Method)})
+
+
+def completed(given: Given, own: Any = None) -> tuple[str, dict[str, str]]:
+    """The method's name with whatever `auto` adds to it, and the reasons."""
+    if "auto" not in (names := part_names(given["method"])):
+        return given["method"], {}
+    chosen = choices(given, [_part(part, own) for part in names])
+    return "+".join([*names, *chosen]), chosen
 
 
 def _part(name: str, own: Any) -> Method:

@@ -47,7 +47,7 @@ class Supervised(Collector):
     def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
         return [Group(task=task, rollouts=()) for task in tasks]
 
-    def lessons(self, step: Step) -> list[Group]:
+    def lessons(self, step: Step, groups: Sequence[Group]) -> list[Group]:
         return [lesson for group in step.sampled if (lesson := self._lesson(group.task))]
 
     def _lesson(self, task: Task) -> Group | None:
@@ -66,4 +66,4 @@ def _with_solutions(given: Given, problems: Problems) -> Problems:
     return replace(problems, train=solved, counts=problems.counts | {"without_solution": unsolved})
 
 
-SFT = Method(collector=Supervised, preparations=(_with_solutions,))
+SFT = Method(collector=Supervised, preparations=(_with_solutions,), defaults={"temperature": lambda _: 1.0})

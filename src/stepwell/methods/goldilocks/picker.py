@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import astuple
 
@@ -36,9 +36,12 @@ class Goldilocks(Picker):
         if resting:
             pools = [[index for index in pool if self.tasks[index].question not in resting] or pool for pool in pools]
         indices = sorted({index for pool in pools for index in pool})
-        forecast = self.teacher.forecast([self.tasks[index].question for index in indices])
+        questions = [self.tasks[index].question for index in indices]
+        forecast = self.teacher.forecast(questions)
         place = {index: position for position, index in enumerate(indices)}
-        picks = [max(pool, key=lambda index: forecast.spread[place[index]]) for pool in pools]
+        times = Counter(outcome.question for outcome in self.replay)
+        worth = [spread / (1 + s.fatigue * times[q]) for q, spread in zip(questions, forecast.spread, strict=True)]
+        picks = [max(pool, key=lambda index: worth[place[index]]) for pool in pools]
         for index in picks:
             success = None if forecast.success is None else float(forecast.success[place[index]])
             self._forecasts[self.tasks[index].question] = float(forecast.spread[place[index]]), success

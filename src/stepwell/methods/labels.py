@@ -3,10 +3,12 @@
 Once a model always gives the same label, no group has signal, and nothing could lead it back.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from stepwell.core import Group, Rollout, Verdict
+from stepwell.core import Group, Hook, Rollout, Step, Verdict
+from stepwell.loop import Context, Method, Problems
 
 if TYPE_CHECKING:
     from stepwell.engine.prompts import Prompter
@@ -34,3 +36,16 @@ def with_right_label(group: Group, prompter: "Prompter") -> Group:
     return replace(
         group, rollouts=(*group.rollouts, Rollout(text=text, token_ids=tokens)), verdicts=(*group.verdicts, RIGHT)
     )
+
+
+class RightLabels(Hook):
+    name = "labels"
+
+    def __init__(self, context: Context, problems: Problems) -> None:
+        self.prompter, self.applies = context.solver.responder.prompter, not context.given["reward"]
+
+    def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
+        return [with_right_label(group, self.prompter) for group in groups] if self.applies else groups
+
+
+LABELS = Method(hooks=(RightLabels,))

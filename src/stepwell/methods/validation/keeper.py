@@ -1,0 +1,97 @@
+"""Averages the weights, checks them now and then, and keeps those that are to be the result."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+
+from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Verdict
+from stepwell.core.reward import without_trace
+from stepwell.grading.combined import Presumed
+from stepwell.loop import Context, Problems
+
+SHARE_OF_ROLLOUTS = 0.05
+RECENCY = 4
+"""Step t counts in the average as t to this power, so about the last third of a run of any length makes it."""
+
+
+def holds_up(scores: Sequence[float], earlier: Sequence[Sequence[float]]) -> bool:
+    """No worse than the start, and within one standard error of the best.
+
+    So few questions can't rank close checks, and the best of them is mostly the luckiest. A later one has learnt more.
+    """
+    differences = [new - old for new, old in zip(scores, max(earlier, key=fmean), strict=True)]
+    return fmean(scores) >= fmean(earlier[0]) and fmean(differences) >= -pstdev(differences) / math.sqrt(len(scores))
+
+
+def _worth(verdict: Verdict) -> float:
+    if verdict.correct is None or isinstance(verdict, Presumed):
+        return verdict.score or 0.0
+    return float(verdict.correct)
+
+
+class Keeper(Hook):
+    name = "validation"
+
+    def __init__(self, context: Context, problems: Problems) -> None:
+        given, self.solver, self.grader, self.questions = (
+            context.given,
+            context.solver,
+            context.grader,
+            problems.validation,
+        )
+        self.every = math.ceil(
+            len(self.questions) / SHARE_OF_ROLLOUTS / given["prompts_per_step"] / given["group_size"]
+        )
+        self.averages = bool(self.questions and given["lora_rank"])  # Full weights would need two more models' memory.
+        self.checks: list[Row] = []
+        self._step = self._groups = self._with_signal = 0
+        self._average: State = {}
+        self._kept: State = {}
+
+    def before_step(self, number: int) -> None:
+        if self.questions and (number - 1) % self.every == 0:
+            self._check(self._average)
+
+    def after_step(self, step: Step) -> Metrics:
+        self._step, self._groups = step.number, self._groups + len(step.sampled)
+        self._with_signal += sum(group.has_signal for group in step.sampled)
+        if self.averages:
+            rate, weights = (RECENCY + 1) / (RECENCY + step.number), self._copy()
+            self._average = {name: own.lerp(weights[name], rate) for name, own in (self._average or weights).items()}
+        return {}
+
+    def _copy(self) -> State:
+        return {name: weight.to("cpu", copy=True) for name, weight in self.solver.learner.weights().items()}
+
+    def _check(self, average: State) -> None:
+        with self.solver.learner.trying(average):
+            groups = self.solver.ask(self.questions, 1, seed=0, temperature=0)
+        with without_trace(self.grader):
+            scores = [_worth(verdict) for [verdict] in self.grader.verdicts(groups)]
+        if kept := not self.checks or holds_up(scores, [check["scores"] for check in self.checks]):
+            self._kept = average or self._copy()
+        found = {"score": fmean(scores), "kept": kept, "scores": scores}
+        self.checks.append({"step": self._step, "averaged": bool(average), **found})
+
+    def conclude(self) -> Summary:
+        if not self.questions:
+            return {}
+        self._check({})
+        if self._average:
+            self._check(self._average)
+        self.solver.learner.load_weights(self._kept)
+        kept = [check for check in self.checks if check["kept"]][-1]
+        account = {"questions": len(self.questions), "start": self.checks[0]["score"], "score": kept["score"]}
+        account |= {"kept_step": kept["step"], "averaged": kept["averaged"]}
+        return {"validation": account | {"signal": self._with_signal / max(1, self._groups)}}
+
+    def tables(self) -> Tables:
+        return {"validation": self.checks} if self.checks else {}
+
+    def state_dict(self) -> State:
+        counts = (self._step, self._groups, self._with_signal)
+        return {"checks": self.checks, "counts": counts, "average": self._average, "kept": self._kept}
+
+    def load_state_dict(self, state: State) -> None:
+        self.checks, self._average, self._kept = state["checks"], state["average"], state["kept"]
+        self._step, self._groups, self._with_signal = state["counts"]

@@ -1,0 +1,33 @@
+"""Which weights became the result, and why."""
+
+from stepwell.core import Summary
+from stepwell.reports.charts import Chart, chart_of, line_of
+from stepwell.reports.sections import Section
+from stepwell.runs.folder import RunFolder
+
+LITTLE_SIGNAL = 0.15
+
+
+def _charts(run: RunFolder) -> list[Chart]:
+    checks = list({check["step"]: check for check in run.table("validation")}.values())
+    curve = line_of("score", (check["step"] for check in checks), (check["score"] for check in checks))
+    caption = "These questions chose the result, so its score on them flatters it."
+    return chart_of("Validation", caption, [curve], "step", shares=False)
+
+
+def _sentences(summary: Summary) -> list[str]:
+    if not (found := summary.get("validation")):
+        return []
+    result = f"{'the averaged weights' if found['averaged'] else 'the weights'} after step {found['kept_step']}"
+    scores = f"{found['questions']} validation questions"
+    if found["score"] > found["start"]:
+        return [f"The result is {result}: {found['score']:.2f} on {scores}, from {found['start']:.2f} at the start."]
+    if found["signal"] < LITTLE_SIGNAL:
+        why = f"Only {found['signal']:.0%} of groups had signal: the problems are too hard or too easy for this model."
+    else:
+        why = f"{found['signal']:.0%} of groups had signal, so try more --steps, a lower --lr or a larger --validation."
+    outcome = result if found["kept_step"] else "the starting model"
+    return [f"Nothing beat the start's {found['start']:.2f} on {scores}. The result is {outcome}.", why]
+
+
+SECTION = Section(charts=_charts, sentences=_sentences)

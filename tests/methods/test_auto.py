@@ -1,0 +1,94 @@
+"""The default method: what it chooses, the tasks that it leaves out, and the weights that it returns."""
+
+import pytest
+import tiny
+from safetensors.torch import load_file
+
+import stepwell
+from stepwell.commands.train_settings import with_method
+from stepwell.methods.validation.keeper import holds_up
+from stepwell.methods.validation.report import SECTION
+from stepwell.runs.checkpoints import load_checkpoint
+
+FOURS = [{"question": f"{a}+{b}?", "answer": 4} for a in range(10, 20) for b in range(10, 20)]
+
+
+@pytest.fixture
+def auto(quick, tutored_model):
+    return quick | {"model": tutored_model, "data": FOURS, "reward": None, "max_new_tokens": 3, "lr": 0.003, "steps": 8}
+
+
+def lines(run, name):
+    return tiny.lines(run / f"{name}.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        ({"data": "d"}, "auto+goldilocks"),
+        ({"data": "d", "targets": "t"}, "auto+ttc+goldilocks"),
+        ({"targets": "t"}, "auto+ttrl"),
+        ({"targets": "t", "reward": "r.py:f"}, "auto+goldilocks"),
+        ({"data": "d", "method": "auto+uniform+tarot"}, "auto+uniform+tarot"),
+        ({"targets": "t", "method": "auto+ttcs"}, "auto+ttcs"),
+        ({"data": "d", "method": "dapo"}, "dapo"),
+    ],
+)
+def test_auto_adds_only_the_parts_that_are_missing(values, name):
+    assert with_method(values)[0]["method"] == with_method(values | {"method": name})[0]["method"] == name
+
+
+def test_a_named_method_has_none_of_the_safeguards():
+    given = with_method({"method": "goldilocks"})[0]
+    assert (given["fatigue"], given["lucky_tasks"], given["validation"]) == (0, True, 0)
+
+
+@pytest.mark.parametrize(("lucky", "flags", "removed"), [(2, {}, 2), (9, {}, None), (2, {"lucky_tasks": True}, None)])
+def test_a_few_tasks_that_copying_solves_are_left_out(auto, lucky, flags, removed):
+    rows = [*FOURS[:10], *({"question": f"4+{n}?", "answer": 4} for n in range(lucky))]
+    counts = stepwell.train(**auto | {"data": rows, "steps": 1}, **flags)["data"]
+    assert (counts.get("lucky_removed"), counts["train"]) == (removed, len(rows) - (removed or 0))
+
+
+def test_a_later_check_is_kept_unless_it_is_clearly_worse_or_below_the_start():
+    start, best = [1] * 4 + [0] * 16, [1] * 12 + [0] * 8
+    assert holds_up([0] * 3 + [1] * 11 + [0] * 6, [start, best])
+    assert not holds_up([1] * 6 + [0] * 14, [start, best])
+    assert not holds_up([0] * 10 + [1] * 3 + [0] * 7, [start])
+
+
+def test_validation_is_apart_counted_and_chooses_the_result(auto):
+    summary = stepwell.train(**auto, holdout=10)
+    assert (summary["data"]["train"], summary["data"]["validation"], summary["data"]["eval"]) == (74, 16, 10)
+    checks, found = lines(auto["out"], "validation"), summary["validation"]
+    assert [(check["step"], check["averaged"]) for check in checks] == [(0, False), (8, False), (8, True)]
+    assert summary["cost"]["rollouts"] == 8 * 16 + 3 * 16
+    assert (found["score"] > found["start"], found["averaged"]) == (True, True)
+    average = load_checkpoint(auto["out"] / "checkpoints").state["validation"]["average"]
+    saved = load_file(auto["out"] / "adapter/adapter_model.safetensors")
+    assert all(saved[name.replace(".default", "")].equal(weight) for name, weight in average.items())
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_training_that_harms_hands_back_the_start(auto, lora_rank):
+    def away_from(completions, **_):
+        return [-2 * (text in "1234") - 0.1 * ("4" in text) for text in completions]
+
+    def digit(completions):
+        return [text in list("1234") for text in completions]
+
+    auto |= {"reward": away_from, "measure": digit, "lora_rank": lora_rank, "lr": 0.03, "temperature": 2.5, "steps": 12}
+    summary = stepwell.train(**auto, holdout=10)
+    assert lines(auto["out"], "validation")[-1]["score"] < summary["validation"]["start"]
+    assert (summary["validation"]["kept_step"], summary["change"]["accuracy"]) == (0, 0)
+    assert "The result is the starting model" in SECTION.sentences(summary)[0]
+
+
+def test_a_validated_run_can_be_extended_exactly(auto, tmp_path):
+    auto |= {"validation": 2}
+    stepwell.train(**auto | {"out": tmp_path / "whole"})
+    for steps in (3, 4, 8):
+        stepwell.train(**auto | {"steps": steps}, resume=True)
+    assert tiny.outcome(auto["out"]) == tiny.outcome(tmp_path / "whole")
+    assert lines(auto["out"], "validation") == lines(tmp_path / "whole", "validation")
+    assert [check["step"] for check in lines(auto["out"], "validation")] == [0, 3, 6, 8, 8]
