@@ -124,7 +124,7 @@ def test_tiers_train_compare_and_report(run, tiny_model, tmp_path):
     assert tiny.lines(tmp_path / "b/metrics.jsonl")[0]["tier_weight"]["basic"] == 0.4
     status, output, _ = run("compare", tmp_path / "a", tmp_path / "b", "--html", tmp_path / "both.html")
     verdict, first, second = output.splitlines()[0], "tarot tier_policy=average", "tarot tier_policy=custom"
-    assert (status, first in verdict, second in verdict, "is within noise: +0.0" in verdict) == (0, True, True, True)
+    assert (status, first in verdict, second in verdict, "could be chance: +0.0" in verdict) == (0, True, True, True)
     assert f"<h1>{verdict}</h1>" in (tmp_path / "both.html").read_text(encoding="utf-8")
     [arm] = json.loads(run("compare", tmp_path / "a", "--json")[1])["arms"]
     summary = json.loads((tmp_path / "a/summary.json").read_text())

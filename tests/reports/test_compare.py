@@ -56,7 +56,7 @@ def test_seeds_are_grouped_and_differences_are_paired(run):
 def test_seeds_that_disagree_make_the_same_difference_noise(run):
     runs = [run("uniform", seed, 20, 101) for seed in range(3)]
     runs += [run("dapo", seed, 20, right) for seed, right in enumerate([90, 113, 136])]
-    assert "is within noise: +6.0" in verdicts(stepwell.compare(runs))[0]
+    assert "could be chance: +6.0" in verdicts(stepwell.compare(runs))[0]
     assert "single seed" in verdicts(stepwell.compare(runs[::4]))[0]
 
 

@@ -58,9 +58,10 @@ def test_a_finished_run_leads_with_its_verdict_and_escapes_text(small, visit):
         **small | {"method": "ttc+goldilocks"}, embedder="policy", targets=hostile, eval=hostile, reply_start=HOSTILE
     )
     page = visit(small["out"] / "report.html")
-    assert page.locator("h1").inner_text() == "The change is within noise."
+    assert page.locator("h1").inner_text() == "No clear change: a difference this small could be chance."
     for section in (
         "Accuracy against rollouts",
+        "Response length",
         "by difficulty",
         "Teacher calibration",
         "retrieved tasks",
@@ -90,7 +91,7 @@ def test_tiers_and_a_comparison(small, visit, tmp_path):
         stepwell.train(**small | {"out": out}, system_prompt=prompt)
     assert "Pass rate by tier\nWeight by tier\nAllocation by tier" in headings(visit(runs[0] / "report.html"))
     page = visit(comparison_page(stepwell.compare(runs, across_prompts=True), tmp_path / "both.html"))
-    assert "within noise" in page.locator("h1").inner_text()
+    assert "could be chance" in page.locator("h1").inner_text()
     assert page.locator(".legendtext").last.text_content() == "tarot system_prompt=<b>x</b>"
 
 

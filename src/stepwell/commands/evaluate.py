@@ -71,6 +71,7 @@ def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: DataSett
     """None if the run had targets that can no longer be read."""
     if not trained.get("targets"):
         return False
+    settings = settings.model_copy(update={"limit": trained.get("limit")})
     try:
         targets = (
             None if PYTHON_OBJECT in trained["targets"] else read_tasks(trained["targets"], settings, split="test")

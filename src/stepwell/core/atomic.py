@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -90,6 +90,9 @@ def new_folder(path: Path) -> Iterator[Path]:
             partial.mkdir(parents=True)
             yield partial
             for written in (*partial.rglob("*"), partial):
+                if written.suffix == ".safetensors":  # Its library writes for the owner alone, whatever the umask.
+                    with suppress(OSError):  # Not every file system has permissions.
+                        written.chmod(partial.stat().st_mode & 0o666)
                 sync(written)
             with _set_aside(path):
                 partial.rename(path)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+SECONDS_BETWEEN_LINES = 15
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -39,12 +42,30 @@ def show_messages() -> None:
 
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. Nothing is drawn unless standard error is a terminal."""
+    """Yields a function that advances the bar. Where standard error is no terminal, slow work logs a line at times."""
+    if not console.is_terminal:
+        yield _ProgressLines(description, total).advance
+        return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    hidden = not console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as progress:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=total)
         yield lambda amount: progress.advance(task, amount)
+
+
+class _ProgressLines:
+    def __init__(self, description: str, total: int) -> None:
+        self.description, self.total, self.done = description, total, 0
+        self.started = self.logged = time.monotonic()
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        elapsed = (now := time.monotonic()) - self.started
+        # The lines thin out, so that a day's work doesn't fill the log.
+        if now - self.logged >= max(SECONDS_BETWEEN_LINES, elapsed / 20):
+            self.logged = now
+            logging.getLogger("stepwell").info(
+                "%s: %d of %d in %d s.", self.description, self.done, self.total, elapsed
+            )
 
 
 class _Forgiving:

@@ -96,12 +96,16 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
 
     _resolve_choices(entries, unresolved, source)
     _resolve_kinds(entries, arrays, reader)
-    for entry in entries:
+    if 0 < 2 * reader.references.dates.count <= len(entries):
+        report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates
+    # The limit comes last: the first rows alone may lack some labels, or suggest another kind.
+    for count, entry in enumerate(entries, 1):
         if isinstance(entry, Task):
             report.kinds[entry.kind] += 1
             report.unlabelled += not entry.labelled
-    if 0 < 2 * reader.references.dates.count <= len(entries):
-        report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates
+            if source.settings.limit and report.kinds.total() == source.settings.limit:
+                entries = entries[:count]
+                break
     report.unused = reader.columns.unused(seen_columns)
     return entries, seen_columns
 

@@ -55,7 +55,8 @@ def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source
     report = Report(name)
     if name.startswith(("builtin:", *GYM_PREFIXES)):
         report.format = "generator"
-        return Source(_generated_rows(name, split or default_split, options), DataSettings(), report)
+        settings = validated(DataSettings, {"limit": options.pop("limit", settings.limit)}, origin=os.fspath(spec))
+        return Source(_generated_rows(name, split or default_split, options), settings, report)
 
     config = options.pop("config", None)
     inherited = {field: getattr(settings, field) for field in DataSettings.model_fields}
@@ -124,7 +125,7 @@ def _generated_rows(name: str, split: str, texts: dict[str, str]) -> Rows:
     if name != "builtin:arithmetic":
         raise InputError(f"Unknown generator {name!r}. The built-in one is builtin:arithmetic.")
     for key in options.keys() - {"size", "seed"}:
-        raise InputError(f"{name} has no option {key!r}. It takes size, seed and split.")
+        raise InputError(f"{name} has no option {key!r}. It takes size, seed, split and limit.")
     return numbered(arithmetic_rows(split, **options))
 
 

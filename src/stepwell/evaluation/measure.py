@@ -64,7 +64,7 @@ class Evaluator:
         """The results of all but the first `done` tasks. `checkpoint` is called often, and may raise to give up."""
         log.info("Evaluating on %d questions.", len(tasks) - done)
         size = max(1, BATCH_RESPONSES // self.samples)
-        with progress_bar("Evaluating", (len(tasks) - done) * (self.samples + self._adds_greedy)) as advance:
+        with progress_bar("Evaluation responses", (len(tasks) - done) * (self.samples + self._adds_greedy)) as advance:
 
             def progress(ended: int) -> None:
                 advance(ended)

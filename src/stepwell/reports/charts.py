@@ -74,6 +74,15 @@ def reward_chart(metrics: Lines) -> list[Chart]:
     return chart_of("Training reward", caption, curves, "rollouts", shares=False)
 
 
+def length_chart(metrics: Lines) -> list[Chart]:
+    """Older runs give only each step's totals."""
+    sampled = [line for line in metrics if line["rollouts"]]
+    lengths = [line.get("response_tokens", line["generated_tokens"] / line["rollouts"]) for line in sampled]
+    curve = line_of("tokens", (line["step"] for line in sampled), lengths)
+    caption = "Mean tokens in a training response. Near --max-new-tokens, responses are being cut off."
+    return chart_of("Response length", caption, [curve], "step", shares=False)
+
+
 def difficulty_chart(groups: Iterable[Mapping[str, Any]]) -> list[Chart]:
     # Only the figures are kept, since a long run's responses may not fit in memory.
     scored = [(g["step"], own, _known(g.get("successes", ()))) for g in groups if (own := _known(g["rewards"]))]

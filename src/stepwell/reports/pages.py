@@ -44,6 +44,7 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
     drawn = [
         *charts.accuracy_charts({"accuracy": curve} if len(curve) > 1 else {}, measure),
         *charts.reward_chart(metrics),
+        *charts.length_chart(metrics),
         *charts.difficulty_chart(folder.table("rollouts")),
         *(chart for section in sections for chart in section.charts(folder)),
     ]

@@ -8,7 +8,10 @@ from stepwell.reports.sections import Section
 from stepwell.reports.tables import percent
 
 UNMEASURED = "Nothing says which responses are right. Give the data answers, or name a function with --measure."
-TRANSDUCTIVE = "Transductive: these questions were targets, so the result says nothing about new ones."
+TRANSDUCTIVE = "Training aimed at these very questions (--targets), so the result says nothing about new ones."
+UNCLEAR = "No clear change: a difference this small could be chance."
+LEAST_FORMED = 0.95
+"""From this share of responses with an answer, format can't explain a gain worth a remark."""
 
 
 def headline(result: Summary) -> tuple[str, str]:
@@ -23,7 +26,7 @@ def accuracy_line(result: Summary) -> str:
     how = "greedy" if result["sampling"]["temperature"] == 0 else f"mean of {result['samples']}"
     return (
         f"{headline(result)[1]} (95% interval {interval}; {result['questions']} questions, {how}; "
-        f"{result['well_formed']:.0%} well-formed, {result['cut_off']:.0%} cut off)"
+        f"{result['well_formed']:.0%} gave an answer, {result['cut_off']:.0%} cut off)"
     )
 
 
@@ -48,10 +51,10 @@ def verdict_of(summary: Summary) -> str:
         if not (change := summary.get("reward_change")):
             return "Accuracy was not measured."
         low, high = change["interval"]
-        moved = "rose" if low > 0 else "fell" if high < 0 else "changed within noise"
+        moved = "rose" if low > 0 else "fell" if high < 0 else "showed no clear change"
         return f"The mean reward {moved}. Accuracy was not measured."
     low, high = change["interval"]
-    return "The model improved." if low > 0 else "The model got worse." if high < 0 else "The change is within noise."
+    return "The model improved." if low > 0 else "The model got worse." if high < 0 else UNCLEAR
 
 
 def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
@@ -73,15 +76,28 @@ def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
             f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
             + verdict_of(summary)
         )
-    latent = summary["latent_improvement"]
-    bound = latent["lower_bound"]
-    if bound == "undefined":
-        lines.append("Gain beyond format: undefined, since no response was well-formed before training.")
-    else:
-        lines.append(f"Gain beyond format: at least {100 * bound:+.1f} points, if, {latent['assumption']}.")
-    if before["well_formed"] < 0.5:
-        lines.append(
-            f"Only {before['well_formed']:.0%} were well-formed then, so much of the change may be format. "
-            "Compare with the untrained model given more --max-new-tokens, or a --reply-start that opens the answer."
-        )
+        if low <= 0 <= high:
+            lines.append("More evaluation questions would narrow that interval, and more steps may move it.")
+        if change["accuracy"] > 0 and before["well_formed"] < LEAST_FORMED:
+            lines += _format_or_skill(before["well_formed"], summary["latent_improvement"]["lower_bound"])
     return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)
+
+
+def _format_or_skill(formed: float, bound: float | str) -> list[str]:
+    lines = [
+        f"Before training, {1 - formed:.0%} of the responses gave no answer that could be read, "
+        "so the model may have gained just by learning to give one."
+    ]
+    if isinstance(bound, str) or bound <= 0:
+        lines.append("That could explain the whole gain.")
+    else:
+        lines.append(
+            f"Even so, {100 * bound:.1f} points or more come from being right more often, "
+            "unless the missing answers would have been better than the given ones."
+        )
+    if formed < 0.5:
+        lines.append(
+            "For a fairer start, evaluate the untrained model with more --max-new-tokens, "
+            "or with a --reply-start that opens the answer."
+        )
+    return lines

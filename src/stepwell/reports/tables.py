@@ -46,7 +46,7 @@ def verdicts(comparison: Summary) -> list[str]:
     for arm in others:
         change = arm["difference"]
         if change["verdict"] == "within noise":
-            sentence = f"The difference between {arm['name']} and {first['name']} is within noise"
+            sentence = f"The difference between {arm['name']} and {first['name']} could be chance"
         else:
             sentence = f"{arm['name']} is {change['verdict']} than {first['name']}"
         caveat = "" if change["covers_seeds"] else " With a single seed, that leaves out the luck of training."
@@ -70,7 +70,14 @@ def tables(comparison: Summary) -> list[Table]:
         ]
         for arm in arms
     ]
-    columns = ["arm", "seeds", "before", "after", f"against {arms[0]['name']}", "beyond format, at least"]
+    columns = [
+        "arm",
+        "seeds",
+        "before",
+        "after",
+        f"against {arms[0]['name']}",
+        "gain not due to answer format, at least",
+    ]
     found = [Table(f"{name}, with 95% intervals", columns, accuracy)]
     if any(len(arm["runs"]) > 1 for arm in arms):
         seeds = "seed_accuracies" if comparison["measure"] == "accuracy" else "seed_rewards"

@@ -1,0 +1,35 @@
+import pytest
+
+from stepwell.evaluation.intervals import latent_improvement
+from stepwell.reports.charts import length_chart
+from stepwell.reports.sentences import training_text
+
+
+def measured(accuracy, formed):
+    figures = {"accuracy": accuracy, "reward": accuracy, "interval": [0, 1], "well_formed": formed, "cut_off": 0}
+    return figures | {"questions": 100, "samples": 1, "sampling": {"temperature": 0}}
+
+
+@pytest.mark.parametrize(
+    ("formed", "accuracy", "ending"),
+    [
+        (1, 0.6, "The model improved."),
+        (0.5, 0.05, "The model got worse."),
+        (1, 0.25, "more steps may move it."),
+        (0.5, 0.35, "That could explain the whole gain."),
+        (0.5, 0.6, "Even so, 20.0 points or more come from being right more often"),
+        (0, 0.6, "--reply-start"),
+    ],
+)
+def test_format_is_brought_up_only_where_it_could_explain_a_gain(formed, accuracy, ending):
+    before, after = measured(0.2, formed), measured(accuracy, 1)
+    summary = {"before": before, "after": after, "latent_improvement": latent_improvement(before, after)}
+    summary |= {"change": {"accuracy": accuracy - 0.2, "interval": [accuracy - 0.3, accuracy - 0.1]}}
+    summary |= {"cost": {"steps": 1, "rollouts": 8, "seconds": 1}, "transductive": False}
+    assert ending in training_text(summary).splitlines()[-1]
+
+
+def test_response_length_is_charted_for_older_runs_too():
+    totals = [{"step": step, "rollouts": count, "generated_tokens": 40} for step, count in enumerate([4, 0, 8], 1)]
+    [chart] = length_chart([*totals[:2], totals[2] | {"response_tokens": 7}])
+    assert [chart.figure["data"][0][axis] for axis in "xy"] == [[1, 3], [10, 7]]
