@@ -33,7 +33,7 @@ class Verbatim(str):
     """An answer already in its one spelling, such as a label. It is equivalent to nothing else."""
 
 
-def _tidy(answer: str) -> str:
+def tidy(answer: str) -> str:
     return plain_text(answer).replace("dfrac", "frac").replace("tfrac", "frac").strip("*. ")
 
 
@@ -47,7 +47,7 @@ def quick_compare(reference: str, answer: str) -> bool | None:
     wanted = parse_number(reference)
     if wanted and (given := parse_number(answer) or _with_decimal_comma(answer)):
         return wanted.equals(given) and not _name_other_variables(reference, answer)
-    reference, answer = _tidy(reference), _tidy(answer)
+    reference, answer = tidy(reference), tidy(answer)
     if not reference or not answer:
         return False
     if _spelling(reference) == _spelling(answer):
@@ -84,16 +84,16 @@ def _with_decimal_comma(answer: str) -> Number | None:
 
 def _name_other_variables(reference: str, answer: str) -> bool:
     """x = 2 is not y = 2, though x = y is y = x."""
-    if "=" not in reference or not (wanted := _ASSIGNMENT.fullmatch(_tidy(reference))):
+    if "=" not in reference or not (wanted := _ASSIGNMENT.fullmatch(tidy(reference))):
         return False
-    given = _ASSIGNMENT.fullmatch(_tidy(answer))
+    given = _ASSIGNMENT.fullmatch(tidy(answer))
     return given is not None and wanted[1].lower() != given[1].lower() and wanted[1] not in given[2]
 
 
 @lru_cache(maxsize=4096)
 def is_text(answer: str) -> bool:
     """Whether an answer is words or a code, and so has only its spelling."""
-    text = _tidy(answer)
+    text = tidy(answer)
     return is_words(text) or is_code(text) or bool(_PHRASE.fullmatch(text) and text[0].isalpha())
 
 
@@ -105,7 +105,7 @@ def is_words(text: str) -> bool:
 
 def _is_simple_formula(text: str) -> bool:
     """Whether folding sums, fractions, roots and brackets leaves a single term."""
-    text, folds = _ATOM.sub("#", _tidy(text)).replace(" ", ""), 1
+    text, folds = _ATOM.sub("#", tidy(text)).replace(" ", ""), 1
     while folds:
         text, folds = _FOLD.subn("#", text)
     return text == "#"
@@ -142,13 +142,13 @@ class Equivalence:
         """An answer such as (D) 12 is both D and 12."""
         if parse_number(answer) and "(" not in reference:
             return None
-        wanted, given = (_LETTERED.fullmatch(_tidy(text)) for text in (reference, answer))
+        wanted, given = (_LETTERED.fullmatch(tidy(text)) for text in (reference, answer))
         if wanted and wanted[1]:  # Without brackets it may be a name, such as E. coli.
-            if letter := given or _LETTER.fullmatch(_tidy(answer)):
+            if letter := given or _LETTER.fullmatch(tidy(answer)):
                 return "same" if (letter[1] or letter[2]).upper() == wanted[1] else "different"
             return self.compare(wanted[3], answer)
         if given and not wanted:
-            by_letter = re.fullmatch(r"\(? ?[A-J] ?\)?", _tidy(reference))
+            by_letter = re.fullmatch(r"\(? ?[A-J] ?\)?", tidy(reference))
             return self.compare(reference, (given[1] or given[2]) if by_letter else given[3])
         return None
 

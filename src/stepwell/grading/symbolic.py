@@ -55,7 +55,7 @@ def _latex(text: str) -> str:
     return f"({text.replace(':', ',')})" if text.count(":") > 1 else text  # Or else it divides twice.
 
 
-def _parse(text: str) -> Any:
+def parse_formula(text: str) -> Any:
     if builder := _SET_BUILDER.fullmatch(re.sub(r"\\[,;! ]|\$", " ", text).strip()):
         return _members(builder[2])
     config = [LatexExtractionConfig(boxed_match_priority=0)]
@@ -66,7 +66,7 @@ def _parse(text: str) -> Any:
 
 def _members(condition: str) -> Any:
     """The real numbers that meet a condition, or None if it can't be solved."""
-    parts = [_parse(part) for part in re.split(r"\\text\s*\{\s*or\s*\}|\bor\b|\\lor|或", condition)]
+    parts = [parse_formula(part) for part in re.split(r"\\text\s*\{\s*or\s*\}|\bor\b|\\lor|或", condition)]
     try:
         return sympy.Union(*(sympy.And(*_relations(part)).as_set() for part in parts))
     except (TypeError, ValueError, AttributeError, NotImplementedError):
@@ -77,7 +77,7 @@ def _relations(condition: Any) -> list[Any]:
     return list(condition.args) if isinstance(condition, sympy.And) else [condition]
 
 
-def _is_enormous(value: Any) -> bool:
+def is_enormous(value: Any) -> bool:
     if not isinstance(value, sympy.Basic):
         return False
     for node in sympy.postorder_traversal(value):
@@ -120,7 +120,7 @@ def _differ_at_a_point(wanted: Any, given: Any) -> bool:
 
 
 def _same(wanted: Any, given: Any) -> bool:
-    if _is_enormous(wanted) or _is_enormous(given):
+    if is_enormous(wanted) or is_enormous(given):
         return bool(wanted == given)
     if _differ_numerically(wanted, given) or _differ_at_a_point(wanted, given):
         return False
@@ -128,13 +128,13 @@ def _same(wanted: Any, given: Any) -> bool:
 
 
 def handle(reference: str, answer: str) -> str:
-    wanted = _parse(reference)
+    wanted = parse_formula(reference)
     if wanted is None:
         return "unreadable reference"
     bases = [_BASE.findall(text) for text in (reference, answer)]
     if all(bases) and bases[0] != bases[1]:  # The parser drops the base of a numeral.
         return "different"
-    given = _parse(answer)
+    given = parse_formula(answer)
     try:
         return "same" if given is not None and _same(wanted, given) else "different"
     except (TypeError, ValueError, ArithmeticError, RecursionError, AttributeError):

@@ -1,13 +1,15 @@
 """Majority votes over equivalent answers."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.core import Group, Rollout, Task
 from stepwell.grading.answers import own_words
+from stepwell.grading.blocs import leaders_of
 from stepwell.grading.choices import chosen_letter
-from stepwell.grading.equivalence import Verbatim, equivalent
+from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import extract_answer
 from stepwell.grading.json_answers import stated_json
 from stepwell.grading.labels import named_label
@@ -36,12 +38,11 @@ class Vote:
 
 def majority(answers: Sequence[str | None]) -> Vote:
     """A tie goes to the answer that came first."""
-    blocs: dict[str, set[int]] = {}
-    for voter, answer in enumerate(answers):
-        if answer is not None:
-            blocs.setdefault(next((known for known in blocs if equivalent(known, answer)), answer), set()).add(voter)
-    winner = max(blocs, key=lambda answer: len(blocs[answer]), default=None)
-    agrees = tuple(winner is not None and voter in blocs[winner] for voter in range(len(answers)))
+    cast = [answer for answer in answers if answer is not None]
+    leader = leaders_of(cast)
+    counts = Counter(leader[answer] for answer in cast)
+    winner = max(counts, key=counts.__getitem__, default=None)
+    agrees = tuple(answer is not None and leader[answer] == winner for answer in answers)
     return Vote(None if winner is None else str(winner), agrees)  # Plain text, since checkpoints hold it.
 
 
