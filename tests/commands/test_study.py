@@ -163,6 +163,33 @@ def test_seeds_and_arms_can_be_added_but_an_arm_cannot_change(copy):
     assert (after["plain"][:2], after["both"]) == (before["plain"], before["both"])
 
 
+def test_an_arm_does_not_outlive_the_run_that_it_began_from(copy):
+    shutil.rmtree(copy / "out/taught")
+    with pytest.raises(stepwell.InputError, match=r"both.seed-0 began from .*taught.seed-0, which is gone"):
+        stepwell.study(copy / "study.toml", copy / "out")
+
+
+def test_only_the_defaults_that_a_method_reads_are_recorded(finished):
+    derived = results(finished[0].parent / "out")["plain"][0]["derived"]
+    assert "dtype" in derived
+    assert "min_votes" not in derived
+
+
+def test_neither_a_crash_nor_data_that_changes_meanwhile_spoils_other_runs(tutored_model, tmp_path, monkeypatch):
+    def train(out, **settings):
+        if out.parent.name == "a":
+            raise MemoryError("too large")
+        summary = stepwell.train(out=out, **settings)
+        tiny.write_lines(tmp_path / "train.jsonl", tiny.lines(tmp_path / "train.jsonl")[1:])
+        return summary
+
+    monkeypatch.setattr("stepwell.commands.studies.runs.train", train)
+    file = write_study(tmp_path, tutored_model, "seeds = [0, 1]\n[arms.a]\n[arms.b]")
+    with pytest.raises(stepwell.StepwellError, match=r"(?s)a, seed 0: MemoryError.*b, seed 1: .* other problems"):
+        stepwell.study(file, tmp_path / "out")
+    assert {name: len(runs) for name, runs in results(tmp_path / "out").items()} == {"b": 1}
+
+
 def test_runs_go_seed_by_seed_and_pass_over_what_another_process_holds(tutored_model, tmp_path, caplog):
     file = write_study(tmp_path, tutored_model, 'seeds = [0, 1]\n[arms.a]\n[arms.b]\nafter = "a"\n[arms.c]')
     (folder := StudyFolder(tmp_path / "out")).make()

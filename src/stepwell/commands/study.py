@@ -2,15 +2,16 @@
 
 import gc
 import os
+import traceback
 from pathlib import Path
 from typing import Any
 
 from stepwell.commands.compare import compare
-from stepwell.commands.studies.checks import check_arms
+from stepwell.commands.studies.checks import check_arm, check_arms
 from stepwell.commands.studies.folder import StudyFolder
 from stepwell.commands.studies.plan import ArmPlan, Plan, read_plan
 from stepwell.commands.studies.runs import run_arm
-from stepwell.core import InputError, RunInterrupted, StepwellError, log
+from stepwell.core import InputError, RunInterrupted, StepwellError, describe, log
 from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.reports.study_results import save
@@ -61,14 +62,17 @@ def _work(plan: Plan, folder: StudyFolder) -> dict[tuple[str, int], str]:
                     continue
                 log.info("Arm %s, seed %d. Runs left, with this one: %d.", arm.name, seed, len(left))
                 try:
-                    folder.begin(arm, checked[arm.name].data)
-                    save(run_arm(arm, seed, folder, checked[arm.name].asked), folder.result(arm.name, seed))
+                    now = check_arm(arm)  # Its files may have changed in the hours since the first check.
+                    folder.begin(arm, now.data)
+                    save(run_arm(arm, seed, folder, now.asked), folder.result(arm.name, seed))
                 except RunInterrupted as stop:
                     message = f"Stopped in arm {arm.name}, seed {seed}. The same command goes on from there."
                     raise RunInterrupted(message, stop.signal_number) from None
-                except StepwellError as error:
-                    log.warning("Arm %s failed with seed %d: %s", arm.name, seed, error)
-                    failures[arm.name, seed] = str(error)
+                except Exception as error:  # Or one run out of memory would end every process that came to it.
+                    foreseen = isinstance(error, StepwellError)
+                    failures[arm.name, seed] = str(error) if foreseen else describe(error)
+                    cause = str(error) if foreseen else traceback.format_exc()
+                    log.warning("Arm %s failed with seed %d: %s", arm.name, seed, cause)
             folder.gather(plan)
             gc.collect()  # The next run needs this one's memory.
             break

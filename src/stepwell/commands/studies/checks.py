@@ -31,7 +31,7 @@ def check_arms(plan: Plan) -> dict[str, Checked]:
     checked: dict[str, Checked] = {}
     for name, arm in plan.arms.items():
         with blaming(f"{plan.file}, arm {name}"):
-            checked[name] = _check(arm)
+            checked[name] = check_arm(arm)
             for other in checked:
                 sampled_alike = not (arm.votes or plan.arms[other].votes)
                 _check_paired(checked[name], other, checked[other], sampled_alike=sampled_alike)
@@ -44,7 +44,7 @@ def check_arms(plan: Plan) -> dict[str, Checked]:
     return checked
 
 
-def _check(arm: ArmPlan) -> Checked:
+def check_arm(arm: ArmPlan) -> Checked:
     if arm.votes and "votes" not in arm.settings:
         raise InputError(f'method = "{VOTE}" needs votes, the number of responses to each question.')
     given, method = with_method(arm.settings | ({"method": "uniform", "targets": []} if arm.votes else {}))

@@ -17,6 +17,8 @@ from stepwell.reports.study_results import RESULTS, RunResult, StudyResults, loa
 
 RESULT = "result.json"
 BEGUN = "arm.json"
+FIXED_HERE = ("dtype", "final_votes")
+"""A resumed run may change these, but they bear on an arm's accuracy or cost."""
 
 
 class Begun(BaseModel):
@@ -74,6 +76,9 @@ class StudyFolder:
             if old.get(name) != new.get(name):
                 then = f"with {name} = {begun.settings[name]!r}" if name in old else f"without {name}"
                 raise InputError(f"The arm {arm.name} began {then}. {remedy}")
+        for run in sorted(own.glob("seed-*")) if arm.after else ():
+            if not (start := self.path / str(arm.after) / run.name / RESULT).exists():
+                raise InputError(f"{run} began from {start.parent}, which is gone. Restore that, or delete {run} too.")
         if data not in (None, begun.data):
             raise InputError(f"The arm {arm.name} began with other problems in its files. {remedy}")
 
@@ -89,6 +94,6 @@ class StudyFolder:
 
 def _essence(written: dict[str, Any]) -> dict[str, Any]:
     """The settings that make a difference to the result. Data may move, since its content is checked."""
-    names = [name for name in written if name == "dtype" or (name in RULES and RULES[name].varies != "freely")]
+    names = [name for name in written if name in FIXED_HERE or (name in RULES and RULES[name].varies != "freely")]
     checked = validated(FLAGS, {name: written[name] for name in names})
     return {name: getattr(checked, name) for name in names} | {k: written[k] for k in written.keys() & {"after"}}

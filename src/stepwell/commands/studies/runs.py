@@ -12,7 +12,7 @@ from stepwell.commands.evaluate import evaluate
 from stepwell.commands.studies.folder import StudyFolder
 from stepwell.commands.studies.plan import ArmPlan
 from stepwell.commands.train import train
-from stepwell.commands.train_settings import RULES
+from stepwell.commands.train_settings import RULES, with_method
 from stepwell.core import Summary, Task
 from stepwell.evaluation.records import Evaluation
 from stepwell.loop.starts import sharing_starts
@@ -41,8 +41,9 @@ def run_arm(arm: ArmPlan, seed: int, folder: StudyFolder, asked: list[Task]) -> 
 def _train(settings: dict[str, Any], out: Path) -> Summary:
     summary, run = train(out=out, resume=True, **settings), RunFolder(out)
     evaluations, config = list(map(Evaluation.load, run.evaluations())), read_config(run.config)
+    derived = config.derived - with_method(config.values)[0].idle.keys()
     return {
-        "derived": {name: config.values[name] for name in sorted(config.derived) if not RULES[name].path},
+        "derived": {name: config.values[name] for name in sorted(derived) if not RULES[name].path},
         "protocol": {part: evaluations[-1].protocol[part] for part in ("sampling", "grading")},
         "summary": {name: summary[name] for name in OF_THE_SUMMARY if name in summary},
         "without_signal": without_signal(run),
