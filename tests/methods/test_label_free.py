@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import stepwell
 from stepwell import InputError, RunInterrupted, StepwellError
+from stepwell.grading.voting import Voting
 from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import load_checkpoint
 
@@ -56,6 +57,41 @@ def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
     answers = table(ttrl["out"], "answers")
     assert [row["id"] for row in answers] == [row["id"] for row in TARGETS]
     assert all(row["answer"] in "1234" and 0.25 <= row["vote_share"] <= 1 for row in answers)
+
+
+def test_the_final_votes_are_counted_and_logged_piece_by_piece(ttrl, monkeypatch, caplog):
+    monkeypatch.setattr("stepwell.methods.voting.scorer.RESPONSES_AT_ONCE", 15)
+    with caplog.at_level("INFO", "stepwell"):
+        cost = stepwell.train(**ttrl | {"steps": 1, "guard": "off"}, final_votes=5)["cost"]
+    pieces = [record.args for record in caplog.records if record.msg.startswith("Final votes")]
+    [line] = table(ttrl["out"], "metrics")
+    assert [piece[:2] for piece in pieces] == [(3, 8), (6, 8), (8, 8)]
+    assert cost["rollouts"] - line["rollouts"] == 40
+    assert cost["generated_tokens"] - line["generated_tokens"] == pieces[-1][2] >= 40
+    assert cost["seconds"] > line["seconds"]
+    assert [row["id"] for row in table(ttrl["out"], "answers")] == [row["id"] for row in TARGETS]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_final_votes_and_keeps_the_result(ttrl, tmp_path, monkeypatch, number):
+    ttrl |= {"steps": 1, "guard": "off"}
+    whole, run, count, counted = stepwell.train(**ttrl | {"out": tmp_path / "whole"}), ttrl["out"], Voting.__call__, []
+
+    def stop_at_the_second(voting, group):
+        if (run / "adapter").exists():
+            counted.append(group)
+            if len(counted) == 2:
+                os.kill(os.getpid(), number)
+        return count(voting, group)
+
+    monkeypatch.setattr(Voting, "__call__", stop_at_the_second)
+    with pytest.raises(RunInterrupted, match="--resume") as stop:
+        stepwell.train(**ttrl)
+    assert (stop.value.signal_number, len(counted), (run / "answers.jsonl").exists()) == (number, 2, False)
+    weights = "adapter/adapter_model.safetensors"
+    assert (run / weights).read_bytes() == (tmp_path / "whole" / weights).read_bytes()
+    assert stepwell.train(**ttrl, resume=True)["cost"]["rollouts"] == whole["cost"]["rollouts"]
+    assert outcome(run) == outcome(tmp_path / "whole")
 
 
 def test_more_responses_can_vote_than_are_trained_on(ttrl):

@@ -1,14 +1,17 @@
 """Without answers, a response is rewarded for agreeing with its group's majority."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stepwell.core import Group, InputError, Scorer, Tables, Task, Verdict, derive_seed
+from stepwell.core import Group, InputError, Row, Scorer, Tables, Task, Verdict, derive_seed, log
 from stepwell.core.given import Given
+from stepwell.core.terminal import progress_bar
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.voting import Voting, majority
 from stepwell.loop import Context
 from stepwell.methods.voting.settings import VoteSettings
+
+RESPONSES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,15 +73,18 @@ class MajorityScorer(Scorer):
         ]
 
     def final_tables(self) -> Tables:
-        s, targets = self.settings, self.context.targets
-        if not (s.final_votes and targets):
-            return {}
+        return {"answers": list(self._final_answers())} if self.settings.final_votes and self.context.targets else {}
+
+    def _final_answers(self) -> Iterator[Row]:
+        count, targets, solver = self.settings.final_votes, self.context.targets, self.context.solver
         # Every answer votes here. Keeping copies out protects training, but some of them are right.
-        groups = self.context.solver.ask(targets, s.final_votes, derive_seed(self.context.seed, "end"))
-        votes = map(Voting(self.voting.answer_format), groups)
-        return {
-            "answers": [
-                {"id": task.id, "question": task.question, "answer": vote.answer, "vote_share": vote.share}
-                for task, vote in zip(targets, votes, strict=True)
-            ]
-        }
+        voting, size = Voting(self.voting.answer_format), max(1, RESPONSES_AT_ONCE // count)
+        log.info("The result is saved. Taking %d final votes on each of %d targets.", count, len(targets))
+        with progress_bar("Final votes", count * len(targets)) as advance:
+            for start in range(0, len(targets), size):
+                tasks, seed = targets[start : start + size], derive_seed(self.context.seed, "end") + start
+                groups = solver.extra.counted(solver.responder.respond(tasks, count, solver.sampling, seed, advance))
+                for task, vote in zip(tasks, map(voting, groups), strict=True):
+                    yield {"id": task.id, "question": task.question, "answer": vote.answer, "vote_share": vote.share}
+                done, spent = start + len(tasks), solver.extra.generated_tokens
+                log.info("Final votes: %d/%d targets, %d tokens.", done, len(targets), spent)
