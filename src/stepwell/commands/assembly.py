@@ -1,9 +1,12 @@
 """Puts a run together from its method, its problems and its engines."""
 
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from stepwell.commands.choosing import adding
 from stepwell.core import Reward, log
 from stepwell.core.given import Given, ModelFacts
 from stepwell.core.user_code import object_identity
@@ -12,8 +15,11 @@ from stepwell.engine.assembly import sampling_of
 from stepwell.engine.engines import SOLVER, Engines, PolicyConfig
 from stepwell.grading.choosing import instructions_for
 from stepwell.loop import Context, Method, Problems, Solver
+from stepwell.loop.plan import Plan
 from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
+from stepwell.methods import auto
+from stepwell.methods.registry import is_auto
 from stepwell.runs.checkpoints import WEIGHTS
 from stepwell.runs.folder import RunFolder, model_source
 
@@ -34,9 +40,7 @@ def _saved_names(out: str | None) -> list[str]:
     return []
 
 
-def assemble(
-    given: Given, engines: Engines, folder: RunFolder, method: Method, reward: Reward, problems: Problems
-) -> Run:
+def solver_of(given: Given, engines: Engines, folder: Path) -> Solver:
     sampling = sampling_of(given)
     config = PolicyConfig(
         given.part(settings.PromptSettings),
@@ -46,17 +50,38 @@ def assemble(
         sampling.temperature,
         max(sampling.max_new_tokens, given["eval_max_new_tokens"]),
     )
-    engines.use_vllm(given.part(settings.ServingSettings), folder.path)
+    engines.use_vllm(given.part(settings.ServingSettings), folder)
     responder, learner = engines.equip(SOLVER, config)
     assert learner
-    policy, solver = learner.policy, Solver(responder, learner, sampling, engines, config)
-    problems = problems.within_limit(responder, asks_targets="asks targets" in method.traits)
-    tokenizer = responder.prompter.tokenizer
-    context = Context(given, problems.train, problems.targets, policy.model, tokenizer, reward, solver, method.gates)
-    for name in engines.objects.keys() & {"reward", "measure"}:
-        context.objects[name] = object_identity(engines.objects[name])
-    trainer = Trainer(method, context, problems)
+    return Solver(responder, learner, sampling, engines, config)
+
+
+def context_of(
+    given: Given, solver: Solver, method: Method, reward: Reward, problems: Problems, started: float
+) -> Context:
+    model, tokenizer, objects = solver.learner.policy.model, solver.responder.prompter.tokenizer, solver.engines.objects
+    plan = Plan(given["steps"], given["minutes"], started)
+    known = {name: object_identity(objects[name]) for name in objects.keys() & {"reward", "measure"}}
+    return Context(given, problems.train, problems.targets, model, tokenizer, reward, solver, plan, method.gates, known)
+
+
+def assemble(
+    given: Given,
+    engines: Engines,
+    folder: RunFolder,
+    method: Method,
+    reward: Reward,
+    problems: Problems,
+    started: float,
+) -> Run:
+    solver = solver_of(given, engines, folder.path)
+    problems = problems.within_limit(solver.responder, asks_targets="asks targets" in method.traits)
+    context = context_of(given, solver, method, reward, problems, started)
+    trainer, policy = Trainer(method, context, problems), solver.learner.policy
     engines.begin_training()
+    if is_auto(given["method"]) and not folder.holds_run and auto.can_hint(method, context):
+        given, method = adding(auto.by_trial(auto.trial(context)), given, method, engines.objects)
+        trainer.collect_by(method, replace(context, given=given))
     trained = sum(weight.numel() for weight in policy.parameters.values())
     where = f"{engines.world.size} ranks" if engines.world else given["device"]
     log.info(

@@ -12,6 +12,7 @@ from stepwell.core import InputError
 from stepwell.core.given import Derive, Given, ModelFacts
 from stepwell.core.settings import flag, validated
 from stepwell.loop import Method
+from stepwell.methods.registry import is_auto
 from stepwell.runs.config import Config, read_config, refuse_missing_objects
 from stepwell.runs.folder import RunFolder
 
@@ -55,8 +56,11 @@ def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder
     """A resumed run keeps what it derived at its start, except from the hardware."""
     saved = saved_config(folder) if folder.holds_run else Config({}, frozenset())
     values = with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
+    begun = str(saved.values.get("method", ""))
+    if is_auto(asked := values.get("method", "")) and begun.startswith(f"{asked}+"):
+        values["method"] = begun
     refuse_missing_objects(values, objects)
-    given, method = with_method(values, objects.get("method"), request.stated)
+    given, method = with_method(values, objects.get("method"))
     original = Given.of(FLAGS, saved.values).values
     for name in sorted(request.values.keys() & given.values) if saved.values else ():
         old = original.get(name, FLAGS.model_fields[name].default)

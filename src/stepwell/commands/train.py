@@ -1,15 +1,17 @@
 """`stepwell.train` and `stepwell train`."""
 
 import os
+import time
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from stepwell.commands.choosing import adding, choices_by_data
 from stepwell.commands.configuration import Request, read_request, run_settings
 from stepwell.commands.objects import separate
 from stepwell.commands.report import report
-from stepwell.commands.train_settings import check_inputs
+from stepwell.commands.train_settings import check_inputs, warn_of_idle
 from stepwell.core import StepwellError, Summary, log
 from stepwell.core.given import Given
 from stepwell.core.terminal import forgiving_output, show_messages
@@ -17,7 +19,7 @@ from stepwell.engine.ranks.launch import launched_rank
 from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import more_steps
-from stepwell.loop.problems import Problems, load_problems
+from stepwell.loop.problems import Problems, problems_of, read_inputs
 from stepwell.loop.signals import deferred_signals
 from stepwell.loop.tracking import check_trackers
 from stepwell.runs.folder import RunFolder
@@ -44,11 +46,12 @@ def train(
     - `reward`: one or more functions with TRL's signature, or a `Reward`.
     - `method`: a `Curriculum`, or a function that makes one from the training tasks.
     """
+    started = time.monotonic()
     show_messages()
     values, objects = separate({"model": model, "data": data, **settings})
     request = read_request(values, config)
     if launched_rank() is None:
-        return _train(request, objects, resume, None)
+        return _train(request, objects, resume, started, None)
 
     from stepwell.engine.engines import Engines
     from stepwell.engine.ranks.world import World
@@ -56,10 +59,12 @@ def train(
     world = World()
     # A launcher signals every rank. Only the first decides when to stop, so that the step is saved.
     with nullcontext() if world.leads else deferred_signals(quiet=True):
-        return world.lead(partial(_train, request, objects, resume, Engines(objects, world)))
+        return world.lead(partial(_train, request, objects, resume, started, Engines(objects, world)))
 
 
-def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: "Engines | None") -> Summary:
+def _train(
+    request: Request, objects: Mapping[str, Any], resume: bool, started: float, engines: "Engines | None"
+) -> Summary:
     folder = RunFolder(request.values["out"])
     with folder.claimed(resume=resume):
         given, method = run_settings(request, objects, folder)
@@ -68,7 +73,6 @@ def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: 
             if not folder.report.exists():
                 _write_report(folder)
             return summary
-        check_inputs(given, method)
         check_trackers(given["track"])
         reward = build_reward(given.part(RewardSettings), objects, given.values.get("device"))
 
@@ -80,13 +84,16 @@ def _train(request: Request, objects: Mapping[str, Any], resume: bool, engines: 
             with closing(engines or Engines(objects, None)) as in_use:
                 facts = load_solver(given, in_use)
                 given = given.fitted(facts) if place.holds_run else request.fit(given, facts)
-                return assemble(given, in_use, place, method, reward, problems).execute()
+                return assemble(given, in_use, place, method, reward, problems, started).execute()
 
         with closing(reward):
             record = folder.last_record()
-            problems = load_problems(given, objects, reward, first_rules=record.get("first_rules", bool(record)))
-            for prepare in method.preparations:
-                problems = prepare(given, problems)
+            inputs = read_inputs(given, objects, first_rules=record.get("first_rules", bool(record)))
+            if not folder.holds_run:
+                given, method = adding(choices_by_data(given, objects, inputs.data), given, method, objects)
+            warn_of_idle(given, request.stated)
+            check_inputs(given, method)
+            problems = method.prepared(given, problems_of(inputs, given, reward))
             summary = (partial(method.runner, execute) if method.runner else execute)(given, folder, problems)
         _write_report(folder)
         return summary

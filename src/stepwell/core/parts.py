@@ -44,6 +44,11 @@ class Hook:
         """Whether the run should end before its last step."""
         return False
 
+    @property
+    def closing_rollouts(self) -> int:
+        """What it will sample after the last step, for which a time budget must leave room."""
+        return 0
+
     def conclude(self) -> Summary:
         """May still change the weights that become the result. Returns entries for summary.json."""
         return {}

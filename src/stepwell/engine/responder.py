@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stepwell.core import Group, InputError, Rollout, Task, derive_seed, log
 from stepwell.engine.prompts import Prompter
 from stepwell.engine.sampling import Progress, Request, Sampler, Sampling, unwatched
+from stepwell.engine.tree import Tokens
 
 
 @dataclass(frozen=True)
@@ -15,19 +16,27 @@ class Responder:
     max_prompt_tokens: int
 
     def respond(
-        self, tasks: Sequence[Task], count: int, sampling: Sampling, seed: int, progress: Progress = unwatched
+        self,
+        tasks: Sequence[Task],
+        count: int,
+        sampling: Sampling,
+        seed: int,
+        progress: Progress = unwatched,
+        openings: Sequence[Tokens] = (),
     ) -> list[Group]:
+        """`openings` begin each task's replies. They are in the text that graders see, but are not sampled."""
         if not tasks:
             return []
-        requests = [Request(self.prompter.encode(task), count, derive_seed(seed, i)) for i, task in enumerate(tasks)]
+        prompts, openings = list(map(self.prompter.encode, tasks)), openings or [()] * len(tasks)
+        requests = [Request(prompts[i] + own, count, derive_seed(seed, i)) for i, own in enumerate(openings)]
         sampled = self.sampler.sample(requests, sampling, self.prompter.stops, progress)
         return [
             Group(
                 task=task,
-                prompt_ids=request.prompt,
+                prompt_ids=prompt + opening,
                 rollouts=tuple(
                     Rollout(
-                        text=self.prompter.response(request.prompt, completion.token_ids),
+                        text=self.prompter.response(prompt, opening + completion.token_ids),
                         finish=completion.finish,
                         token_ids=completion.token_ids,
                         logprobs=completion.logprobs,
@@ -35,7 +44,7 @@ class Responder:
                     for completion in completions
                 ),
             )
-            for task, request, completions in zip(tasks, requests, sampled, strict=True)
+            for task, prompt, opening, completions in zip(tasks, prompts, openings, sampled, strict=True)
         ]
 
     def fits(self, task: Task) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from stepwell.core import Curriculum, Gate, Hook, Picker, Reward, Scorer, Summary, Task
 from stepwell.core.given import Derive, Given
 from stepwell.core.settings import Settings
+from stepwell.loop.plan import Plan
 from stepwell.loop.problems import Problems
 from stepwell.loop.solver import Collector, Solver
 from stepwell.reports.sections import Section
@@ -24,6 +25,7 @@ class Context:
     tokenizer: Any
     grader: Reward
     solver: Solver
+    plan: Plan
     gates: Sequence[Gate] = ()
     objects: dict[str, str] = field(default_factory=dict)
     """By setting, what tells the user's Python objects from those of other runs."""
@@ -53,7 +55,9 @@ class Method:
     settings: tuple[type[Settings], ...] = ()
     defaults: Mapping[str, Derive] = field(default_factory=dict)
     """For settings that others declare."""
-    traits: frozenset[Literal["needs data", "needs targets", "asks targets", "selective"]] = frozenset()
+    traits: frozenset[Literal["needs data", "needs targets", "asks targets", "selective", "samples nothing"]] = (
+        frozenset()
+    )
     """A selective method passes over most of the tasks that it is offered."""
     sections: tuple[Section, ...] = ()
 
@@ -64,6 +68,11 @@ class Method:
     way_on: Callable[[Given, Summary], str | None] | None = None
     """For a method that may end a run early: the flags that a finished run needs to go on. None if it needs none."""
 
+    def prepared(self, given: Given, problems: Problems) -> Problems:
+        for prepare in self.preparations:
+            problems = prepare(given, problems)
+        return problems
+
     def curriculum(self, context: Context) -> Curriculum:
         picker = self.picker
         assert picker
@@ -73,4 +82,6 @@ class Method:
 
 
 def more_steps(given: Given, summary: Summary) -> str | None:
+    if given["minutes"] and summary.get("minutes", 0) >= given["minutes"]:
+        return "more --minutes"
     return "more --steps" if summary["cost"]["steps"] == given["steps"] else None

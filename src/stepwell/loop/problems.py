@@ -98,9 +98,19 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
-def load_problems(
-    given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False, first_rules: bool = False
-) -> Problems:
+@dataclass(frozen=True)
+class Inputs:
+    """A run's files as they were read, before its method is known."""
+
+    data: list[Task]
+    evaluation: list[Task]
+    targets: list[Task]
+    first_rules: bool
+
+
+def read_inputs(
+    given: Given, objects: Mapping[str, Any], *, keep_columns: bool = False, first_rules: bool = False
+) -> Inputs:
     """`first_rules` is for a run from the first release, which knew no labels and kept ungradable references."""
     settings, keep_columns = given.part(DataSettings), keep_columns or reads_columns(given)
 
@@ -110,7 +120,20 @@ def load_problems(
         return [replace(t, kind="math", labels=()) if first_rules and t.kind == "label" else t for t in tasks]
 
     data = read("data", "train")
-    evaluation, answered = (with_labels_of(read(name, "test"), data) for name in ("eval", "targets"))
+    evaluation, targets = (with_labels_of(read(name, "test"), data) for name in ("eval", "targets"))
+    return Inputs(data, evaluation, targets, first_rules)
+
+
+def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False) -> Problems:
+    return problems_of(read_inputs(given, objects, keep_columns=keep_columns), given, reward)
+
+
+def problems_of(inputs: Inputs, given: Given, reward: Reward) -> Problems:
+    data, evaluation, answered, first_rules = inputs.data, inputs.evaluation, inputs.targets, inputs.first_rules
+    if "asks targets" in given.traits and "needs data" not in given.traits and not any(t.labelled for t in data):
+        if data and given["holdout"]:
+            raise InputError("--holdout needs answers, and the data has none. Name them with --answer-column.")
+        data, answered = [], [*answered, *data]
     targets = [task.without_labels() for task in answered]
     train = scorable(data, reward, "training", keep_ungradable=first_rules)
     counts = {"unscorable_train": len(data) - len(train)}

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from operator import or_
 from signal import SIGINT
 
-from stepwell.core import Group, Metrics, Row, RunInterrupted, StepwellError, Summary, Tables, log
+from stepwell.core import Group, Row, RunInterrupted, StepwellError, Summary, Tables, log
 from stepwell.core.atomic import new_folder
 from stepwell.core.terminal import progress_bar
 from stepwell.core.user_code import user_function, where
@@ -21,6 +21,7 @@ from stepwell.evaluation.intervals import Shares
 from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
 from stepwell.loop.problems import Problems
+from stepwell.loop.progress import SHOW_EVERY, sample_reply, step_line
 from stepwell.loop.saving import COSTS, Saver
 from stepwell.loop.settings import RunSettings
 from stepwell.loop.signals import StopRequest, deferred_signals
@@ -39,6 +40,8 @@ class Run:
         self.learner = trainer.solver.learner
         self.saver = Saver(folder, trainer)
         self.record = self.saver.restore(problems, self.settings.steps)
+        self.plan = trainer.context.plan
+        self.plan.started -= self.record.spent_seconds
         self.health = Health(**self.record.health)
         self.evaluations = RunEvaluations(folder, trainer.context, problems)
         self._stop = StopRequest()
@@ -62,11 +65,12 @@ class Run:
         return summary
 
     def _train(self) -> None:
-        record, steps = self.record, self.settings.steps
+        record = self.record
         if self.problems.evaluation and record.before is None:
             record.before, record.before_shares = self._evaluate(0)
             self._mark(save=True)
-        while record.step < steps and not any(hook.stops for hook in self.trainer.hooks):
+        self._revise_plan()
+        while record.step < self.plan.steps and not any(hook.stops for hook in self.trainer.hooks):
             self._honour_stop()
             if self.evaluations.is_due(record.step):
                 self._evaluate(record.step)
@@ -74,6 +78,13 @@ class Run:
                 self._step()
             self._mark(save=(record.side_steps or record.step) % self.settings.save_every == 0)
         self.saver.save()
+
+    def _revise_plan(self) -> None:
+        record, cost = self.record, self.record.cost
+        if record.step:
+            closing = sum(hook.closing_rollouts for hook in self.trainer.hooks) / max(1, cost["rollouts"])
+            evaluation = record.before["seconds"] if record.before else 0
+            self.plan.revise(record.step, cost["seconds"] / record.step, closing * cost["seconds"] + evaluation)
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
@@ -87,7 +98,7 @@ class Run:
     def _mark(self, *, save: bool) -> None:
         if self.record.step and self.health.unscored_steps == self.record.step:
             return  # Once their cause is mended, these steps should be taken again.
-        self.record.health = asdict(self.health)
+        self.record.health, self.record.spent_seconds = asdict(self.health), self.plan.spent
         self.saver.mark(self.record)
         if save:
             self.saver.save()
@@ -138,17 +149,20 @@ class Run:
         return bool(done)
 
     def _step(self) -> None:
-        s, sizes, number = self.settings, self.trainer.settings, self.record.step + 1
-        with progress_bar(f"Step {number}/{s.steps}", sizes.prompts_per_step * sizes.group_size) as advance:
+        sizes, number = self.trainer.settings, self.record.step + 1
+        with progress_bar(f"Step {number}", sizes.prompts_per_step * sizes.group_size) as advance:
             metrics, step = self.trainer.step(number, advance)
         self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in step.sampled))
         self.folder.append("metrics.jsonl", [metrics])
         self.record.step, self.record.side_steps = number, 0
         for name in COSTS:
             self.record.cost[name] += metrics.get(name, 0)
-        log.info("%s", _progress_line(metrics, s.steps, self.record.cost["seconds"] / number))
+        self._revise_plan()
+        log.info("%s", step_line(metrics, self.plan.steps, self.record.cost["seconds"] / number))
+        if number % SHOW_EVERY == 1 and (shown := sample_reply(step.sampled)):
+            log.info("%s", shown)
         self._track(number, metrics)
-        self.health.check(metrics, last=number == s.steps)
+        self.health.check(metrics, last=number == self.plan.steps)
 
     def _honour_stop(self) -> None:
         if self._stop.signal_number:
@@ -176,6 +190,8 @@ class Run:
 
     def _summary(self) -> Summary:
         summary: Summary = {"format_version": FORMAT_VERSION, "method": self.given["method"]}
+        if self.record.step == self.plan.steps < self.settings.steps:
+            summary["minutes"] = self.plan.minutes
         if self.record.before:
             summary |= self.evaluations.change(self.record.before, self.record.before_shares, *self._evaluate(None))
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
@@ -200,13 +216,3 @@ def _rollout_line(step: int, group: Group) -> Row:
         "reasons": [verdict.reason for verdict in group.verdicts],
         "finish": [rollout.finish for rollout in group.rollouts],
     }
-
-
-def _progress_line(metrics: Metrics, steps: int, mean_seconds: float) -> str:
-    reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
-    silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
-    sampled = f"reward {reward}  groups with signal {1 - silent:4.0%}  " if metrics["rollouts"] else ""
-    return (
-        f"step {metrics['step']:>{len(str(steps))}}/{steps}  {sampled}"
-        f"{metrics['seconds']:5.1f} s  {(steps - metrics['step']) * mean_seconds / 60:.1f} min left"
-    )

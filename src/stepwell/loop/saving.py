@@ -33,6 +33,8 @@ class Record:
     health: dict[str, int] = field(default_factory=dict)
     log_sizes: dict[str, int] = field(default_factory=dict)
     base_model: BaseModel | None = None
+    spent_seconds: float = 0.0
+    """All of them, which unlike the cost's include loading and evaluation."""
     first_rules: bool = True
     """Whether the run began in the first release, whose checkpoints don't say."""
 

@@ -25,6 +25,9 @@ class RunSettings(Settings):
     track: TextList = setting([], "Also send the metrics to tensorboard or wandb. Repeat for both.", varies="freely")
     targets: TextList = _problems("Questions to aim at. Their answers are never trained on.")
     steps: int = setting(100, "Training steps.", ge=1, varies="on resume")
+    minutes: float = setting(
+        0.0, "Take as many steps as fit in this time, evaluation included. 0 is off.", ge=0, varies="on resume"
+    )
     save_every: int = setting(10, "Steps between checkpoints.", ge=1, varies="freely")
 
     @model_validator(mode="after")

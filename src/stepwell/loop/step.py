@@ -25,17 +25,26 @@ CUT_OFF_VERDICTS = {
 
 class Trainer:
     def __init__(self, method: Method, context: Context, problems: Problems) -> None:
-        given, self.context, self.solver = context.given, context, context.solver
+        given, self.solver = context.given, context.solver
         self.settings, self.rate = given.part(StepSettings), given.part(RateSettings)
         self.refill = given.part(RefillSettings)
         self.scorer = method.scorer(context) if method.scorer else Scorer(context.grader)
-        self.collector = method.collector(context) if method.collector else Collector(self.solver)
+        self.collect_by(method, context)
         self._in_picker = False
         self.curriculum = method.curriculum(context)
-        self.hooks: list[Hook] = [self.collector, self.scorer, *(make(context, problems) for make in method.hooks)]
+        self._own_hooks = [make(context, problems) for make in method.hooks]
+
+    def collect_by(self, method: Method, context: Context) -> None:
+        """The collector alone may be chosen once the model can sample, which is after the other parts are built."""
+        self.context = context
+        self.collector = method.collector(context) if method.collector else Collector(self.solver)
+
+    @property
+    def hooks(self) -> list[Hook]:
+        return [self.collector, self.scorer, *self._own_hooks]
 
     def step(self, number: int, progress: Progress) -> tuple[Metrics, Step]:
-        started, steps, grader = time.perf_counter(), self.context.given["steps"], self.context.grader
+        started, steps, grader = time.perf_counter(), self.context.plan.steps, self.context.grader
         grader.begin_step(number, steps)
         for hook in self.hooks:
             hook.before_step(number)

@@ -1,30 +1,72 @@
 """The default: the methods that fit the input, with the safeguards that the others leave off."""
 
+import random
 from collections.abc import Sequence
+from statistics import fmean
 
+from stepwell.core import Group, Task, derive_seed
 from stepwell.core.given import Given, by_size
-from stepwell.loop import Method
+from stepwell.core.reward import scored, without_trace
+from stepwell.loop import Context, Method
+from stepwell.methods.hints.sft import share_too_long
+from stepwell.methods.luck import chance
+from stepwell.methods.tarot.scorer import tiers_of
+
+TRIAL_TASKS, TRIAL_SAMPLES = 16, 4
+
+Choices = dict[str, str]
+"""Methods to add, each with the reason."""
 
 AUTO = Method(
     defaults={
         # A small model's samples at 1 are mostly far worse than its greedy reply, which leaves few groups with signal.
         "temperature": by_size(0.7, 1.0),
         "fatigue": lambda _: 1.0,
-        "lucky_tasks": lambda _: False,
+        "discount_luck": lambda _: True,
         # Questions from the corpus would say little about the targets.
         "validation": lambda given: 0 if given["targets"] else 64,
     }
 )
 
 
-def choices(given: Given, named: Sequence[Method]) -> dict[str, str]:
-    """The methods to add to those that were named, each with the reason."""
+def by_data(given: Given, named: Sequence[Method], data: Sequence[Task]) -> Choices:
+    """What the `named` methods leave open, chosen before the model loads."""
+
+    def named_has(part: str) -> bool:
+        return any(getattr(method, part) for method in named)
+
+    graded = not (given["reward"] or named_has("scorer"))
+    if graded and not named_has("source") and not any(task.labelled for task in data):
+        return {"ttrl": "no answers were found, so votes stand in (--answer-column names them, if there are any)"}
     chosen = {}
-    if given["targets"] and not any(method.source for method in named):
-        if given["data"]:
-            chosen["ttc"] = "there are targets to retrieve problems for"
-        elif not (given["reward"] or any(method.scorer for method in named)):
-            return {"ttrl": "there are only targets, whose answers are never used"}
-    if not any(method.picker or method.collector or "asks targets" in method.traits for method in named):
-        chosen["goldilocks"] = "its teacher finds the problems within reach"
-    return chosen
+    if given["targets"] and data and not named_has("source"):
+        chosen["ttc"] = "there are targets to retrieve problems for"
+    if graded and any(map(tiers_of, data)):
+        chosen["tarot"] = "the problems have tiers of tests"
+    if named_has("picker") or any({"asks targets", "samples nothing"} & method.traits for method in named):
+        return chosen
+    if data and fmean(chance(task) > 0 for task in data) > 0.5:
+        return chosen | {"uniform": "the answers can be guessed, and a teacher would take lucky guesses for progress"}
+    return chosen | {"goldilocks": "its teacher finds the problems within reach"}
+
+
+def can_hint(method: Method, context: Context) -> bool:
+    """The user's own reward may want something other than what the solutions show."""
+    taken = method.collector or "asks targets" in method.traits or context.given["reward"]
+    return not taken and share_too_long(context) < 1
+
+
+def by_trial(groups: Sequence[Group]) -> Choices:
+    """Solutions are for a model that can't find its own. One that can may be harmed by another's style."""
+    unsolved = [not any(verdict.solved for verdict in group.verdicts) for group in groups if group.rewards]
+    if sum(unsolved) <= len(unsolved) / 2:
+        return {}
+    return {"hints": f"there are worked solutions, and no reply solved {sum(unsolved)} of {len(unsolved)} problems"}
+
+
+def trial(context: Context, tasks: int = TRIAL_TASKS, samples: int = TRIAL_SAMPLES) -> list[Group]:
+    """Scored groups of a few random tasks. They count in the run's cost."""
+    seed = derive_seed(context.seed, "trial")
+    groups = context.solver.ask(random.Random(seed).sample(context.data, min(tasks, len(context.data))), samples, seed)
+    with without_trace(context.grader):
+        return scored(context.grader, groups)

@@ -8,17 +8,16 @@ from operator import or_
 from typing import Any
 
 from stepwell.core import InputError
-from stepwell.core.given import Given
 from stepwell.core.settings import Settings, setting, suggestion
 from stepwell.core.user_code import file_of, load_object
 from stepwell.loop import Method
-from stepwell.methods.auto import AUTO, choices
+from stepwell.methods.auto import AUTO
 from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
+from stepwell.methods.hints import HINTS, SFT
 from stepwell.methods.labels import LABELS
 from stepwell.methods.luck import LUCK
 from stepwell.methods.own import own_method
-from stepwell.methods.sft import SFT
 from stepwell.methods.staged import StagedSettings, in_turn
 from stepwell.methods.tarot import TAROT
 from stepwell.methods.ttc import TTC
@@ -33,6 +32,7 @@ METHODS = {
     "goldilocks": GOLDILOCKS,
     "uniform": UNIFORM,
     "dapo": DAPO,
+    "hints": HINTS,
     "sft": SFT,
     "ttc": TTC,
     "ttrl": TTRL,
@@ -40,8 +40,8 @@ METHODS = {
     "rzero": RZERO,
     "tarot": TAROT,
 }
-COMMON = (LABELS, LUCK, VALIDATION)
-"""Every method has these, though only `auto` turns the last two on."""
+COMMON = (LUCK, VALIDATION, LABELS)
+"""Every method has these, though only `auto` turns the first two on."""
 METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
     dict.fromkeys([*(own for method in (*COMMON, *METHODS.values()) for own in method.settings), StagedSettings])
 )
@@ -50,6 +50,10 @@ METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
 def part_names(name: str) -> list[str]:
     """A file's path may hold a + too."""
     return re.findall(rf"(?:^|\+)({'|'.join(METHODS)}|.*?\.py:\w+|[^+]*)(?=\+|$)", name)
+
+
+def is_auto(name: str) -> bool:
+    return "auto" in part_names(name)
 
 
 class MethodSettings(Settings):
@@ -63,7 +67,7 @@ class MethodSettings(Settings):
 
 def find_method(name: str, own: Any = None) -> Method:
     """`own` is what was passed from Python."""
-    parts = [*(_part(part, own) for part in part_names(name)), *COMMON]
+    parts = [*(find_part(part, own) for part in part_names(name)), *COMMON]
     # Labelled data comes first, whichever way the name is written: it is what makes later votes worth having.
     sources = sorted((("asks targets" in p.traits, p.source) for p in parts if p.source), key=lambda pair: pair[0])
     if [unlabelled for unlabelled, _ in sources] == [False, True]:
@@ -74,15 +78,7 @@ def find_method(name: str, own: Any = None) -> Method:
     return Method(**{f.name: _joined(name, f.name, [getattr(part, f.name) for part in parts]) for f in fields(Method)})
 
 
-def completed(given: Given, own: Any = None) -> tuple[str, dict[str, str]]:
-    """The method's name with whatever `auto` adds to it, and the reasons."""
-    if "auto" not in (names := part_names(given["method"])):
-        return given["method"], {}
-    chosen = choices(given, [_part(part, own) for part in names])
-    return "+".join([*names, *chosen]), chosen
-
-
-def _part(name: str, own: Any) -> Method:
+def find_part(name: str, own: Any) -> Method:
     if name in METHODS:
         return METHODS[name]
     if name == PYTHON_OBJECT:

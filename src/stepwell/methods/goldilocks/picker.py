@@ -53,7 +53,7 @@ class Goldilocks(Picker):
         self._step += 1
         rewards = [*self._reward_range, *(reward for group in groups for reward in group.rewards)]
         self._reward_range = min(rewards), max(rewards)
-        outcomes = [self._outcome(group) for group in groups if len(group.rewards) > 1]
+        outcomes = [self._outcome(group) for group in groups if len(group.rewards) > 1 and not group.hinted]
         self._metrics = self._errors(outcomes)
         self._seen.update(derive_seed(outcome.question) for outcome in outcomes)
         self.replay.extend(outcomes)

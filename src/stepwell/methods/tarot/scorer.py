@@ -55,7 +55,7 @@ class TieredScorer(Scorer):
         self._progress = 0.0
 
     def before_step(self, number: int) -> None:
-        self._progress = (number - 1) / self.context.given["steps"]
+        self._progress = (number - 1) / self.context.plan.steps
 
     def verdicts(self, groups: Sequence[Group], seed: int) -> list[list[Verdict]]:
         plans = zip(groups, super().verdicts(groups, seed), self._coefficients(len(groups), seed), strict=True)

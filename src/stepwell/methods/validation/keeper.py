@@ -73,6 +73,10 @@ class Keeper(Hook):
         found = {"score": fmean(scores), "kept": kept, "scores": scores}
         self.checks.append({"step": self._step, "averaged": bool(average), **found})
 
+    @property
+    def closing_rollouts(self) -> int:
+        return (1 + self.averages) * len(self.questions)
+
     def conclude(self) -> Summary:
         if not self.questions:
             return {}

@@ -17,8 +17,8 @@ from stepwell.methods.voting.settings import GuardSettings, VoteSettings
 
 def _check(given: Given, problems: Problems) -> Problems:
     method, alone = given["method"], "needs data" not in given.traits
-    if alone and given["data"]:
-        raise InputError(f"--method {method} takes no --data. Use ttc+{method} to train on that first.")
+    if alone and problems.train:
+        raise InputError(f"--method {method} takes no --data with answers. Use ttc+{method} to train on that first.")
     if any(task.kind == "code" for task in problems.targets):
         raise InputError("Programs can't vote, since no two are spelt alike. Take the code problems out of --targets.")
     if alone and given["reward"]:

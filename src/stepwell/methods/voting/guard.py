@@ -26,6 +26,7 @@ class Guard(Hook):
 
     def __init__(self, context: Context, problems: Problems) -> None:
         self.given, self.settings, self.solver = context.given, context.given.part(GuardSettings), context.solver
+        self.plan = context.plan
         self.first_step = 1 + (self.given["switch_step"] or 0)
         self.panel = panel(context.targets if self.settings.guard != "off" else [], self.settings.guard_questions)
         self.checks: list[Row] = []
@@ -44,7 +45,7 @@ class Guard(Hook):
         self._check(number - 1)
 
     def after_step(self, step: Step) -> Metrics:
-        due = (step.number - self.first_step + 1) % self.settings.guard_every == 0 or step.number == self.given["steps"]
+        due = (step.number - self.first_step + 1) % self.settings.guard_every == 0 or step.number == self.plan.steps
         if not (self.panel and self.checks and due):
             return {}
         check = self._check(step.number)
@@ -72,6 +73,8 @@ class Guard(Hook):
         """Goes back to the last healthy weights if the latest are not. Returns the summary's account of that."""
         if not self.checks:
             return {}
+        if not self.stops and self.checks[-1]["step"] < self.plan.steps:  # Time ran out sooner than planned.
+            self._check(self.plan.steps)
         last = kept = self.checks[-1]
         if last["symptoms"] and self.settings.guard == "stop":
             kept = [check for check in self.checks if not check["symptoms"]][-1]

@@ -1,0 +1,88 @@
+"""`stepwell.probe` and `stepwell probe`."""
+
+import copy
+import os
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from stepwell.commands.choosing import adding, choices_by_data
+from stepwell.commands.configuration import read_request
+from stepwell.commands.objects import separate
+from stepwell.commands.probing.advice import advice
+from stepwell.commands.train_settings import check_inputs, with_method
+from stepwell.core import InputError, Reward, Summary
+from stepwell.core.given import Given
+from stepwell.core.reward import scored
+from stepwell.core.terminal import show_messages
+from stepwell.grading.choosing import build_reward
+from stepwell.grading.settings import RewardSettings
+from stepwell.loop import Method, Problems
+from stepwell.loop.problems import problems_of, read_inputs
+from stepwell.methods import auto
+from stepwell.methods.luck import can_be_copied, chance
+from stepwell.methods.registry import is_auto
+
+
+def probe(
+    model: Any = None, data: Any = None, *, config: str | os.PathLike[str] | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Says from a small sample whether the data is within the model's reach, which method fits, and what a step costs.
+
+    It takes what `train` takes, changes no model and writes nothing.
+    """
+    show_messages()
+    values, objects = separate({"model": model, "data": data, **settings})
+    objects = {name: copy.deepcopy(own) if name == "model" else own for name, own in objects.items()}
+    with TemporaryDirectory() as scratch:
+        given, method = with_method(read_request(values | {"out": scratch}, config).values, objects.get("method"))
+        if given["model"] is None or not (given["data"] or given["targets"]):
+            raise InputError("Give both --model and --data.")
+        with closing(build_reward(given.part(RewardSettings), objects, given.values.get("device"))) as reward:
+            inputs = read_inputs(given, objects)
+            reasons = choices_by_data(given, objects, inputs.data)
+            given, method = adding(reasons, given, method, objects, quiet=True)
+            check_inputs(given, method)
+            problems = problems_of(inputs, given, reward)
+            found = _measure(given, method, objects, reward, method.prepared(given, problems))
+    found["guessable"] = fmean(chance(t) > 0 or can_be_copied(t) for t in problems.train or problems.answered_targets)
+    found["method"] = "+".join([given["method"], *found["reasons"]])
+    return found | {"reasons": reasons | found["reasons"], "advice": advice(found)}
+
+
+def _measure(given: Given, method: Method, objects: Mapping[str, Any], reward: Reward, problems: Problems) -> Summary:
+    # Imported late, so that bad input is refused before torch loads.
+    from stepwell.commands.assembly import context_of, load_solver, solver_of
+    from stepwell.commands.probing import measures
+    from stepwell.engine.engines import Engines
+
+    with closing(Engines(objects, None)) as engines:
+        given = given.fitted(load_solver(given, engines))
+        solver = solver_of(given, engines, Path(given["out"]))
+        problems = problems.within_limit(solver.responder, asks_targets=False)
+        context = context_of(given, solver, method, reward, problems, time.monotonic())
+        engines.begin_training()
+        tasks = problems.train or solver.responder.within_limit(problems.answered_targets, "target")
+        groups, seconds = measures.sample(context, tasks)
+        if problems.train:
+            started = time.perf_counter()
+            found = measures.reach(groups := scored(reward, groups))
+            seconds += (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
+        else:
+            found = measures.consensus(context, groups)
+        update = measures.update_seconds(context, groups)
+        hints = is_auto(given["method"]) and auto.can_hint(method, context)
+        return {
+            "questions": len(groups),
+            "samples": given["group_size"],
+            **found,
+            # The trial is the one that training would make, so that the two never disagree.
+            "reasons": auto.by_trial(auto.trial(context)) if hints else {},
+            "seconds_per_step": seconds + found["signal"] * update,
+            "most_seconds_per_step": seconds + update,
+            "memory_bytes": measures.peak_memory(given["device"]),
+        }

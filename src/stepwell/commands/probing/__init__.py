@@ -1,0 +1,1 @@
+"""What `stepwell probe` measures, and what it makes of that."""

@@ -1,0 +1,92 @@
+"""A few steps' worth of samples from the untrained model, and their figures."""
+
+import random
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
+from stepwell.core.reward import scored
+from stepwell.core.terminal import progress_bar
+from stepwell.evaluation.scores import estimate
+from stepwell.grading.voting import Voting
+from stepwell.loop import Context
+from stepwell.loop.step import group_metrics
+
+QUESTIONS = 32
+CLEAR_VOTE = 3 / 8
+
+
+def sample(context: Context, tasks: Sequence[Task]) -> tuple[list[Group], float]:
+    """Also returns the seconds that a step's groups take. Questions with answers come first, since they say more."""
+    seed, size = derive_seed(context.seed, "probe"), context.given["prompts_per_step"]
+    asked = sorted(random.Random(seed).sample(tasks, len(tasks)), key=lambda task: not task.labelled)[:QUESTIONS]
+    groups, started = [], time.perf_counter()
+    with progress_bar("Probing", len(asked)) as advance:
+        for start in range(0, len(asked), size):
+            batch = asked[start : start + size]
+            groups += context.solver.ask(batch, context.given["group_size"], derive_seed(seed, start))
+            advance(len(batch))
+    return groups, (time.perf_counter() - started) * size / len(asked)
+
+
+def update_seconds(context: Context, groups: Sequence[Group]) -> float:
+    """For a step in which every group has signal. One group is timed, at a rate that changes nothing."""
+    group = sorted(groups, key=lambda group: group.generated_tokens)[len(groups) // 2]
+    started = time.perf_counter()
+    context.solver.learner.update([replace(group, imitated=True)], 0.0)
+    return (time.perf_counter() - started) * context.given["prompts_per_step"]
+
+
+def peak_memory(device: str) -> int:
+    if device.startswith("cuda"):
+        import torch
+
+        return torch.cuda.max_memory_reserved(device)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _share_solved(group: Group) -> float | None:
+    return mean_or_none([verdict.solved for verdict in group.verdicts if verdict.score is not None])
+
+
+def reach(groups: Sequence[Group]) -> Summary:
+    shares, metrics = list(map(_share_solved, groups)), group_metrics(groups)
+    if (accuracy := estimate(shares)) is None:
+        raise StepwellError(f"No response could be scored: {groups[0].verdicts[0].reason}")
+    return {
+        **accuracy,
+        "signal": 1 - metrics["zero_variance_fraction"],
+        "never_solved": fmean(share == 0 for share in shares if share is not None),
+        "always_solved": fmean(share == 1 for share in shares if share is not None),
+        **{name: metrics[name] for name in ("reward", "well_formed", "cut_off")},
+    }
+
+
+def consensus(context: Context, groups: Sequence[Group]) -> Summary:
+    """How much the samples agree, and, on any questions that have answers, whether they are right to."""
+    voting = Voting(context.given["answer_format"])
+    greedy = context.solver.ask([group.task for group in groups], 1, seed=0, temperature=0)
+    # A copied number wins many votes, and is seldom right.
+    shares = [replace(voting, copied_votes=False)(group).share for group in groups]
+    figures: Summary = {"agreement": fmean(shares), "clear": fmean(share >= CLEAR_VOTE for share in shares)}
+    accuracy = {"accuracy": None, "interval": None}
+    known = [place for place, group in enumerate(groups) if not context.grader.obstacle(group.task)]
+    if known:
+        sampled, first = (scored(context.grader, [side[place] for place in known]) for side in (groups, greedy))
+        winners = [[v for v, won in zip(g.verdicts, voting(g).agrees, strict=True) if won][:1] for g in sampled]
+        figures["answered"] = len(known)
+        figures["vote"] = fmean(any(verdict.solved for verdict in own) for own in winners)
+        figures["greedy"] = fmean(group.verdicts[0].solved for group in first)
+        accuracy |= estimate(list(map(_share_solved, sampled))) or {}
+    return {
+        **accuracy,
+        "signal": fmean(1 < voting(group).count < len(group.rollouts) for group in groups),
+        "well_formed": fmean(ballot is not None for group in groups for ballot in voting.ballots(group)),
+        "cut_off": fmean(rollout.finish == "length" for group in groups for rollout in group.rollouts),
+        "votes": figures,
+    }

@@ -1,0 +1,33 @@
+"""What the terminal shows of a step."""
+
+from collections.abc import Sequence
+
+from stepwell.core import Group, Metrics
+
+SHOW_EVERY = 10
+WIDTH = 110
+
+
+def step_line(metrics: Metrics, steps: int, mean_seconds: float) -> str:
+    reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
+    silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
+    sampled = f"reward {reward}  groups with signal {1 - silent:4.0%}  " if metrics["rollouts"] else ""
+    return (
+        f"step {metrics['step']:>{len(str(steps))}}/{steps}  {sampled}"
+        f"{metrics['seconds']:5.1f} s  {(steps - metrics['step']) * mean_seconds / 60:.1f} min left"
+    )
+
+
+def sample_reply(groups: Sequence[Group]) -> str | None:
+    """The first one, since the best would flatter the model."""
+    if (group := next((group for group in groups if group.rollouts), None)) is None:
+        return None
+    score = group.verdicts[0].score
+    reward = "unscorable" if score is None else f"reward {score:.2f}"
+    return f"  asked: {_ends(group.task.question)}\n  reply: {_ends(group.rollouts[0].text)}  ({reward})"
+
+
+def _ends(text: str) -> str:
+    """On one line. The end is kept too, since that holds the question or the answer."""
+    line = " ".join(text.split())
+    return line if len(line) <= WIDTH else f"{line[: WIDTH // 2]} … {line[-WIDTH // 2 :]}"
