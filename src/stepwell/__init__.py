@@ -9,6 +9,7 @@ from stepwell.commands.compare import compare
 from stepwell.commands.evaluate import evaluate
 from stepwell.commands.export import export
 from stepwell.commands.grade import grade
+from stepwell.commands.probe import probe
 from stepwell.commands.report import report
 from stepwell.commands.select import select
 from stepwell.commands.study import study
@@ -36,6 +37,7 @@ __all__ = [
     "export",
     "final_answer",
     "grade",
+    "probe",
     "report",
     "select",
     "sift",

@@ -6,13 +6,14 @@ import sys
 import typer
 
 from stepwell import __version__
-from stepwell.commands.cli import data_commands, model_commands, result_commands
+from stepwell.commands.cli import data_commands, model_commands, probe_command, result_commands
 from stepwell.core import InputError, StepwellError, describe
 from stepwell.core.terminal import console, forgiving_output, printable, show_messages
 from stepwell.core.user_code import user_function, where
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("train")(model_commands.train)
+app.command("probe")(probe_command.probe)
 app.command("eval")(model_commands.evaluate)
 app.command("inspect")(data_commands.inspect)
 app.command("grade")(data_commands.grade)

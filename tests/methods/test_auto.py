@@ -1,11 +1,18 @@
 """The default method: what it chooses, the tasks that it leaves out, and the weights that it returns."""
 
+from dataclasses import replace
+
 import pytest
 import tiny
 from safetensors.torch import load_file
 
 import stepwell
+from stepwell import Group, Rollout, Task, Verdict
+from stepwell.commands.choosing import choices_by_data
 from stepwell.commands.train_settings import with_method
+from stepwell.core.code_tests import CodeSuite, CodeTest
+from stepwell.engine.objective import Objective
+from stepwell.methods.luck import discounted
 from stepwell.methods.validation.keeper import holds_up
 from stepwell.methods.validation.report import SECTION
 from stepwell.runs.checkpoints import load_checkpoint
@@ -22,28 +29,65 @@ def lines(run, name):
     return tiny.lines(run / f"{name}.jsonl")
 
 
+SUM = Task(id="", question="1+1?", answer="2")
+TIERED = replace(SUM, kind="code", suite=CodeSuite(tests=(CodeTest(style="assert", input="assert f()", tier="basic"),)))
+
+
 @pytest.mark.parametrize(
-    ("values", "name"),
+    ("values", "data", "added"),
     [
-        ({"data": "d"}, "auto+goldilocks"),
-        ({"data": "d", "targets": "t"}, "auto+ttc+goldilocks"),
-        ({"targets": "t"}, "auto+ttrl"),
-        ({"targets": "t", "reward": "r.py:f"}, "auto+goldilocks"),
-        ({"data": "d", "method": "auto+uniform+tarot"}, "auto+uniform+tarot"),
-        ({"targets": "t", "method": "auto+ttcs"}, "auto+ttcs"),
-        ({"data": "d", "method": "dapo"}, "dapo"),
+        ({}, [SUM], "goldilocks"),
+        ({"targets": "t"}, [SUM], "ttc+goldilocks"),
+        ({"targets": "t"}, [], "ttrl"),
+        ({}, [SUM.without_labels()], "ttrl"),
+        ({"reward": "r.py:f"}, [SUM.without_labels()], "goldilocks"),
+        ({"targets": "t", "reward": "r.py:f"}, [], "goldilocks"),
+        ({}, [TIERED], "tarot+goldilocks"),
+        ({}, [replace(SUM, answer="Yes"), replace(SUM, choices=("a", "b")), SUM], "uniform"),
+        ({"method": "auto+uniform+tarot"}, [TIERED], ""),
+        ({"targets": "t", "method": "auto+ttcs"}, [], ""),
+        ({"method": "auto+sft"}, [SUM], ""),
+        ({"method": "dapo"}, [SUM], ""),
     ],
 )
-def test_auto_adds_only_the_parts_that_are_missing(values, name):
-    assert with_method(values)[0]["method"] == with_method(values | {"method": name})[0]["method"] == name
+def test_auto_adds_only_the_parts_that_are_missing(values, data, added):
+    assert "+".join(choices_by_data(with_method(values)[0], {}, data)) == added
+
+
+@pytest.mark.parametrize(("answer", "method"), [(7, "auto+goldilocks+hints"), (4, "auto+goldilocks")])
+def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto, answer, method):
+    rows = [row | {"answer": answer, "solution": f"so {answer}"} for row in FOURS[:20]]
+    auto |= {"data": rows, "max_new_tokens": 6, "method": "auto"}
+    first = stepwell.train(**auto | {"steps": 1})
+    second = stepwell.train(**auto | {"steps": 2}, resume=True)
+    assert first["method"] == second["method"] == method
+    assert second["cost"]["rollouts"] == 64 + 2 * 16
+
+
+def test_data_without_answers_is_voted_on(auto):
+    auto |= {"data": [{"question": row["question"]} for row in FOURS[:6]], "steps": 1}
+    assert stepwell.train(**auto)["method"] == "auto+ttrl"
+    assert len(lines(auto["out"], "answers")) == 6
+    assert stepwell.train(**auto | {"steps": 2}, resume=True)["cost"]["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    ("choices", "right", "advantage"), [(4, 1, 0.94), (4, 3, 0.94), (4, 7, 0.35), (0, 1, 2.47), (50, 2, 1.62)]
+)
+def test_a_success_that_guessing_explains_gets_no_large_advantage(choices, right, advantage):
+    verdicts = tuple(Verdict.binary(n < right, "", well_formed=True) for n in range(8))
+    group = Group(task=replace(SUM, choices=("x",) * choices), rollouts=(Rollout(text=""),) * 8, verdicts=verdicts)
+    assert Objective().samples(discounted(group))[0].advantage == pytest.approx(advantage, abs=0.01)
 
 
 def test_a_named_method_has_none_of_the_safeguards():
     given = with_method({"method": "goldilocks"})[0]
-    assert (given["fatigue"], given["lucky_tasks"], given["validation"]) == (0, True, 0)
+    assert (given["fatigue"], given["discount_luck"], given["validation"]) == (0, False, 0)
 
 
-@pytest.mark.parametrize(("lucky", "flags", "removed"), [(2, {}, 2), (9, {}, None), (2, {"lucky_tasks": True}, None)])
+@pytest.mark.parametrize(
+    ("lucky", "flags", "removed"), [(2, {}, 2), (9, {}, None), (2, {"discount_luck": False}, None)]
+)
 def test_a_few_tasks_that_copying_solves_are_left_out(auto, lucky, flags, removed):
     rows = [*FOURS[:10], *({"question": f"4+{n}?", "answer": 4} for n in range(lucky))]
     counts = stepwell.train(**auto | {"data": rows, "steps": 1}, **flags)["data"]

@@ -2,7 +2,7 @@ import pytest
 
 import stepwell
 from stepwell import Task
-from stepwell.methods.sft import worked_reply
+from stepwell.methods.hints.solutions import worked_reply
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 

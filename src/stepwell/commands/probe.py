@@ -3,7 +3,7 @@
 import copy
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +15,7 @@ from stepwell.commands.configuration import read_request
 from stepwell.commands.objects import separate
 from stepwell.commands.probing.advice import advice
 from stepwell.commands.train_settings import check_inputs, with_method
-from stepwell.core import InputError, Reward, Summary
+from stepwell.core import InputError, Reward, Summary, Task
 from stepwell.core.given import Given
 from stepwell.core.reward import scored
 from stepwell.core.terminal import show_messages
@@ -48,13 +48,18 @@ def probe(
             given, method = adding(reasons, given, method, objects, quiet=True)
             check_inputs(given, method)
             problems = problems_of(inputs, given, reward)
-            found = _measure(given, method, objects, reward, method.prepared(given, problems))
+            # A few answers among many questions serve to check the votes.
+            few_answers = len(problems.train) < sum(not task.labelled for task in inputs.data) / 2
+            voters = inputs.data if few_answers else [] if problems.train else problems.answered_targets
+            found = _measure(given, method, objects, reward, method.prepared(given, problems), voters)
     found["guessable"] = fmean(chance(t) > 0 or can_be_copied(t) for t in problems.train or problems.answered_targets)
     found["method"] = "+".join([given["method"], *found["reasons"]])
     return found | {"reasons": reasons | found["reasons"], "advice": advice(found)}
 
 
-def _measure(given: Given, method: Method, objects: Mapping[str, Any], reward: Reward, problems: Problems) -> Summary:
+def _measure(
+    given: Given, method: Method, objects: Mapping[str, Any], reward: Reward, problems: Problems, voters: Sequence[Task]
+) -> Summary:
     # Imported late, so that bad input is refused before torch loads.
     from stepwell.commands.assembly import context_of, load_solver, solver_of
     from stepwell.commands.probing import measures
@@ -66,14 +71,10 @@ def _measure(given: Given, method: Method, objects: Mapping[str, Any], reward: R
         problems = problems.within_limit(solver.responder, asks_targets=False)
         context = context_of(given, solver, method, reward, problems, time.monotonic())
         engines.begin_training()
-        tasks = problems.train or solver.responder.within_limit(problems.answered_targets, "target")
-        groups, seconds = measures.sample(context, tasks)
-        if problems.train:
-            started = time.perf_counter()
-            found = measures.reach(groups := scored(reward, groups))
-            seconds += (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
-        else:
-            found = measures.consensus(context, groups)
+        groups, seconds = measures.sample(context, solver.responder.within_limit(voters, "target") or problems.train)
+        started = time.perf_counter()
+        found = measures.consensus(context, groups) if voters else measures.reach(scored(reward, groups))
+        seconds += 0 if voters else (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
         update = measures.update_seconds(context, groups)
         hints = is_auto(given["method"]) and auto.can_hint(method, context)
         return {

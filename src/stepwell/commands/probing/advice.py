@@ -47,9 +47,7 @@ def probe_text(found: Summary) -> str:
     lines.append(f"Cut off: {found['cut_off']:.0%} of replies")
     lines.append(f"Guessable: {found['guessable']:.0%} of all tasks")
     if votes := found.get("votes"):
-        lines.append(
-            f"Agreement: {votes['agreement']:.0%}, with a clear favourite for {votes['clear']:.0%} of questions"
-        )
+        lines.append(f"Agreement: {votes['agreement']:.0%}; a clear favourite for {votes['clear']:.0%} of questions")
     if votes and "vote" in votes:
         lines.append(f"On {votes['answered']} with answers: vote {votes['vote']:.0%}, greedy {votes['greedy']:.0%}")
     lines.append(

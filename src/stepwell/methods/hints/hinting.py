@@ -1,9 +1,9 @@
 """Opens some replies with a part of the solution, and imitates solutions. Both fade as the model solves more alone."""
 
-import os
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from stepwell.core import Group, Metrics, State, Step, Task, derive_seed, mean_or_none
@@ -43,7 +43,8 @@ class Hinting(Collector):
         if not ((text := longest_hint(task)) and (lesson := as_lesson(task, self.context))):
             return ()
         # Only tokens that the whole reply has too, so that the hint ends where the model would draw a token.
-        tokens = os.path.commonprefix([lesson.rollouts[0].token_ids, self.solver.responder.prompter.reply_tokens(text)])
+        pairs = zip(lesson.rollouts[0].token_ids, self.solver.responder.prompter.reply_tokens(text), strict=False)
+        tokens = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
         return tuple(tokens[: round(self.length * len(tokens))])
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> list[Group]:

@@ -1,0 +1,51 @@
+"""A time budget, on a clock that moves only while responses are sampled."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+import tiny
+
+import stepwell
+from stepwell.engine.responder import Responder
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock, respond = SimpleNamespace(now=0.0), Responder.respond
+
+    def timed(self, tasks, count, *more, **named):
+        clock.now += len(tasks) * count
+        return respond(self, tasks, count, *more, **named)
+
+    monkeypatch.setattr(Responder, "respond", timed)
+    fake = SimpleNamespace(monotonic=lambda: clock.now, perf_counter=lambda: clock.now, time=time.time)
+    for module in ("commands.train", "loop.plan", "loop.run", "loop.step", "loop.evaluations"):
+        monkeypatch.setattr(f"stepwell.{module}.time", fake)
+    return clock
+
+
+def test_a_whole_run_fills_its_minutes_and_goes_on_with_more(quick, clock):
+    del quick["steps"]
+    quick |= {"data": "builtin:arithmetic?size=200", "holdout": 30, "lr_schedule": "linear"}
+    first = stepwell.train(**quick, minutes=5)
+    assert 250 < clock.now <= 300
+    assert first["validation"]["questions"]
+    assert tiny.lines(quick["out"] / "metrics.jsonl")[-1]["lr"] < quick["lr"] / 2
+    assert stepwell.train(out=quick["out"], resume=True) == first
+    second = stepwell.train(out=quick["out"], resume=True, minutes=7)
+    assert 5 <= second["cost"]["steps"] - first["cost"]["steps"] <= 8
+
+
+def test_steps_still_limit_it_and_one_is_always_taken(quick, clock, tmp_path):
+    assert stepwell.train(**quick, minutes=100)["cost"]["steps"] == 3
+    assert stepwell.train(**quick | {"out": tmp_path / "short"}, minutes=0.01)["cost"]["steps"] == 1
+
+
+def test_methods_that_must_know_their_steps_refuse_it(quick):
+    del quick["steps"]
+    quick |= {"targets": "builtin:arithmetic?size=2", "minutes": 1}
+    with pytest.raises(stepwell.InputError, match="--switch-step"):
+        stepwell.train(**quick, method="ttc+ttrl")
+    with pytest.raises(stepwell.InputError, match="--per-target"):
+        stepwell.train(**quick, method="ttc", per_target=True)
