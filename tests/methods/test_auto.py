@@ -56,8 +56,8 @@ def test_auto_adds_only_the_parts_that_are_missing(values, data, added):
 
 @pytest.mark.parametrize(("answer", "method"), [(7, "auto+goldilocks+hints"), (4, "auto+goldilocks")])
 def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto, answer, method):
-    rows = [row | {"answer": answer, "solution": f"so {answer}"} for row in FOURS[:20]]
-    auto |= {"data": rows, "max_new_tokens": 6, "method": "auto"}
+    rows = [row | {"answer": answer, "solution": f"so it is {answer}"} for row in FOURS[:20]]
+    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto"}
     first = stepwell.train(**auto | {"steps": 1})
     second = stepwell.train(**auto | {"steps": 2}, resume=True)
     assert first["method"] == second["method"] == method

@@ -232,7 +232,7 @@ def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settin
             stepwell.train(**ttcs, resume=True)
         except RunInterrupted:
             stops += 1
-    assert stops == 6 + ttcs["steps"] - 1
+    assert stops == 6 + ttcs["steps"]
     assert outcome(ttcs["out"]) == outcome(tmp_path / "whole")
 
 

@@ -62,7 +62,7 @@ def context_of(
     model, tokenizer, objects = solver.learner.policy.model, solver.responder.prompter.tokenizer, solver.engines.objects
     plan = Plan(given["steps"], given["minutes"], started)
     known = {name: object_identity(objects[name]) for name in objects.keys() & {"reward", "measure"}}
-    return Context(given, problems.train, problems.targets, model, tokenizer, reward, solver, plan, method.gates, known)
+    return Context(given, problems.train, problems.targets, model, tokenizer, reward, solver, method.gates, known, plan)
 
 
 def assemble(

@@ -25,10 +25,11 @@ class Context:
     tokenizer: Any
     grader: Reward
     solver: Solver
-    plan: Plan
     gates: Sequence[Gate] = ()
     objects: dict[str, str] = field(default_factory=dict)
     """By setting, what tells the user's Python objects from those of other runs."""
+    plan: Plan = field(default_factory=Plan)
+    """Left empty where another trainer takes the steps."""
 
     @property
     def seed(self) -> int:

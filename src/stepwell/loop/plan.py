@@ -9,10 +9,10 @@ SAVING_SECONDS = 3.0
 
 @dataclass
 class Plan:
-    most_steps: int
-    minutes: float
+    most_steps: int = 0
+    minutes: float = 0.0
     """0 is no limit."""
-    started: float
+    started: float = 0.0
     """By `time.monotonic`."""
 
     def __post_init__(self) -> None:

@@ -57,6 +57,8 @@ class Run:
                 self._save_result()
                 self._concluded = True
                 self._write_tables()
+                if self.trainer.scorer.closing_rollouts:
+                    self._honour_stop()
                 with self._counted(), self._stop.at_once():
                     tables = [hook.final_tables() for hook in self.trainer.hooks]
                 self._write_tables(*tables)

@@ -17,7 +17,7 @@ from stepwell.loop.method import Context
 if TYPE_CHECKING:
     from stepwell.evaluation.measure import Evaluator
 
-COMPUTING = ("tokenizer", "device", "dtype", "fast_paths", "sampler")
+COMPUTING = ("tokenizer", "device", "dtype", "load_in_4bit", "fast_paths", "sampler")
 
 shared_folder: ContextVar[Path | None] = ContextVar("shared_folder", default=None)
 

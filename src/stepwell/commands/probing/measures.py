@@ -74,7 +74,7 @@ def consensus(context: Context, groups: Sequence[Group]) -> Summary:
     # A copied number wins many votes, and is seldom right.
     shares = [replace(voting, copied_votes=False)(group).share for group in groups]
     figures: Summary = {"agreement": fmean(shares), "clear": fmean(share >= CLEAR_VOTE for share in shares)}
-    accuracy = {"accuracy": None, "interval": None}
+    accuracy: Summary = {"accuracy": None, "interval": None}
     known = [place for place, group in enumerate(groups) if not context.grader.obstacle(group.task)]
     if known:
         sampled, first = (scored(context.grader, [side[place] for place in known]) for side in (groups, greedy))

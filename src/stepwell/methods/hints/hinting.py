@@ -56,7 +56,7 @@ class Hinting(Collector):
 
     def after_step(self, step: Step) -> Metrics:
         hinted, alone = ([g for g in step.sampled if g.rewards and g.hinted == wanted] for wanted in (True, False))
-        metrics = {"hint_need": self.need, "hint_length": self.length}
+        metrics: Metrics = {"hint_need": self.need, "hint_length": self.length}
         metrics |= {"hinted_success": (helped := _success(hinted)), "unhinted_success": _success(alone)}
         if helped is not None:
             self.length = min(1.0, max(0.0, self.length + PACE * (AIM - helped)))

@@ -72,6 +72,10 @@ class MajorityScorer(Scorer):
             for ballot, agreed in zip(ballots, agrees, strict=True)
         ]
 
+    @property
+    def closing_rollouts(self) -> int:
+        return self.settings.final_votes * len(self.context.targets)
+
     def final_tables(self) -> Tables:
         return {"answers": list(self._final_answers())} if self.settings.final_votes and self.context.targets else {}
 
