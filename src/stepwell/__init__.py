@@ -5,6 +5,7 @@ The names in `__all__` are the public interface. Importing them doesn't load tor
 
 from importlib.metadata import version
 
+from stepwell.commands.answer import answer
 from stepwell.commands.compare import compare
 from stepwell.commands.evaluate import evaluate
 from stepwell.commands.export import export
@@ -31,6 +32,7 @@ __all__ = [
     "StepwellError",
     "Task",
     "Verdict",
+    "answer",
     "compare",
     "equivalent",
     "evaluate",

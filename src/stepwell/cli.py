@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command("train")(model_commands.train)
 app.command("probe")(probe_command.probe)
 app.command("eval")(model_commands.evaluate)
+app.command("answer")(model_commands.answer)
 app.command("inspect")(data_commands.inspect)
 app.command("grade")(data_commands.grade)
 app.command("select")(model_commands.select)

@@ -6,6 +6,7 @@ from typing import get_args
 import pytest
 
 import stepwell
+from stepwell.commands.answer import FLAGS as ANSWER
 from stepwell.commands.evaluate import FLAGS as EVAL
 from stepwell.commands.grade import GradeSettings
 from stepwell.commands.select import FLAGS as SELECT
@@ -14,6 +15,7 @@ from stepwell.commands.train_settings import FLAGS as TRAIN
 from stepwell.core.settings import flag
 
 COMMANDS = {"train": TRAIN, "evaluate": EVAL, "select": SELECT, "tiers": TIERS, "grade": GradeSettings}
+COMMANDS |= {"answer": ANSWER}
 
 
 def holds_numbers(kind):

@@ -1,12 +1,13 @@
 """`stepwell.evaluate` and `stepwell eval`."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
-from stepwell.commands.paths import saved_config
+from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Reward, Summary, Task, derive_seed, log
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import PathText, Settings, TextList, setting
@@ -19,9 +20,8 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.choosing import build_reward, instructions_for, reads_columns, scorable
-from stepwell.grading.settings import REFERENCE, RewardSettings
+from stepwell.grading.settings import RewardSettings
 from stepwell.runs.config import PYTHON_OBJECT
-from stepwell.runs.folder import run_at
 
 
 class QuestionSettings(Settings):
@@ -44,30 +44,25 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     values, objects = separate({"model": model, "data": data, **settings})
     if "model" not in values or not values.get("data"):
         raise InputError("Give both --model and --data.")
-    run = run_at(model)
-    trained = saved_config(run).values if run else {}
-    given = Given.of(FLAGS, _inherited(trained, values) | values)
-    (source, tokenizer), reading = model_and_tokenizer(given, objects), given.part(DataSettings)
+    given = Given.of(FLAGS, values)
+    reading = given.part(DataSettings)
     tasks = read_tasks(objects.get("data", given["data"]), reading, split="test", keep_columns=reads_columns(given))
+    trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
+    given = Given.of(FLAGS, _inherited(trained, values) | values)
+    source = model_and_tokenizer(given, objects)[0]
     with closing(build_reward(given.part(RewardSettings), objects, values.get("device"))) as reward:
-        result = _measure(given, source, tokenizer, reward, tasks)
-    return {**result, "transductive": _were_targets(tasks, trained, reading)}
+        result = _measure(given, source, trained.tokenizer, reward, tasks)
+    return {**result, "transductive": _were_targets(tasks, trained.settings, reading)}
 
 
-def _inherited(trained: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A trained model is asked in the way that it was trained to be asked."""
-    values = {name: trained[name] for name in (*PromptSettings.model_fields, "answer_format") if name in trained}
-    if "max_new_tokens" in given:
-        values.pop("max_prompt_tokens", None)
+def _inherited(trained: Trained, given: dict[str, Any]) -> dict[str, Any]:
     for name in ("reward", "measure"):
-        if trained.get(name) and not given.get(name):  # Opening a run folder must never run code that it names.
+        if trained.settings.get(name) and not given.get(name):  # Opening a run must never run code that it names.
             log.warning("The run had its own %s. Pass --%s again to score in the same way.", name, name)
-    if trained.get("reward") and REFERENCE not in trained["reward"] and not given.get("reward"):
-        values.setdefault("instruction", "")
-    return values | ({"max_new_tokens": trained["eval_max_new_tokens"]} if "eval_max_new_tokens" in trained else {})
+    return ({"instruction": ""} if trained.own_reward and not given.get("reward") else {}) | trained.inherited(given)
 
 
-def _were_targets(tasks: list[Task], trained: dict[str, Any], settings: DataSettings) -> bool | None:
+def _were_targets(tasks: list[Task], trained: Mapping[str, Any], settings: DataSettings) -> bool | None:
     """None if the run had targets that can no longer be read."""
     if not trained.get("targets"):
         return False
@@ -95,7 +90,7 @@ def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: li
     usable = responder.within_limit(usable, "evaluation")
     evaluator = Evaluator.of(given, responder, reward, given["data"])
     path = Path(given["out"]).expanduser() if given["out"] else None
-    evaluation = Evaluation(_identity(model, given["seed"]), evaluator.protocol(usable), len(usable))
+    evaluation = Evaluation(model_identity(model, given["seed"]), evaluator.protocol(usable), len(usable))
     if path:
         evaluation = _continued(path, evaluation, usable) if path.exists() else evaluation
         evaluation.save(path)
@@ -106,7 +101,7 @@ def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: li
     return {**evaluator.summary(evaluation.results), "left_out": len(tasks) - len(usable)}
 
 
-def _identity(model: Any, seed: int) -> str:
+def model_identity(model: Any, seed: int) -> str:
     """Changes when a folder's weights do. A model in memory may have changed at any time."""
     if not isinstance(model, str):
         return PYTHON_OBJECT

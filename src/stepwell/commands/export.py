@@ -1,45 +1,143 @@
-"""A run's result as a plain Hugging Face model."""
+"""A run's result as a plain Hugging Face model, which behaves as it did in training."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
-from stepwell.commands.paths import saved_config
-from stepwell.core import InputError
+from stepwell.commands.hub import check_repository, upload
+from stepwell.commands.trained import Trained
+from stepwell.core import InputError, Task, log
 from stepwell.core.atomic import exists, new_folder
+from stepwell.core.given import Given, flat
+from stepwell.core.terminal import show_messages
+from stepwell.data.forms import QuestionForm
+from stepwell.engine.settings import PromptSettings
+from stepwell.evaluation.settings import AskingSettings
+from stepwell.grading.settings import RewardSettings
+from stepwell.reports.card import Card
 from stepwell.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from stepwell.engine.prompts import Prompter
+
+PathLike = str | os.PathLike[str]
+
+DTYPES = ("float32", "bfloat16", "float16")
 
 
 def export(
-    run: str | os.PathLike[str], out: str | os.PathLike[str], *, model: str | os.PathLike[str] | None = None
+    run: PathLike,
+    out: PathLike,
+    *,
+    model: PathLike | None = None,
+    dtype: str = "float32",
+    checkpoint: PathLike | int | None = None,
+    push: str | None = None,
 ) -> Path:
-    """Writes the trained model, with its adapter merged in, to a new folder.
+    """Writes the trained model to a new folder: its adapter merged, its prompt in the chat template, and a card.
 
-    The weights are float32, since merging in bfloat16 would round small updates away.
-    `model` says where an adapter's base model is, if that has moved without the run.
+    - `model` says where an adapter's base model is, if that has moved without the run.
+    - `dtype`: any but float32 rounds the smallest updates away.
+    - `checkpoint` takes the weights from "last", a step's number or a checkpoint's folder, and not from the result.
+    - `push` names a repository on the Hugging Face Hub to upload to. A new one is private.
     """
+    show_messages()
     folder, destination = RunFolder(run), Path(out).expanduser().resolve()
     if not folder.holds_run:
         raise InputError(f"{run} is not a run folder: it has no config.toml.")
-    saved = saved_config(folder).values  # This also refuses a newer format.
+    trained = Trained.of_run(folder)  # This also refuses a newer format.
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InputError(f"{out} already exists. Choose a new or empty --out.")
-    result = str(folder.result())
+    if dtype not in DTYPES:
+        raise InputError(f"--dtype can't be {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    if push is not None:
+        check_repository(push)
+    source = _result(folder) if checkpoint is None else _checkpoint(folder, checkpoint)
 
     import torch
 
-    from stepwell.engine.loading import load_model, load_tokenizer
+    from stepwell.commands.export_weights import merged_checkpoint, merged_result
 
-    loaded = load_model(result, torch.float32, _base(Path(result), model, saved.get("model")))
+    moved = os.fspath(Path(model).expanduser()) if model else None
+    merged = (merged_result if checkpoint is None else merged_checkpoint)(folder, source, trained.settings, moved)
+    prompter, form = _prompter(trained, merged.model, merged.tokenizer)
+    merged.model.generation_config = _generation_config(prompter, trained.settings)
+    name = push or destination.name
+    card = Card(name=name, weights="export", settings=trained.settings, summary=merged.summary, form=form, dtype=dtype)
     with new_folder(destination) as partial:
-        (loaded.merge_and_unload() if hasattr(loaded, "peft_config") else loaded).save_pretrained(partial)
-        load_tokenizer(result).save_pretrained(partial)
+        merged.model.to(getattr(torch, dtype)).save_pretrained(partial)
+        _prompting_tokenizer(prompter, form, trained.note(form)).save_pretrained(partial)
+        card.write(partial)
+    if push:
+        upload(destination, push)
     return destination
 
 
-def _base(result: Path, given: str | os.PathLike[str] | None, trained: str | None) -> str | None:
-    if result.name != "adapter":
-        return None
-    if given:
-        return os.fspath(Path(given).expanduser())
-    # The oldest adapters don't note where their base lies, but their run does.
-    return trained if trained and exists(Path(trained, "config.json")) else None
+def _result(run: RunFolder) -> Path:
+    try:
+        return run.result()
+    except InputError as error:
+        hint = "\nOr export its newest weights, with --checkpoint last." * any(run.checkpoints.glob("step-*"))
+        raise InputError(f"{error}{hint}") from None
+
+
+def _checkpoint(run: RunFolder, wanted: PathLike | int) -> Path:
+    if not (kept := sorted(run.checkpoints.glob("step-*"))) and not exists(str(wanted)):
+        raise InputError(f"The run in {run.path} has no checkpoint.")
+    steps = {str(int(path.name.split("-")[1])): path for path in kept}
+    if found := (kept[-1] if kept and wanted == "last" else steps.get(str(wanted))):
+        return found
+    if exists((path := Path(str(wanted)).expanduser()) / "record.json"):
+        return path
+    raise InputError(
+        f"--checkpoint takes last, a step that the run has kept ({', '.join(steps) or 'none'}), "
+        f"or the folder of a checkpoint, not {str(wanted)!r}. A run keeps only its newest."
+    )
+
+
+def _prompter(trained: Trained, model: Any, tokenizer: Any) -> tuple["Prompter", QuestionForm]:
+    """One that asks a plain question as the run asked its commonest form of question."""
+    from stepwell.engine.assembly import build_responder, model_facts
+    from stepwell.engine.hardware import choose_hardware
+    from stepwell.engine.policy import Policy
+
+    policy = Policy(model, choose_hardware("cpu", "float32"))
+    given = Given.of(flat(PromptSettings, AskingSettings, RewardSettings), trained.inherited({}))
+    given = given.fitted(model_facts(policy, tokenizer))
+    instructions = trained.instructions(given)
+    form = trained.form(instructions) or QuestionForm.of([], instructions)
+    prompt = given.part(PromptSettings)
+    prompt = prompt.model_copy(update={"system_prompt": prompt.system_prompt or form.system_message})
+    return build_responder(prompt, {"math": form.instruction}, policy, tokenizer, cast(Any, None)).prompter, form
+
+
+def _prompting_tokenizer(prompter: "Prompter", form: QuestionForm, note: dict[str, Any]) -> Any:
+    from stepwell.engine.exported_prompt import with_prompt
+
+    tokenizer = with_prompt(prompter.tokenizer, prompter.form, form.instruction, note)
+    task = Task(id="", question="What is 17 + 25?")
+    asked = tokenizer.apply_chat_template([{"role": "user", "content": task.question}], add_generation_prompt=True)
+    if tuple(asked["input_ids"]) != prompter.encode(task):
+        log.warning(
+            "The exported template doesn't give the prompt of training, which for %r was %r.",
+            *(task.question, prompter.render(task)),
+        )
+    return tokenizer
+
+
+def _generation_config(prompter: "Prompter", settings: Mapping[str, Any]) -> Any:
+    """That of the run's evaluations. The base model's own, with its penalties, played no part in those."""
+    from transformers import GenerationConfig
+
+    sampling = {name: settings[f"eval_{name}"] for name in ("temperature", "top_p", "top_k")}
+    tokenizer, end = prompter.tokenizer, prompter.end_token
+    return GenerationConfig(
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=[end, *sorted(prompter.stop_ids - {end})],
+        pad_token_id=end if tokenizer.pad_token_id is None else tokenizer.pad_token_id,
+        stop_strings=list(prompter.stop_strings) or None,
+        max_new_tokens=settings["eval_max_new_tokens"],
+        do_sample=sampling["temperature"] > 0,
+        **(sampling if sampling["temperature"] else {}),
+    )

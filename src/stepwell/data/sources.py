@@ -160,6 +160,12 @@ def _gym_tasks(name: str, split: str, options: dict[str, Any]) -> Iterator[Task]
         )
 
 
+def hub_name(spec: str) -> str | None:
+    """Of a model or data set in a run's settings, where files have whole paths."""
+    name = spec.partition("?")[0].removeprefix("hf:")
+    return name if _HUB_NAME.fullmatch(name) and not name.lower().endswith(SUFFIXES) and not exists(name) else None
+
+
 def source_name(spec: str) -> str:
     """Short, for a table: a file goes without its folders."""
     name, _, options = spec.partition("?")

@@ -57,6 +57,11 @@ def verdict_of(summary: Summary) -> str:
     return "The model improved." if low > 0 else "The model got worse." if high < 0 else UNCLEAR
 
 
+def change_line(summary: Summary) -> str:
+    gain, low, high = (100 * value for value in (summary["change"]["accuracy"], *summary["change"]["interval"]))
+    return f"Change: {gain:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict_of(summary)}"
+
+
 def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
     cost = summary["cost"]
     lines = [f"Trained for {cost['steps']} steps: {cost['rollouts']:,} rollouts in {cost['seconds'] / 60:.1f} minutes."]
@@ -71,12 +76,8 @@ def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
     if not all(math.isclose(side["reward"], side["accuracy"]) for side in (before, after)):
         lines.append(f"Mean reward: {before['reward']:.3f} before, {after['reward']:.3f} after.")
     if change := summary["change"]:
-        low, high = (100 * bound for bound in change["interval"])
-        lines.append(
-            f"Change: {100 * change['accuracy']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
-            + verdict_of(summary)
-        )
-        if low <= 0 <= high:
+        lines.append(change_line(summary))
+        if verdict_of(summary) == UNCLEAR:
             lines.append("More evaluation questions would narrow that interval, and more steps may move it.")
         if change["accuracy"] > 0 and before["well_formed"] < LEAST_FORMED:
             lines += _format_or_skill(before["well_formed"], summary["latent_improvement"]["lower_bound"])

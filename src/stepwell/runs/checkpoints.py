@@ -52,8 +52,11 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
     for leftover in folder.glob(f".*{PARTIAL}"):
         shutil.rmtree(leftover)
     path = max(folder.glob("step-*"), default=None)
-    if path is None:
-        return None
+    return read_checkpoint(path) if path else None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Changes nothing, so the run may be going on."""
     try:
         record = json.loads((path / RECORD).read_text())
         check_version(record["format_version"], path)

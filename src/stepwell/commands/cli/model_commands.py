@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 import stepwell
+from stepwell.commands.answer import FLAGS as ANSWER_FLAGS
 from stepwell.commands.cli.options import with_settings
 from stepwell.commands.evaluate import FLAGS as EVAL_FLAGS
 from stepwell.commands.select import FLAGS as SELECT_FLAGS
@@ -43,6 +44,20 @@ def evaluate(as_json: bool = typer.Option(False, "--json", help="Print the resul
     print(json.dumps(result) if as_json else printable(evaluation_text(result)))
 
 
+@with_settings(ANSWER_FLAGS)
+def answer(**flags: Any) -> None:
+    """Answer questions with a model or a run, each with a confidence."""
+    rows = stepwell.answer(**flags)
+    if flags.get("out"):
+        console.print(printable(f"Wrote {len(rows):,} rows to {flags['out']}."))
+    elif "question" in flags:
+        for row in rows:
+            agreed = f"{row['answer']} (confidence {row['confidence']:.0%})" if row["answer"] else "none"
+            print(printable(f"{row['response'] or ''}\nAnswer: {agreed}"))
+    else:
+        print(*map(json.dumps, rows), sep="\n")
+
+
 @with_settings(SELECT_FLAGS)
 def select(**flags: Any) -> None:
     """Pick a curriculum for target problems from a corpus, for any trainer."""
@@ -59,9 +74,12 @@ def tiers(as_json: bool = typer.Option(False, "--json", help="Print the report a
 
 
 def export(
-    run: Path = typer.Argument(help="Folder of a finished run."),
+    run: Path = typer.Argument(help="Folder of a run."),
     out: Path = typer.Option(help="New folder for the model."),
     model: str | None = typer.Option(None, help="The adapter's base model, if that has moved without the run."),
+    dtype: str = typer.Option("float32", help="Or bfloat16 or float16, which round the smallest updates away."),
+    checkpoint: str | None = typer.Option(None, help="Export this, not the result: last, a step, or its folder."),
+    push: str | None = typer.Option(None, help="Also upload to this Hub repository. A new one is private."),
 ) -> None:
-    """Write a run's result as a plain Hugging Face model, with its adapter merged."""
-    print(stepwell.export(run, out, model=model))
+    """Write a run's result as a plain Hugging Face model, with its prompt and a card."""
+    print(printable(str(stepwell.export(run, out, model=model, dtype=dtype, checkpoint=checkpoint, push=push))))

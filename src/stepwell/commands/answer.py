@@ -1,0 +1,147 @@
+"""`stepwell.answer` and `stepwell answer`: a model's answers to questions that have none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stepwell.commands.evaluate import ENGINE, model_identity
+from stepwell.commands.objects import model_and_tokenizer, separate
+from stepwell.commands.trained import Trained
+from stepwell.core import InputError, Task, derive_seed, log
+from stepwell.core.given import Given, flat
+from stepwell.core.settings import MANY, PathText, TextList, setting
+from stepwell.core.terminal import progress_bar, show_messages
+from stepwell.data.reading import Skipped, read_sources
+from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import BackendSettings, PromptSettings
+from stepwell.evaluation.answer_files import AnswerFile
+from stepwell.evaluation.answers import Answer, agreed_answer
+from stepwell.evaluation.settings import AskingSettings
+from stepwell.grading.settings import AnswerFormat
+from stepwell.runs.config import PYTHON_OBJECT
+
+if TYPE_CHECKING:
+    from stepwell.engine.responder import Responder
+
+Entries = Sequence[Task | Skipped]
+
+BATCH_RESPONSES = {"cuda": 1024}
+SMALL_BATCH = 128
+"""A stop loses the batch at hand, which takes long without a GPU."""
+
+
+class AnswerSettings(AskingSettings):
+    data: TextList = setting([], "Questions: a file or a Hub name. They need no answers. Repeat to mix.")
+    question: TextList = setting([], "A question to answer, in place of --data. Repeat for more.")
+    out: PathText | None = setting(None, "A new .csv or .jsonl file. The same command goes on after a stop.")
+    samples: int = setting(
+        lambda s: 1 if s.values.get("temperature") == 0 else 8,
+        "Responses that vote on each answer. Default: 8. 1 gives the greedy response.",
+        ge=1,
+        le=MANY,
+    )
+    answer_format: AnswerFormat = setting("any", "Where an answer counts. A run has its own.")
+
+
+FLAGS = flat(*ENGINE, AnswerSettings, PromptSettings, DataSettings)
+
+
+def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[str, Any]]:
+    """Returns a row for each question, in order, with its `id`, `question`, `answer`, `confidence` and `response`.
+
+    `model` and `data` are whatever `evaluate` takes, and `question="..."` can stand in for `data`.
+    The other keywords are the flags of `stepwell answer`. With `out`, the rows are also written there.
+    """
+    show_messages()
+    values, objects = separate({"model": model, "data": data, **settings})
+    given = Given.of(FLAGS, values)
+    if not given["model"] or bool(given["data"]) == bool(given["question"]):
+        raise InputError("Give --model, and either --data or --question.")
+    file = AnswerFile(Path(given["out"]).expanduser()) if given["out"] else None
+    with file.claimed() if file else nullcontext():
+        entries = _read(given, objects)
+        trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
+        given = Given.of(FLAGS, trained.inherited(values) | values)
+        entries = _as_in_training(entries, trained, values)
+        source = model_and_tokenizer(given, objects)[0]
+        given, responder = _load(given, source, trained)
+        answers = file.begin(_job(given, source, responder, entries)) if file else []
+        if answers:
+            log.info("Going on after %d of %d questions.", len(answers), len(entries))
+        for batch in _batches(given, responder, entries, len(answers)):
+            answers += batch
+            if file:
+                file.extend(batch)
+        if file:
+            file.finish(answers)
+    if unanswered := sum(row["confidence"] == 0 for row in answers):
+        log.warning(
+            "%d of %d questions got no answer that could be read. If their responses are cut off, "
+            "raise --max-new-tokens.",
+            *(unanswered, len(answers)),
+        )
+    return [dict(row) for row in answers]
+
+
+def _read(given: Given, objects: Mapping[str, Any]) -> Entries:
+    if not all(map(str.strip, given["question"])):
+        raise InputError("--question is empty.")
+    source = [{"question": text} for text in given["question"]] or objects.get("data", given["data"])
+    readings = read_sources(source, given.part(DataSettings), split="test")
+    for warning in (warning for reading in readings for warning in reading.report.warnings()):
+        log.warning("%s", warning)
+    return [entry for reading in readings for entry in reading.entries]
+
+
+def _as_in_training(entries: Entries, trained: Trained, stated: Mapping[str, Any]) -> Entries:
+    form = trained.form({})
+
+    def asked(task: Task) -> Task:
+        if form and stated.get("kind") in (None, form.kind) and not (task.labelled and form.kind != "label"):
+            task = form.with_kind(task)
+        if task.kind == "label" and not task.labels:
+            raise InputError("--kind label needs a run that was trained on labels, or a file that shows them all.")
+        return (form.as_conversation(task) if form and "instruction" not in stated else task).without_labels()
+
+    return [asked(entry) if isinstance(entry, Task) else entry for entry in entries]
+
+
+def _load(given: Given, model: Any, trained: Trained) -> tuple[Given, "Responder"]:
+    from stepwell.engine.assembly import build_responder, load_fitted
+    from stepwell.engine.backend import choose_backend
+
+    given, policy, tokenizer = load_fitted(given, model, trained.tokenizer)
+    sampler = choose_backend(policy, **given.part(BackendSettings).model_dump()).sampler
+    return given, build_responder(given.part(PromptSettings), trained.instructions(given), policy, tokenizer, sampler)
+
+
+def _job(given: Given, model: Any, responder: "Responder", entries: Entries) -> str | None:
+    if (identity := model_identity(model, given["seed"])) == PYTHON_OBJECT:
+        return None
+    asking = [given[name] for name in (*AskingSettings.model_fields, "answer_format", "max_prompt_tokens")]
+    return f"{derive_seed(identity, asking, responder.prompter.form, entries):016x}"
+
+
+def _batches(given: Given, responder: "Responder", entries: Entries, done: int) -> Iterator[list[Answer]]:
+    """A question that can't be asked keeps its row, so that the rows line up with the user's."""
+    from stepwell.engine.assembly import sampling_of
+
+    samples, sampling = given["samples"], sampling_of(given)
+    size = max(1, BATCH_RESPONSES.get(given["device"].partition(":")[0], SMALL_BATCH) // samples)
+    tasks = [entry for entry in entries if isinstance(entry, Task)]
+    usable = set(map(id, responder.within_limit(tasks, "question's")))
+    with progress_bar("Responses", samples * sum(id(entry) in usable for entry in entries[done:])) as advance:
+        for start in range(done - done % size, len(entries), size):
+            batch, seed = entries[start : start + size], derive_seed(given["seed"], "answer", start)
+            asked = [entry for entry in batch if isinstance(entry, Task) and id(entry) in usable]
+            groups = {id(group.task): group for group in responder.respond(asked, samples, sampling, seed, advance)}
+            yield [
+                agreed_answer(groups[id(entry)], given["answer_format"]) if id(entry) in groups else _unasked(entry)
+                for entry in batch[max(0, done - start) :]
+            ]
+
+
+def _unasked(entry: Task | Skipped) -> Answer:
+    question = entry.question if isinstance(entry, Task) else ""
+    return Answer(id=entry.id, question=question, answer=None, confidence=None, response=None)

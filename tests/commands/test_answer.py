@@ -1,0 +1,125 @@
+import csv
+import json
+from collections import Counter
+
+import pytest
+import tiny
+
+import stepwell
+from stepwell import Group, InputError, Rollout, Task
+from stepwell.engine.responder import Responder
+from stepwell.evaluation.answer_files import AnswerFile
+from stepwell.evaluation.answers import agreed_answer
+
+QUESTIONS = [{"id": f"q{n}", "question": f"{n}+20?"} for n in range(7)]
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """Every group that is sampled from now on."""
+    groups, respond = [], Responder.respond
+
+    def watched(self, *arguments):
+        groups.extend(new := respond(self, *arguments))
+        return new
+
+    monkeypatch.setattr(Responder, "respond", watched)
+    return groups
+
+
+def test_each_row_has_the_commonest_answer_and_its_share(tutored_model, tmp_path, asked):
+    rows = [*QUESTIONS[:3], {"id": "long", "question": "1" * 99}, {"id": "blank", "note": "?"}, *QUESTIONS[3:]]
+    out = tmp_path / "new/answers.jsonl"
+    answers = stepwell.answer(tutored_model, rows, max_new_tokens=3, max_prompt_tokens=50, out=out)
+    assert [row["id"] for row in answers] == [row["id"] for row in rows]
+    assert (tiny.lines(out), list(out.parent.iterdir())) == (answers, [out])
+    assert {(row["answer"], row["confidence"], row["response"]) for row in answers[3:5]} == {(None, None, None)}
+    for row, group in zip(answers[:3] + answers[5:], asked, strict=True):
+        [(text, votes)] = Counter(rollout.text for rollout in group.rollouts).most_common(1)
+        assert list(row.values())[1:] == [group.task.question, text, votes / 8, text]
+
+
+def test_a_stopped_job_goes_on_and_gives_the_same_file(tutored_model, tmp_path, monkeypatch, asked):
+    def answer(name, **more):
+        return stepwell.answer(tutored_model, QUESTIONS, samples=64, max_new_tokens=2, out=tmp_path / name, **more)
+
+    def extend_twice(file, answers):
+        if len(tiny.lines(file.journal)) > 4:
+            raise KeyboardInterrupt
+        extend(file, answers)
+
+    answer("whole.csv")
+    extend, journal = AnswerFile.extend, tmp_path / "stopped.csv.unfinished"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(AnswerFile, "extend", extend_twice)
+        answer("stopped.csv")
+    journal.write_text(journal.read_text()[:-9])
+    with pytest.raises(InputError, match="another model, data or settings"):
+        answer("stopped.csv", reply_start="So")
+    asked.clear()
+    answer("stopped.csv")
+    assert [group.task.id for group in asked] == ["q2", "q3", "q4", "q5", "q6"]
+    assert (tmp_path / "stopped.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+    assert not journal.exists()
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_question_is_asked_with_the_prompt_and_labels_of_the_run(quick, tmp_path, asked, exported):
+    rows = [{"text": f"Review {n}", "label": ["good", "bad"][n % 2]} for n in range(6)]
+    data = tiny.write_lines(tmp_path / "reviews.jsonl", rows)
+    prompt = {"system_prompt": "Be fair.", "reply_start": "<answer>good</answer>"}
+    stepwell.train(**quick | {"data": data, "reward": None, "steps": 1, "method": "uniform"}, **prompt)
+    model = stepwell.export(quick["out"], tmp_path / "export") if exported else quick["out"]
+    if exported:
+        data.unlink()
+    [row] = stepwell.answer(model, question=asked[0].task.question, samples=1)
+    assert asked[-1].prompt_ids == asked[0].prompt_ids
+    assert (row["answer"], row["confidence"]) == ("good", 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "wanted"),
+    [
+        ("math", ["It is 3.", "\\boxed{1/2}", "It is 0.5.", "No idea"], ("1/2", 0.5, "\\boxed{1/2}")),
+        ("math", ["The capital is Paris.", "Lyon", "Paris"], ("Paris", 2 / 3, "The capital is Paris.")),
+        ("math", ["", ""], (None, 0, "")),
+        ("judged", ["<think>2?</think> It scatters 3 ways"], ("It scatters 3 ways", 1)),
+        ("json", ['{"b": 1, "a": 2}', '```json\n{"a":2,"b":1}\n```'], ('{"a": 2, "b": 1}', 1)),
+        ("code", ["```python\ndef f(): pass\n```\n```python\nprint(f())\n```", "I can't."], ("def f(): pass", 0.5)),
+    ],
+)
+def test_every_kind_has_an_answer(kind, texts, wanted):
+    group = Group(task=Task(id="", question="?", kind=kind), rollouts=tuple(Rollout(text=text) for text in texts))
+    found = list(agreed_answer(group, "any").values())[2:][: len(wanted)]
+    assert (json.loads(found[0]) == json.loads(wanted[0])) if kind == "json" else found[0] == wanted[0]
+    assert tuple(found[1:]) == wanted[1:]
+
+
+def test_cells_stay_text_in_a_spreadsheet(tmp_path):
+    risky, safe = ["=1+1", " @SUM(A1)", "-2+3", "+1", "\tx", "3/4", "007"], ["-2.5", "0.5", 'é,"\n;=1', "a=b"]
+    file = AnswerFile(tmp_path / "answers.csv")
+    file.begin("job")
+    file.finish([{"id": "2:1", "question": t, "answer": t, "confidence": 0.5, "response": t} for t in risky + safe])
+    with file.path.open(encoding="utf-8-sig", newline="") as text:
+        head, *rows = csv.reader(text)
+    assert head == ["id", "question", "answer", "confidence", "response"]
+    assert rows == [["2:1", cell, cell, "0.5", cell] for cell in [f"'{text}" for text in risky] + safe]
+    assert file.path.read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_bad_requests_are_refused_and_no_file_is_lost(tiny_model, tmp_path):
+    mine = tiny.write_lines(tmp_path / "mine.jsonl", QUESTIONS)
+    for settings, message in [
+        ({}, "either --data or --question"),
+        ({"data": mine, "question": "?"}, "either --data or --question"),
+        ({"question": " "}, "is empty"),
+        ({"data": mine, "out": mine}, "already exists"),
+        ({"data": mine, "out": tmp_path / "a.xlsx"}, "must end in .csv or .jsonl"),
+        ({"data": mine, "out": mine / "a.csv"}, "Can't write"),
+        ({"data": mine, "kind": "label"}, "trained on labels"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            stepwell.answer(tiny_model, **settings)
+    with AnswerFile(tmp_path / "a.csv").claimed(), pytest.raises(InputError, match="Another process"):
+        stepwell.answer(tiny_model, mine, out=tmp_path / "a.csv")
+    assert (tiny.lines(mine), list(tmp_path.iterdir())) == (QUESTIONS, [mine])
