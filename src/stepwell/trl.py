@@ -1,8 +1,9 @@
 """Stepwell's pickers, retrieval and graders inside TRL's GRPOTrainer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import isnan
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,16 +14,19 @@ from transformers import TrainerCallback
 
 from stepwell.commands.objects import separate
 from stepwell.commands.train_settings import with_method
-from stepwell.core import Curriculum, Group, InputError, Rollout, Task, Verdict
+from stepwell.commands.trl_outages import Outages
+from stepwell.core import Curriculum, Group, InputError, Reward, Rollout, Task, Verdict
 from stepwell.core.atomic import new_file
 from stepwell.core.control_tokens import ControlTokens
-from stepwell.core.given import ModelFacts
+from stepwell.core.given import Given, ModelFacts
 from stepwell.core.terminal import show_messages
 from stepwell.data.instructions import conversation, instructions
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
 from stepwell.engine.assembly import UNLIMITED_CONTEXT
 from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
-from stepwell.loop import Context
+from stepwell.loop import Context, Problems
 from stepwell.loop.problems import load_problems
 from stepwell.runs.config import FORMAT_VERSION, check_version
 
@@ -46,7 +50,7 @@ class Bridge:
         if not given["data"] or ("needs targets" in method.traits and not given["targets"]):
             raise InputError("Give the data, and for ttc also targets.")
         self._grader = build_reward(given.part(RewardSettings), objects, values.get("device"))
-        self._problems = load_problems(given, objects, self._grader, keep_columns=True)
+        self._problems = _problems(given, objects, self._grader)
         for prepare in method.preparations:
             self._problems = prepare(given, self._problems)
         self._tasks = [*self._problems.train, *self._problems.evaluation]
@@ -56,6 +60,7 @@ class Bridge:
         self._as_text: Callable[[str], str] = str
         self._curriculum: Curriculum | None = None
         self._picked: list[Task] = []
+        self._outages: Outages | None = None
         rows = [self._row(index) for index in range(len(self._tasks))]
         self.dataset = Dataset.from_list(rows[: len(self._problems.train)])
         self.eval_dataset = Dataset.from_list(rows[len(self.dataset) :]) if self._problems.evaluation else None
@@ -68,19 +73,30 @@ class Bridge:
             INDEX_COLUMN: index,
         }
 
+    def _rows(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """With the data's columns, for reward functions and environments. A data set would force one type on each."""
+        columns = [self._tasks[index].columns or {} for index in indices]
+        names = dict.fromkeys(name for own in columns for name in own)
+        return [{name: own.get(name) for name in names} | self._row(i) for i, own in zip(indices, columns, strict=True)]
+
     def reward(
         self, completions: list[Any], completion_ids: list[list[int]], stepwell_task: list[int], **_: Any
     ) -> list[float | None]:
         """A reward function for TRL. None means unscorable."""
         groups = []
         for completion, ids, index in zip(completions, completion_ids, stepwell_task, strict=True):
-            text = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+            text = completion if isinstance(completion, str) else _final_reply(completion[-1])
             rollout = Rollout(text=text, finish="length" if self._is_cut_off(ids) else "stop", token_ids=tuple(ids))
             groups.append(Group(task=self._tasks[index], rollouts=(rollout,)))
         return [verdict.score for [verdict] in self._grader.verdicts(groups)]
 
     def attach(self, trainer: Any) -> None:
         """From now on the curriculum chooses each batch's prompts, and sees their total rewards."""
+        if trainer.reward_funcs == [self.reward] and all(map(self._grader.obstacle, self._problems.train)):
+            raise InputError(
+                "The data has no answers for `bridge.reward` to go by. Name them with answer_column, "
+                "or give the trainer a reward function, or an environment with `get_reward`."
+            )
         limit, end = trainer.args.max_completion_length, trainer.processing_class.eos_token_id
         self._is_cut_off = lambda ids: limit is not None and len(ids) >= limit and ids[-1] != end
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
@@ -89,6 +105,7 @@ class Bridge:
             self._curriculum = self._method.curriculum(self._context(trainer))
             trainer.add_callback(_Checkpoints(self._curriculum))
         self._places = {id(task): index for index, task in enumerate(self._tasks)}
+        self._outages = Outages(trainer) if trainer.tools else None
         # A data set is read a batch ahead, so picks made there would always miss the latest results.
         trainer._generate_and_score_completions = partial(self._pick, trainer, trainer._generate_and_score_completions)
         trainer._calculate_rewards = partial(self._observe, trainer, trainer._calculate_rewards)
@@ -108,27 +125,32 @@ class Bridge:
 
     def _pick(self, trainer: Any, generate: Callable[..., Any], inputs: list[dict[str, Any]]) -> Any:
         if not trainer.model.training:
-            return generate([row | self._row(row[INDEX_COLUMN]) if INDEX_COLUMN in row else row for row in inputs])
+            if INDEX_COLUMN not in inputs[0]:
+                return generate(inputs)
+            rows = self._rows([row[INDEX_COLUMN] for row in inputs])
+            return generate([own | row | {"prompt": own["prompt"]} for row, own in zip(inputs, rows, strict=True)])
         size, ranks = trainer.num_generations, trainer.accelerator
         if self._curriculum:
             self._picked = self._curriculum.propose(len(inputs) * ranks.num_processes // size)
         [picks] = broadcast_object_list([[self._places[id(task)] for task in self._picked]])
         own = [index for index in picks for _ in range(size)][ranks.process_index * len(inputs) :][: len(inputs)]
-        names = dict.fromkeys(name for index in own for name in self._tasks[index].columns or {})
-        return generate(
-            [{name: (self._tasks[i].columns or {}).get(name) for name in names} | self._row(i) for i in own]
-        )
+        return generate(self._rows(own))
 
-    def _observe(self, trainer: Any, calculate: Callable[..., Any], *arguments: Any) -> Any:
-        by_function = calculate(*arguments)  # TRL has gathered these from all ranks, so the groups are whole.
+    def _observe(self, trainer: Any, calculate: Callable[..., Any], inputs: list[Any], *arguments: Any) -> Any:
+        by_function = calculate(inputs, *arguments)  # TRL has gathered these from all ranks, so the groups are whole.
+        if self._outages:
+            by_function = self._outages.unscored(by_function, len(inputs))
         if self._curriculum and trainer.model.training:
             totals = (by_function.cpu() * trainer.reward_weights.cpu()).nansum(1).tolist()
             unscored = by_function.isnan().all(1).tolist()
             verdicts = [Verdict(score=None if none else total) for total, none in zip(totals, unscored, strict=True)]
             if len(functions := trainer.reward_funcs) > 1 and self.reward in functions and not self._given["reward"]:
-                graded = by_function[:, functions.index(self.reward)].nan_to_num().tolist()
+                # An environment that pays is the judge of its task, so its rollouts go by their totals.
+                paying = [place for place, own in enumerate(functions) if getattr(own, "__name__", "") == "get_reward"]
+                paid = ~by_function[:, paying if trainer.environments else []].isnan().all(1)
+                graded = by_function[:, functions.index(self.reward)].masked_fill(paid, torch.nan).tolist()
                 verdicts = [
-                    v if v.score is None else replace(v, success=own) for v, own in zip(verdicts, graded, strict=True)
+                    v if isnan(own) else replace(v, success=own) for v, own in zip(verdicts, graded, strict=True)
                 ]
             size = trainer.num_generations
             self._curriculum.observe(
@@ -142,6 +164,36 @@ class Bridge:
     def close(self) -> None:
         """Ends the graders' helper processes."""
         self._grader.close()
+
+
+def _final_reply(last: Mapping[str, Any]) -> str:
+    """A rollout that ends in a call, or in a tool's output, has given no answer."""
+    return "" if last.get("role") == "tool" or last.get("tool_calls") else last.get("content") or ""
+
+
+class _ScoredElsewhere(Reward):
+    """The grader, except that it keeps the rows without answers which the trainer's own rewards may score."""
+
+    def __init__(self, grader: Reward, *, all_rows: bool) -> None:
+        self.grader, self.all_rows = grader, all_rows
+
+    def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
+        return self.grader.verdicts(groups)
+
+    def obstacle(self, task: Task) -> str | None:
+        kept = not task.labelled and (self.all_rows or (task.columns or {}).get("environment"))
+        return None if kept else self.grader.obstacle(task)
+
+
+def _problems(given: Given, objects: Mapping[str, Any], grader: Reward) -> Problems:
+    reading, splits = given.part(DataSettings), {"data": "train", "eval": "test", "targets": "test"}
+    tasks = {
+        name: read_tasks(objects.get(name, given[name]), reading, split=split, keep_columns=True)
+        for name, split in splits.items()
+        if given[name]
+    }
+    reward = _ScoredElsewhere(grader, all_rows=not any(task.labelled for task in tasks["data"]))
+    return load_problems(replace(given, values={**given.values, "limit": None}), tasks, reward)
 
 
 class _Checkpoints(TrainerCallback):  # type: ignore[misc]
