@@ -7,23 +7,32 @@ import typer
 
 from stepwell import __version__
 from stepwell.commands.cli import data_commands, model_commands, probe_command, result_commands
+from stepwell.commands.cli.help import TopicalHelp
 from stepwell.core import InputError, StepwellError, describe
 from stepwell.core.terminal import console, forgiving_output, printable, show_messages
 from stepwell.core.user_code import user_function, where
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command("train")(model_commands.train)
-app.command("probe")(probe_command.probe)
-app.command("eval")(model_commands.evaluate)
-app.command("answer")(model_commands.answer)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich's tables cut long names off.
+    context_settings={"max_content_width": 120},
+)
+app.command("train", cls=TopicalHelp)(model_commands.train)
+app.command("probe", cls=TopicalHelp)(probe_command.probe)
+app.command("eval", cls=TopicalHelp)(model_commands.evaluate)
+app.command("answer", cls=TopicalHelp)(model_commands.answer)
 app.command("inspect")(data_commands.inspect)
 app.command("grade")(data_commands.grade)
-app.command("select")(model_commands.select)
-app.command("tiers")(model_commands.tiers)
+app.command("select", cls=TopicalHelp)(model_commands.select)
+app.command("tiers", cls=TopicalHelp)(model_commands.tiers)
 app.command("compare")(result_commands.compare)
 app.command("study")(result_commands.study)
 app.command("report")(result_commands.report)
 app.command("export")(model_commands.export)
+for command in app.registered_commands:
+    command.short_help = command.callback.__doc__  # Otherwise the list of commands cuts it off.
 
 
 def _print_version(wanted: bool) -> None:

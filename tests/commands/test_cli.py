@@ -1,12 +1,18 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 import tiny
+import typer
 
-from stepwell.cli import main
+from stepwell.cli import app, main
+from stepwell.commands.cli import reference
+from stepwell.commands.cli.help import OVERVIEWS
 
 ROWS = [
     {"id": "a", "question": "1+1?", "answer": 2.0, "response": "\\boxed{2}", "other": "3"},
@@ -60,6 +66,47 @@ def test_train_eval_and_export(run, quick, tmp_path):
     )
     assert run("export", quick["out"], "--out", tmp_path / "merged")[0] == 0
     assert (tmp_path / "merged/model.safetensors").exists()
+
+
+def test_answer_prints_a_single_answer_or_lines(run, tutored_model, rows):
+    flags = ["--model", tutored_model, "--max-new-tokens", 2, "--samples", 1]
+    reply, last = run("answer", *flags, "--question", "12+20?")[1].splitlines()
+    assert last == f"Answer: {reply} (confidence 100%)"
+    lines = run("answer", *flags, "--data", rows, "--limit", 2)[1].splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("name", OVERVIEWS)
+def test_help_is_short_and_every_flag_is_found_by_topic(run, name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    command, short = typer.main.get_command(app).commands[name], run(name, "--help")[1]
+    assert len(short.splitlines()) < 56
+    assert set(OVERVIEWS[name].flags.split()) <= {option.name for option in command.params}
+    for example in OVERVIEWS[name].examples:
+        command.make_context(name, shlex.split(example.replace("\\\n", "")))
+    topics = re.findall(r"\w+", short.partition("Topics:")[2].partition("Methods:")[0])
+    assert topics.pop() == "all"
+    by_topic = "".join(command.get_help(about(command, topic)) for topic in topics)
+    listed = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", by_topic.replace("[no-]", ""), re.MULTILINE))
+    assert listed == {option.opts[0] for option in command.params}
+
+
+def about(command, topic):
+    context = typer.Context(command)
+    context.meta["topic"] = topic
+    return context
+
+
+def test_help_on_a_method(run):
+    found = run("train", "--steps", 3, "--help", "ttcs")[1]
+    assert ("--synthesizer-steps" in found, "--votes" in found, "--tier-policy" in found) == (True, True, False)
+    status, _, errors = run("train", "--help", "samplng")
+    assert (status, "Did you mean 'sampling'?" in errors) == (2, True)
+
+
+def test_the_settings_page_is_current():
+    page = Path(__file__).parents[2] / "docs/settings.md"
+    assert page.read_text(encoding="utf-8") == reference.reference(), f"Run: {reference.COMMAND}"
 
 
 def test_grade_prints_a_line_for_every_row(run, rows):

@@ -9,7 +9,7 @@ from stepwell.core.settings import Settings, setting
 
 
 class DataSettings(Settings):
-    topic = "Reading data"
+    topic = "Data files"
     limit: int | None = setting(None, "Use only the first this many questions of each source.", ge=1)
     question_column: str | None = setting(None, "Column with the question. A dot reaches into nested objects.")
     answer_column: str | None = setting(None, "Column with the reference answer.")

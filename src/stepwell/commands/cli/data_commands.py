@@ -14,7 +14,7 @@ from stepwell.core.terminal import console, printable
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
 
-SOURCES = typer.Argument(metavar="FILE...", help="Files, Hub names or generators.")
+SOURCES = typer.Argument(metavar="FILE", help="Files, Hub names or generators.")
 PREVIEW_CHARACTERS = 300
 
 

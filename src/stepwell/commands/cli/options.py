@@ -12,6 +12,8 @@ from stepwell.core.settings import Settings, flag
 
 Command = Callable[..., None]
 
+METAVARS = {int: "N", float: "X"}
+
 
 def _plain_type(field: FieldInfo) -> Any:
     kind = field.annotation
@@ -20,14 +22,20 @@ def _plain_type(field: FieldInfo) -> Any:
     return kind
 
 
+def _default(value: Any) -> str:
+    if isinstance(value, bool):
+        return " Default: on." if value else ""
+    return "" if value in (None, "", [], {}) else f" Default: {value}."
+
+
 def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parameter:
     kind = _plain_type(field)
     option = typer.Option(
         None,  # Only flags that were given are passed on, so that they alone override a config file.
         f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
         *([f"-{name}"] if len(name) == 1 else []),
-        help=f"{field.description}" + ("" if field.default in (None, "", [], {}) else f" Default: {field.default}."),
-        metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else None,
+        help=f"{field.description}" + _default(field.default),
+        metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else METAVARS.get(kind, "TEXT"),
         show_default=False,
         rich_help_panel=panel,
     )

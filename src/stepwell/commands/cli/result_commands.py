@@ -14,7 +14,7 @@ from stepwell.reports.tables import tables, verdicts
 
 def compare(
     runs: list[Path] = typer.Argument(
-        metavar="RUN...", help="Runs, studies, or files from eval --out. The first is the baseline."
+        metavar="RUN", help="Runs, studies, or files from eval --out. The first is the baseline."
     ),
     target: float | None = typer.Option(None, help="Accuracy whose cost to report. Default: the baseline's final one."),
     baseline: str | None = typer.Option(None, help="The arm to compare the others with. Default: the first."),
