@@ -6,13 +6,21 @@ import signal
 import socket
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 import tiny
 import tomli_w
 import torch
+import transformers
 
 import stepwell
+from stepwell.engine.hardware import choose_hardware
+from stepwell.engine.loading import load_policy
+from stepwell.engine.objective import Objective
+from stepwell.engine.passes import PlainPass, Sample
+from stepwell.engine.ranks.sharded import ShardedLearner
+from stepwell.engine.ranks.world import World
 
 # One launch serves many runs, since starting the processes takes longer than the runs do.
 SCRIPT = """
@@ -135,3 +143,40 @@ def test_losing_a_rank_ends_the_job_and_it_resumes_on_fewer(quick, tmp_path, vic
     steps = len(tiny.lines(tmp_path / "run/metrics.jsonl")) + 1
     stepwell.train(out=quick["out"], resume=True, steps=steps)
     assert [line["step"] for line in tiny.lines(tmp_path / "run/metrics.jsonl")] == list(range(1, steps + 1))
+
+
+@pytest.fixture
+def lone_rank(monkeypatch):
+    for name, value in {"WORLD_SIZE": 1, "RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}.items():
+        monkeypatch.setenv(name, str(value))
+    return World()
+
+
+def test_a_rank_that_fails_amid_shared_work_does_not_wait_for_it(lone_rank, monkeypatch):
+    """With NCCL, destroying a group waits for its open collectives."""
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda _: pytest.fail("It would hang."))
+    assert torch.distributed.group.WORLD._get_backend(torch.device("cpu")).options._timeout <= timedelta(hours=1)
+    with pytest.raises(ZeroDivisionError):
+        lone_rank.lead(lambda: lone_rank.together("learner", "update", (), lambda: 1 / 0))
+    assert not torch.distributed.is_initialized()
+
+
+def test_sharded_layers_free_each_whole_gradient_during_the_backward_pass(lone_rank):
+    config = tiny.model().config
+    config.num_hidden_layers = 6
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    policy = load_policy(model, choose_hardware("cpu", "float32"), lora_rank=0)
+    learner, held = ShardedLearner(policy, PlainPass(), Objective(temperature=1.0), micro_batch_tokens=64), []
+
+    def note(_):
+        contexts = {layer._get_fsdp_state()._comm_ctx for layer in model.model.layers}
+        held.append(sum(len(context.reduce_scatter_states) for context in contexts))
+
+    def program():
+        learner.join(lone_rank, "learner")
+        learner.begin_training()
+        model.model.embed_tokens.weight.register_hook(note)  # The last gradient of the pass.
+        learner._accumulate([Sample((5, 6), (7, 8), advantage=1.0)], 2)
+
+    lone_rank.lead(program)
+    assert held == [1]

@@ -27,6 +27,7 @@ class DataParallelLearner(Learner):
     def join(self, world: World, name: str) -> None:
         self.world, self.name = world, name
         world.members[name] = self
+        world.collect(None)  # A rank may still be fetching the model, for longer than a collective waits.
         self.load_own(self.policy.weights() if world.leads else None)
 
     @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, share_comm_ctx
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -43,9 +43,21 @@ class ShardedLearner(DataParallelLearner):
         precision = MixedPrecisionPolicy(policy.hardware.dtype, torch.float32, cast_forward_inputs=False)
         for layer in self._layers:
             fully_shard(layer, mesh=mesh, reshard_after_forward=True, mp_policy=precision)
+        self._chain([layer for layer in policy.decoder.modules() if layer in self._layers])
         policy.parameters = {name: weight for name, weight in policy.owner.named_parameters() if weight.requires_grad}
         # The batched kernels don't take sharded and whole tensors together.
         self._begin(foreach=False)
+
+    @staticmethod
+    def _chain(layers: list[Any]) -> None:
+        """Left apart, each layer would keep its whole gradient until the backward pass ends.
+
+        A root module would join them too, but the passes enter the model at different places.
+        """
+        share_comm_ctx(layers)
+        # By default FSDP prefetches in the order of past forward passes, which sampling makes different on each rank.
+        for earlier, layer in zip(layers[:1] + layers, layers, strict=False):
+            layer.set_modules_to_backward_prefetch([earlier])
 
     @contextmanager
     def whole_weights(self) -> Iterator[None]:

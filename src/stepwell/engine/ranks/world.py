@@ -13,9 +13,12 @@ from torch import Tensor
 
 from stepwell.core import InputError, RunInterrupted, StepwellError, describe
 
-# The first rank may spend hours on a corpus while the others wait. A rank that dies is noticed at once all the same.
+# The first rank may spend hours on a corpus while the others wait for an order. Gloo notices a death at once all the
+# same. NCCL may not, so the collectives on weights keep torch's own timeout.
 PATIENCE = timedelta(days=7)
 
+Order = tuple[str, str, Any]
+"""A member, its method and the arguments; or without a member, how the program ended."""
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -31,7 +34,7 @@ class World:
         with _talking():
             if self._own_group:
                 backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-                dist.init_process_group(backend, timeout=PATIENCE)
+                dist.init_process_group(backend)
             self._orders = dist.new_group(backend="gloo", timeout=PATIENCE)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
 
@@ -49,31 +52,37 @@ class World:
 
     def lead(self, program: Callable[[], Any]) -> Any:
         """Runs the program on the first rank. Every rank returns its result, or fails with it."""
+        in_step = False
         try:
-            if not self.leads:
-                return self._follow()
-            try:
-                result = program()
-            except BaseException as error:
-                if not self.busy:  # Otherwise the others are not listening, and closing tells them.
-                    with suppress(StepwellError):
-                        self._announce(("", "raise", _portable(error)))
-                raise
-            self._announce(("", "return", result))
-            return result
+            _, action, content = self._run(program) if self.leads else self._follow()
+            in_step = True
         finally:
-            dist.destroy_process_group(None if self._own_group else self._orders)
+            if in_step or not self._own_group:
+                dist.destroy_process_group(None if self._own_group else self._orders)
+            else:  # Destroying would wait for NCCL's open work, which the other ranks will never finish.
+                dist.distributed_c10d._abort_process_group()
+        if action == "raise":
+            raise content
+        return content
 
-    def _follow(self) -> Any:
+    def _run(self, program: Callable[[], Any]) -> Order:
+        try:
+            result = program()
+        except BaseException as error:
+            if not self.busy:  # Otherwise the others are not listening, and closing tells them.
+                with suppress(StepwellError):
+                    self._announce(("", "raise", _portable(error)))
+                    return "", "raise", error
+            raise
+        self._announce(("", "return", result))
+        return "", "return", result
+
+    def _follow(self) -> Order:
         self.busy = True
-        while True:
-            member, action, content = self._announce(None)
-            if member:
-                getattr(self.members[member], action)(*content)
-            elif action == "raise":
-                raise content
-            else:
-                return content
+        while (order := self._announce(None))[0]:
+            member, action, content = order
+            getattr(self.members[member], action)(*content)
+        return order
 
     def together(self, member: str, action: str, arguments: tuple[Any, ...], own: Callable[[], Any]) -> Any:
         if self.busy:
