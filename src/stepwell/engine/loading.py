@@ -83,6 +83,7 @@ def _load(
             check_same(noted, identify(loaded))
         if unpack and is_packed(loaded):
             loaded = loaded.dequantize(dtype=hardware.dtype)
+            vars(loaded).pop("_weight_conversions", None)  # On saving, transformers 5.19 would try to pack it again.
         return PeftModel.from_pretrained(loaded, model, is_trainable=True) if base else loaded
     except InputError:
         raise
