@@ -1,64 +1,31 @@
 """The vLLM sampler against a stand-in server, and against vLLM itself where that is installed."""
 
-import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import chat_server
+import families
 import pytest
 import tiny
-import torch
-from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from vllm_stand_in import Engine, Server
 
 import stepwell
+from stepwell.engine.hardware import choose_hardware
+from stepwell.engine.loading import load_policy
+from stepwell.engine.passes import PlainPass, Sample, token_logprobs
+from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.engine.vllm import sampler
+from stepwell.engine.vllm.server import ServerClient
 
 SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(8)]
 TTCS = {"method": "ttcs", "data": None, "targets": SUMS, "solver_steps": 1, "synthesizer_steps": 1, "guard": "warn"}
 TTCS |= {"synthesizer_questions": 2, "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
 
 
-class StandIn(chat_server.Handler):
-    """Knows a policy only from the files that it is told to load, and like vLLM refuses a name that it has."""
-
-    def do_POST(self):
-        body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
-        reply, status = {}, 200
-        if self.path == "/v1/completions":
-            reply = {"choices": [self.complete(body, index) for index in reversed(range(body.get("n", 1)))]}
-        elif self.path == "/v1/load_lora_adapter" and server.takes_adapters and body["lora_name"] not in server.models:
-            base = AutoModelForCausalLM.from_pretrained(server.base)
-            server.models[body["lora_name"]] = PeftModel.from_pretrained(base, body["lora_path"])
-        elif self.path == "/v1/unload_lora_adapter":
-            del server.models[body["lora_name"]]
-        elif self.path == "/collective_rpc":
-            server.reloaded = AutoModelForCausalLM.from_pretrained(body["kwargs"]["weights_path"])
-        elif self.path == "/reset_prefix_cache":
-            server.models[None] = server.reloaded
-        else:
-            status = 404
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
-
-    @torch.no_grad()
-    def complete(self, body, index):
-        noise, tokens, logprobs = torch.Generator().manual_seed(body.get("seed", 0) + index), [], []
-        while len(tokens) < body["max_tokens"] and not set(tokens) & set(body.get("stop_token_ids", ())):
-            raw = self.server.models[body["model"]](torch.tensor([body["prompt"] + tokens])).logits[0, -1]
-            logits = raw / (body["temperature"] or 1)
-            if body["top_k"] == 1:
-                logits = logits.masked_fill(logits < logits.max(), -torch.inf)
-            token = torch.multinomial(logits.softmax(-1), 1, generator=noise) if body["temperature"] else raw.argmax()
-            tokens.append(int(token))
-            logprobs.append(float((logits if self.server.processed else raw).log_softmax(-1)[tokens[-1]]))
-        return {"index": index, "token_ids": tokens, "logprobs": {"token_logprobs": logprobs}}
-
-
 @pytest.fixture
 def server(tutored_model):
-    with chat_server.serving(StandIn) as server:
-        server.base, server.processed, server.takes_adapters = tutored_model, True, True
-        server.models = {None: AutoModelForCausalLM.from_pretrained(tutored_model)}
+    with chat_server.serving(Server) as server:
+        server.engine, server.takes_adapters = Engine(tutored_model), True
         yield server
 
 
@@ -79,19 +46,49 @@ def test_the_server_follows_both_policies_through_updates_and_a_resume(small, se
     stepwell.train(**small | {"steps": 2}, resume=True)
     assert len(gaps(small["out"])) == 4
     assert max(gaps(small["out"])) < 1e-4
-    assert list(server.models) == [None]
+    assert list(server.engine.models) == [None]
     assert not list(small["out"].glob(".vllm*"))
 
 
-def test_a_server_with_another_model_is_noticed(small, server, tiny_model, caplog):
-    server.base = tiny_model
-    stepwell.train(**small | {"steps": 1, "reward": tiny.lowercase_share}, vllm_url=server.url)
+@pytest.mark.parametrize("fault", ["another model", "layers", "self_attn"])
+def test_a_server_that_does_not_follow_the_adapter_stops_the_run(small, server, tiny_model, fault):
+    if fault == "another model":
+        server.engine = Engine(tiny_model)
+    server.engine.skipped = (fault,)
+    with pytest.raises(stepwell.StepwellError, match="doesn't follow a changed adapter"):
+        stepwell.train(**small, vllm_url=server.url)
+    assert list(server.engine.models) == [None]
+
+
+def test_a_server_that_keeps_its_old_weights_is_noticed(small, server, tiny_model, caplog):
+    server.engine.load = lambda _: Engine.load(tiny_model)
+    stepwell.train(**small | {"steps": 1, "reward": tiny.lowercase_share, "lora_rank": 0}, vllm_url=server.url)
     assert "Does it hold the same model?" in caplog.text
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "qwen3_vl", "gemma3", "gemma4", "mistral3"])
+def test_a_vision_models_adapter_reaches_every_layer(server, family, tmp_path, monkeypatch):
+    monkeypatch.setitem(families.GEMMA4, "attention_k_eq_v", True)
+    server.engine = Engine(model := families.save(family, tmp_path / "model"))
+    policy = load_policy(model, choose_hardware("cpu", "float32"), lora_rank=4)
+    for weight in policy.weights().values():
+        weight.normal_(std=0.2)
+
+    def gap():
+        sync = sampler.WeightSync(ServerClient(server.url, "NO_KEY"), tmp_path / "sync")
+        served = sampler.VllmSampler(sync, policy, None, SimpleNamespace(stop_ids=(), stop_strings=()), None)
+        [[own]] = served.sample([Request((5, 6, 7), 1, 0)], Sampling(max_new_tokens=4), lambda _: False, unwatched)
+        expected = token_logprobs(PlainPass(), policy, [Sample((5, 6, 7), own.token_ids)], 1.0)
+        return (expected - expected.new_tensor(own.logprobs)).abs().max()
+
+    assert gap() < 1e-3
+    monkeypatch.setattr(sampler, "rename_for_vllm", lambda *_: None)
+    assert (gap() > 1e-2) == (family in ("qwen3_5", "gemma4"))
 
 
 @pytest.mark.parametrize(("lacking", "flag"), [("processed", "--logprobs-mode"), ("takes_adapters", "--enable-lora")])
 def test_a_server_that_was_started_wrongly_is_told_how(small, server, lacking, flag):
-    setattr(server, lacking, False)
+    setattr(server.engine if lacking == "processed" else server, lacking, False)
     with pytest.raises(stepwell.StepwellError, match=flag):
         stepwell.train(**small, vllm_url=server.url)
 

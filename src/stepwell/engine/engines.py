@@ -6,13 +6,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import InputError
+from stepwell.core import InputError, describe, log
 from stepwell.core.atomic import PARTIAL
 from stepwell.core.given import ModelFacts
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.assembly import build_responder, model_facts
 from stepwell.engine.backend import choose_backend
-from stepwell.engine.hardware import choose_hardware
+from stepwell.engine.hardware import choose_hardware, release_memory
 from stepwell.engine.identity import identify
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import adapter_base, load_for_inference, load_policy, load_tokenizer
@@ -31,8 +31,9 @@ from stepwell.engine.settings import (
     ServingSettings,
     UpdateSettings,
 )
-from stepwell.engine.vllm.local import LocalClient
-from stepwell.engine.vllm.sampler import VllmSampler, WeightSync
+from stepwell.engine.vllm.local import LocalClient, local_obstacle
+from stepwell.engine.vllm.proof import prove_adapter_is_applied
+from stepwell.engine.vllm.sampler import Client, VllmSampler, WeightSync
 from stepwell.engine.vllm.server import ServerClient
 
 SOLVER = "solver"
@@ -57,6 +58,8 @@ class Engines:
     def __init__(self, objects: Mapping[str, Any], world: World | None) -> None:
         self.objects, self.world = objects, world
         self._vllm: WeightSync | None = None
+        self._vllm_unasked = False
+        self._served: dict[str, VllmSampler] = {}
         if world:
             world.members[self.name] = self
 
@@ -110,15 +113,28 @@ class Engines:
         )
 
     def use_vllm(self, s: ServingSettings, folder: Path) -> None:
+        policy, tokenizer = self._loaded[SOLVER]
+        self._vllm_unasked = s.sampler == "auto" and not s.vllm_url
+        client: Client
         if s.vllm_url:
-            client: Any = ServerClient(s.vllm_url, s.vllm_key_env)
-        elif s.sampler != "vllm":
+            client = ServerClient(s.vllm_url, s.vllm_key_env)
+        elif s.sampler == "own":
+            return
+        elif self._vllm_unasked and (obstacle := self._vllm_obstacle()):
+            log.info("Sampling without vLLM (%s).", obstacle)
             return
         elif self.world:
             raise InputError("Several ranks share one vLLM server. Start it, and give --vllm-url.")
         else:
-            client = LocalClient(self._loaded[SOLVER][0], self._adapter.lora_rank, s.vllm_args)
+            client = LocalClient(policy, tokenizer.name_or_path, self._adapter.lora_rank, s.vllm_args)
         self._vllm = WeightSync(client, folder.absolute() / f".vllm{PARTIAL}")
+
+    def _vllm_obstacle(self) -> str | None:
+        if self.world:
+            return "several ranks need a server, and --vllm-url"
+        if "model" in self.objects:
+            return "a model in memory may differ from its files"
+        return local_obstacle(self._loaded[SOLVER][0])
 
     @everywhere
     def equip(self, role: str, config: PolicyConfig) -> tuple[Responder, Learner | None]:
@@ -132,8 +148,11 @@ class Engines:
             if learner:
                 learner.join(self.world, f"{role} learner")
             sampler = DataParallelSampler(self.world, f"{role} sampler", sampler, responder.prompter.stops, learner)
+        if self._vllm and self._vllm_unasked and config.backend != BackendSettings():
+            log.info("Sampling without vLLM (a flag of Stepwell's own sampler was given).")
+            self.close()
         if self._vllm and tokenizer is self._loaded[SOLVER][1]:  # Another model has a tokenizer of its own.
-            sampler = VllmSampler(self._vllm, policy, learner, responder.prompter)
+            sampler = self._served[role] = VllmSampler(self._vllm, policy, learner, responder.prompter, sampler)
         self._longest_sequence = max(self._longest_sequence, config.prompt.max_prompt_tokens + config.longest_response)
         for each, _ in self._loaded.values():
             each.fix_frequencies(self._longest_sequence)
@@ -167,7 +186,23 @@ class Engines:
         for learner in self._learners:
             learner.begin_training()
         if self._vllm:
-            self._vllm.client.start(self._longest_sequence)
+            self._start_vllm(self._served[SOLVER])
+
+    def _start_vllm(self, solver: VllmSampler) -> None:
+        trained = sum(weight.numel() for learner in self._learners for weight in learner.policy.parameters.values())
+        try:
+            solver.sync.client.start(self._longest_sequence, trained)
+            if solver.policy.adapter:
+                prove_adapter_is_applied(solver, self._longest_sequence)
+        except Exception as error:  # Only vLLM knows which models and adapters it can take.
+            if not self._vllm_unasked:
+                raise
+            log.warning("Sampling without vLLM, which is slower. %s", describe(error))
+        else:
+            log.info("Sampling with vLLM.")
+            return
+        self.close()
+        release_memory()
 
     def close(self) -> None:
         if self._vllm:

@@ -129,7 +129,11 @@ class UpdateSettings(Settings):
 
 class ServingSettings(Settings):
     topic = "vLLM"
-    sampler: Literal["own", "vllm"] = setting("own", "Sample with Stepwell's own engine, or vLLM.", varies="on resume")
+    sampler: Literal["auto", "own", "vllm"] = setting(
+        lambda s: "auto" if s.facts.device.startswith("cuda") else "own",
+        "Stepwell's own engine, or vLLM. Default with CUDA: auto, which is vLLM wherever that works.",
+        varies="on resume",
+    )
     vllm_url: EndpointUrl | None = setting(None, "A vLLM server to sample with. Default: start one.", varies="freely")
     vllm_key_env: KeyVariable = setting("VLLM_API_KEY", "Environment variable with that server's key.", varies="freely")
     vllm_args: JsonObject = setting({}, "More arguments for vllm.LLM, as a JSON object.", varies="on resume")

@@ -1,43 +1,112 @@
-"""vLLM started by this process, on the trainer's device."""
+"""vLLM inside this process. On a GPU it takes turns with the trainer, and sleeps in between."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import InputError, describe
+import torch
+
+from stepwell.core import InputError, StepwellError, describe
+from stepwell.engine.four_bit import is_packed
+from stepwell.engine.hardware import release_memory
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Progress
+from stepwell.engine.vllm.memory import MOST_SEQUENCES, memory_share
 from stepwell.engine.vllm.sampler import Generated
 
-MEMORY_SHARE = 0.35
+RELEASE = "0.32"
+INSTALL = "pip install 'stepwell[vllm]'"
+SLEEPLESS_SHARE = 0.35
+BATCHED_TOKENS = 4096
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+# Standard output is for results, and a run reports to nobody.
+ENVIRONMENT = {"VLLM_LOGGING_STREAM": "ext://sys.stderr", "VLLM_NO_USAGE_STATS": "1"}
+
+
+def on_gpu(policy: Policy) -> bool:
+    return policy.device.type == "cuda"
+
+
+def local_obstacle(policy: Policy) -> str | None:
+    """Why vLLM shouldn't be started unasked, as far as can be told without trying."""
+    if not on_gpu(policy) or policy.device.index:
+        return "it would take the first GPU, which is not the trainer's device"
+    if is_packed(policy.model):
+        return "it can't hold weights in 4 bits"
+    if policy.adapter and policy.hardware.dtype == torch.float32:
+        return "it can't run adapters in float32"
+    try:
+        installed = version("vllm")
+    except PackageNotFoundError:
+        return f"it is not installed: {INSTALL}"
+    return None if installed.startswith(f"{RELEASE}.") else f"it is release {installed}, not {RELEASE}: {INSTALL}"
 
 
 class LocalClient:
-    def __init__(self, policy: Policy, lora_rank: int, arguments: dict[str, Any]) -> None:
+    def __init__(self, policy: Policy, tokenizer: str, lora_rank: int, arguments: dict[str, Any]) -> None:
         if not policy.model.name_or_path:
             raise InputError("vLLM loads the model by itself, so it needs the model's name or folder.")
-        options: dict[str, Any] = {"model": policy.model.name_or_path, "dtype": policy.hardware.dtype_name}
-        options |= {"gpu_memory_utilization": MEMORY_SHARE, "generation_config": "vllm"}
+        options: dict[str, Any] = {"model": policy.model.name_or_path, "tokenizer": tokenizer or None}
+        options |= {"dtype": policy.hardware.dtype_name, "generation_config": "vllm", "language_model_only": True}
+        # Mistral's repositories hold a second format, which vLLM would prefer. Its layers have other names.
+        options |= {"config_format": "hf", "load_format": "hf", "tokenizer_mode": "hf"}
+        options |= {"enable_sleep_mode": on_gpu(policy), "max_num_seqs": MOST_SEQUENCES}
         if policy.adapter:
             rank = max(lora_rank, policy.owner.peft_config[policy.adapter].r)
             options |= {"enable_lora": True, "max_lora_rank": next((r for r in LORA_RANKS if r >= rank), rank)}
-        self._options = options | arguments | {"logprobs_mode": "processed_logprobs"}
+        self._policy, self._options = policy, options | arguments | {"logprobs_mode": "processed_logprobs"}
         self._llm: Any = None
+        self._asleep = False
         self._adapters: dict[str, Any] = {}
         self._loaded = 0
 
-    def start(self, longest_sequence: int) -> None:
-        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # Standard output is for results.
+    def start(self, longest_sequence: int, trained_weights: int) -> None:
+        # Beside CUDA, a process of its own would run the user's script again, and die of a Ctrl-C that we put off.
+        in_process = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} if on_gpu(self._policy) else {}
+        for name, value in (ENVIRONMENT | in_process).items():
+            os.environ.setdefault(name, value)
+        options = {"max_model_len": longest_sequence} | self._options
+        if "gpu_memory_utilization" not in options:
+            sleeps = options["enable_sleep_mode"]
+            share = memory_share(self._policy, longest_sequence, trained_weights) if sleeps else SLEEPLESS_SHARE
+            options["gpu_memory_utilization"] = share
         try:
             from vllm import LLM
 
-            self._llm = LLM(**{"max_model_len": longest_sequence} | self._options)
+            # Its warm-up fails on a batch that is larger than all its sequences together.
+            batch = min(BATCHED_TOKENS, options["max_num_seqs"] * longest_sequence)
+            self._llm = LLM(**{"max_num_batched_tokens": batch} | options)
         except ImportError as error:
-            raise InputError(f"--sampler vllm needs vLLM ({describe(error)}): pip install 'stepwell[vllm]'") from error
-        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"--sampler vllm needs vLLM ({describe(error)}): {INSTALL}") from error
+        except Exception as error:  # It loads a model's own code, which may raise anything.
             raise InputError(f"vLLM didn't start ({describe(error)}). See its log, and --vllm-args.") from error
+        self._sleep()
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        self._wake()
+        yield
+        self._sleep()
+
+    def _sleep(self) -> None:
+        if self._options["enable_sleep_mode"]:
+            self._llm.sleep(level=1)  # The weights wait in main memory. Level 2 would lose an adapter's base.
+            self._asleep = True
+
+    def _wake(self) -> None:
+        if self._asleep:
+            release_memory()  # vLLM's allocator can't reach what torch keeps for reuse.
+            try:
+                self._llm.wake_up()
+            except RuntimeError as error:
+                raise StepwellError(
+                    f"vLLM couldn't take its memory back ({describe(error)}). Go on with --resume, and --sampler own "
+                    "or a lower gpu_memory_utilization in --vllm-args."
+                ) from error
+            self._asleep = False
 
     def load_adapter(self, name: str, folder: Path) -> None:
         from vllm.lora.request import LoRARequest
@@ -59,7 +128,7 @@ class LocalClient:
 
         replies = self._llm.generate(
             [{"prompt_token_ids": list(prompt)} for prompt, _ in jobs],
-            [SamplingParams(**parameters) for _, parameters in jobs],
+            [SamplingParams(**parameters, detokenize=bool(parameters["stop"])) for _, parameters in jobs],
             lora_request=self._adapters[adapter] if adapter else None,
             use_tqdm=False,
         )
@@ -68,7 +137,10 @@ class LocalClient:
 
     def close(self) -> None:
         if self._llm:
+            with suppress(StepwellError):  # Shutting down unmaps its memory, which sleep has done already.
+                self._wake()
             self._llm.llm_engine.engine_core.shutdown()
+        self._llm = None
 
 
 def _generated(output: Any) -> Generated:

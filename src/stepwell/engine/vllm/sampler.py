@@ -3,6 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,14 +13,18 @@ from stepwell.core.atomic import writing
 from stepwell.engine.learner import Learner
 from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter
-from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, finish_reason
+from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, finish_reason
+from stepwell.engine.vllm.adapter_keys import rename_for_vllm
 
 Generated = tuple[Sequence[int], Sequence[float]]
 """A completion's tokens and their log-probabilities."""
 
 
 class Client(Protocol):
-    def start(self, longest_sequence: int) -> None: ...
+    def start(self, longest_sequence: int, trained_weights: int) -> None: ...
+
+    def awake(self) -> AbstractContextManager[None]:
+        """Loading and generating happen within this."""
 
     def load_adapter(self, name: str, folder: Path) -> None: ...
 
@@ -41,6 +46,7 @@ class WeightSync:
 
     def __init__(self, client: Client, folder: Path) -> None:
         self.client, self.folder = client, folder
+        self.closed = False
         self._held: dict[str, tuple[object, str]] = {}
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -48,19 +54,22 @@ class WeightSync:
         """Brings vLLM up to date, and returns the adapter to ask for."""
         slot, version = policy.adapter or "", (id(policy), learner.version if learner else 0)
         if self._held.get(slot, (None, ""))[0] != version:
-            self._drop(slot)
+            self.drop(slot)
             # vLLM caches by name, so a name is never used twice, even by another run on the same server.
             name = f"stepwell-{uuid.uuid4().hex}"
             with writing(place := self.folder / name):
                 (learner or policy).save(place)
+                if policy.adapter:
+                    place /= "" if policy.adapter == "default" else policy.adapter
+                    rename_for_vllm(policy, place)
             if policy.adapter:
-                self.client.load_adapter(name, place if policy.adapter == "default" else place / policy.adapter)
+                self.client.load_adapter(name, place)
             else:
                 self.client.load_weights(place)
             self._held[slot] = version, name
         return self._held[slot][1] if policy.adapter else None
 
-    def _drop(self, slot: str) -> None:
+    def drop(self, slot: str) -> None:
         if slot in self._held:
             name = self._held.pop(slot)[1]
             if slot:
@@ -68,9 +77,10 @@ class WeightSync:
             shutil.rmtree(self.folder / name)
 
     def close(self) -> None:
+        self.closed = True
         try:
             for slot in list(self._held):
-                self._drop(slot)
+                self.drop(slot)
         except StepwellError:
             pass  # A server that is gone holds nothing.
         finally:
@@ -84,10 +94,14 @@ class VllmSampler:
     policy: Policy
     learner: Learner | None
     prompter: Prompter
+    own: Sampler
+    """Takes over if vLLM is given up at the start."""
 
     def sample(
         self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
     ) -> list[list[Completion]]:
+        if self.sync.closed:
+            return self.own.sample(requests, sampling, stops, progress)
         greedy = sampling.temperature == 0  # vLLM refuses to repeat a greedy completion.
         # Whatever is left unsaid, a server takes from the model's generation config.
         shared = {"min_p": 0.0, "repetition_penalty": 1.0, "logprobs": 0, "max_tokens": sampling.max_new_tokens}
@@ -95,7 +109,8 @@ class VllmSampler:
         endings = {"stop_token_ids": sorted(self.prompter.stop_ids), "stop": list(self.prompter.stop_strings)}
         # vLLM adds a sample's number to the seed, which must stay within 63 bits.
         jobs = [(r.prompt, {**shared, **endings, "n": 1 if greedy else r.count, "seed": r.seed // 2}) for r in requests]
-        results = self.sync.client.generate(self.sync.current(self.policy, self.learner), jobs, progress)
+        with self.sync.client.awake():
+            results = self.sync.client.generate(self.sync.current(self.policy, self.learner), jobs, progress)
         groups = []
         for request, result in zip(requests, results, strict=True):
             result = list(result) * (request.count if greedy else 1)

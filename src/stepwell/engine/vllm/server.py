@@ -1,8 +1,10 @@
 """A vLLM server, which reads the weights from a folder that it shares with us."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +25,19 @@ class ServerClient:
     def __init__(self, url: str, key_env: str) -> None:
         root = url.rstrip("/").removesuffix("/v1")
         self._endpoint = Endpoint(root, key_env=key_env, seconds=REQUEST_SECONDS, retries=2, max_bytes=MAX_REPLY_BYTES)
-        # After top-k of 1 the chosen token is certain, unless the server reports the values from before it.
+        # After top-k of 1 the token is certain or one of a few ties, unless the values are from before it.
         [(_, logprobs)] = self._complete(None, [1], {"max_tokens": 2, "temperature": 1, "top_k": 1, "logprobs": 0})
-        if min(logprobs) < -1e-3:
+        if any(abs(math.remainder(math.exp(-logprob), 1)) > 1e-3 for logprob in logprobs):
             raise InputError(
                 "The vLLM server ignores the temperature in its log-probabilities. "
                 "Start it with --logprobs-mode processed_logprobs."
             )
 
-    def start(self, longest_sequence: int) -> None:
+    def start(self, longest_sequence: int, trained_weights: int) -> None:
         """The server is the user's to start."""
+
+    def awake(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def _post(self, path: str, body: dict[str, Any], hint: str, read: Callable[[bytes], Any] = bytes) -> Any:
         try:

@@ -1,0 +1,121 @@
+"""vLLM beside the trainer, with a stand-in for the library and the processor in the place of a GPU."""
+
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+import transformers
+import vllm_stand_in
+
+import stepwell
+from stepwell.core.given import Given, ModelFacts
+from stepwell.engine.hardware import Hardware
+from stepwell.engine.learner import Learner
+from stepwell.engine.policy import Policy
+from stepwell.engine.settings import ServingSettings
+from stepwell.engine.vllm import local
+from stepwell.engine.vllm.memory import GIB, WORKING_BYTES, memory_share
+
+
+@pytest.fixture
+def llm(monkeypatch):
+    for name, module in vllm_stand_in.library().items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(local, "on_gpu", lambda _: True)
+    monkeypatch.setattr(local, "version", lambda _: "0.32.1")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (20 * GIB, 24 * GIB))
+    return sys.modules["vllm"].LLM
+
+
+@pytest.fixture
+def auto(quick):
+    return quick | {"method": "uniform", "steps": 1, "prompts_per_step": 2, "sampler": "auto", "dtype": "bfloat16"}
+
+
+def test_the_default_follows_the_device():
+    cpu, given = ModelFacts("model", 1, 1, True, "cpu", "float32"), Given(ServingSettings, {})
+    assert [given.fitted(facts)["sampler"] for facts in (cpu, replace(cpu, device="cuda:0"))] == ["own", "auto"]
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_it_is_taken_unasked_and_sleeps_through_every_update(auto, llm, lora_rank, monkeypatch):
+    asleep, update = [], Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *a, **k: asleep.append(llm.started[0].asleep) or update(*a, **k))
+    stepwell.train(**auto | {"steps": 2, "lora_rank": lora_rank})
+    [own] = llm.started
+    assert (asleep, own.generated >= 2, own.stopped) == ([True, True], True, True)
+    assert max(line["logprob_gap"] for line in tiny.lines(auto["out"] / "metrics.jsonl")) < 0.05
+    assert 2 / 24 < own.options["gpu_memory_utilization"] < 3 / 24
+    assert os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] == "0"
+
+
+@pytest.mark.parametrize(
+    "change", [{"sampler": "own"}, {"fast_paths": False}, {"decode_rows": 2}, {"dtype": "float32"}, "object", "release"]
+)
+def test_it_is_left_alone_where_it_would_change_what_was_asked(auto, llm, change, monkeypatch):
+    if change == "release":
+        monkeypatch.setattr(local, "version", lambda _: "0.34.0")
+    if change == "object":
+        auto["model"] = transformers.AutoModelForCausalLM.from_pretrained(auto["model"])
+    assert stepwell.train(**auto | (change if isinstance(change, dict) else {}))["cost"]["steps"] == 1
+    assert not llm.started
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"refusal": ValueError("Model does not support LoRA yet.")}, "support LoRA"),
+        ({"skipped": ("layers",)}, "doesn't follow a changed adapter"),
+    ],
+)
+def test_a_model_that_it_cannot_take_stops_the_run_only_if_it_was_asked_for(auto, llm, fault, cause, tmp_path, caplog):
+    for name, value in fault.items():
+        setattr(llm, name, value)
+    with pytest.raises(stepwell.StepwellError, match=cause):
+        stepwell.train(**auto | {"sampler": "vllm", "out": tmp_path / "asked"})
+    stepwell.train(**auto)
+    assert cause in caplog.text
+    assert all(own.stopped for own in llm.started)
+    stepwell.train(**auto | {"sampler": "own", "out": tmp_path / "own"})
+    assert tiny.outcome(auto["out"]) == tiny.outcome(tmp_path / "own")
+
+
+def test_a_run_whose_memory_was_taken_goes_on_without_it(auto, llm):
+    def wake_up(own):
+        own.asleep = False
+        if own.generated:
+            raise RuntimeError("CUDA Error: out of memory")
+
+    llm.wake_up = wake_up
+    with pytest.raises(stepwell.StepwellError, match="--sampler own"):
+        stepwell.train(**auto | {"steps": 2, "lora_rank": 0})
+    assert stepwell.train(out=auto["out"], resume=True, sampler="own")["cost"]["steps"] == 2
+
+
+def test_the_users_arguments_win(auto, llm):
+    stepwell.train(**auto, vllm_args={"gpu_memory_utilization": 0.5, "enable_sleep_mode": False})
+    assert llm.started[0].options["gpu_memory_utilization"] == 0.5
+
+
+def test_qwen3_4b_fits_twice_on_24_gb_and_not_on_16(monkeypatch):
+    sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "head_dim": 128}
+    config = transformers.Qwen3Config(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
+    with torch.device("meta"):
+        policy = Policy(transformers.Qwen3ForCausalLM(config), Hardware(torch.device("meta"), torch.bfloat16))
+    weights, adapter, longest = 2 * policy.size, 33 * 10**6, 2048 + 4096
+
+    def granted(total):
+        free = total - weights - 4 * adapter - GIB // 2  # The last is CUDA's context.
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, total))
+        wanted = memory_share(policy, longest, adapter) * total
+        assert wanted < free - 8 * adapter  # vLLM refuses to start with less free than its share.
+        return (wanted - weights - WORKING_BYTES) / policy.cache_bytes_per_token
+
+    assert granted(22 * GIB) > 3 * longest  # Cards that are sold as 24 GB report 22 to 24 GiB.
+    assert granted(79 * GIB) > 64 * longest
+    with pytest.raises(stepwell.InputError, match="--sampler own"):
+        granted(16 * GIB)
