@@ -9,7 +9,7 @@ import argparse
 from functools import partial
 
 import torch
-from phases import clock
+from speed import clock
 
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings

@@ -7,14 +7,13 @@ Attention, the adapter and all else count as lost time. The workloads are those 
 """
 
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
-from speed import WORKLOADS, train_stepwell, workload_parser
+from speed import WORKLOADS, clock, train_stepwell, workload_parser
 
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
@@ -29,12 +28,6 @@ PHASES = {
     "prefill": (_Decoding, "_prefill"),
     "update": (Learner, "update"),
 }
-
-
-def clock() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def best_rate(device: str) -> float:

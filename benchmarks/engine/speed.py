@@ -1,7 +1,7 @@
-"""Seconds a step and peak memory, for Stepwell and TRL's GRPOTrainer on the same workloads.
+"""Seconds a step and peak memory, for Stepwell beside TRL's GRPOTrainer or beside another checkout of Stepwell.
 
-    python benchmarks/engine/speed.py [--questions FILE] [--gsm8k FILE] [--workloads NAME...]
-        [--device cuda --model NAME]
+    python benchmarks/engine/speed.py [--questions FILE] [--gsm8k FILE] [--workloads NAME...] [--steps N]
+        [--against CHECKOUT] [--dtype float32] [--device cuda --model NAME]
 
 Both see the same prompts in the same order, with the same reward and number of rollouts. Each has a process of its
 own, and they take turns step by step, so that a machine whose speed drifts treats them alike.
@@ -9,6 +9,7 @@ own, and they take turns step by step, so that a machine whose speed drifts trea
 
 import argparse
 import json
+import os
 import re
 import resource
 import subprocess
@@ -18,15 +19,25 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
+from subprocess import PIPE
 from typing import Any
 
 import torch
 
 import stepwell
-from stepwell.data.reading import read_tasks
-from stepwell.data.settings import DataSettings
-from stepwell.loop.step import Trainer
-from stepwell.methods.uniform import InOrder
+from stepwell.engine.hardware import choose_hardware
+
+if Path(stepwell.__file__).with_name("curricula").is_dir():  # The layout of d572e49, for --against.
+    from stepwell.curricula.uniform import InOrder
+    from stepwell.settings.data import DataSettings
+    from stepwell.tasks.reading import read_tasks
+    from stepwell.training.step import Trainer
+else:
+    from stepwell.data.reading import read_tasks
+    from stepwell.data.settings import DataSettings
+    from stepwell.loop.step import Trainer
+    from stepwell.methods.uniform import InOrder
 
 GROUP, RATE, RANK = 8, 3e-4, 16
 READY = "ready for a step"
@@ -72,10 +83,28 @@ def rows_of(work: Workload, args: argparse.Namespace) -> list[dict[str, Any]]:
     ]
 
 
-def wait_for_turn() -> None:
-    print(READY, flush=True)
-    if not sys.stdin.readline():
-        sys.exit("The benchmark has ended.")
+def clock() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class Turns:
+    """Times each step, once the process that compares has allowed it."""
+
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+        self.cpu_seconds: list[float] = []
+
+    def begin(self) -> None:
+        print(READY, flush=True)
+        if not sys.stdin.readline():
+            sys.exit("The benchmark has ended.")
+        self._began = clock(), time.process_time()
+
+    def end(self) -> None:
+        self.seconds.append(clock() - self._began[0])
+        self.cpu_seconds.append(time.process_time() - self._began[1])
 
 
 def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **settings: Any) -> None:
@@ -93,43 +122,45 @@ def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **setting
         lr=RATE,
         lora_rank=RANK,
         device=args.device,
+        dtype=choose_hardware(args.device, args.dtype).dtype_name,
         **settings,
     )
 
 
-def time_stepwell(work: Workload, args: argparse.Namespace, out: str) -> list[float]:
+def time_stepwell(work: Workload, args: argparse.Namespace, out: str, turns: Turns) -> None:
     step = Trainer.step
-    Trainer.step = lambda *arguments: wait_for_turn() or step(*arguments)
-    train_stepwell(work, args, out)
-    return [json.loads(line)["seconds"] for line in Path(out, "metrics.jsonl").read_text().splitlines()]
+
+    def timed(*arguments: Any) -> Any:
+        turns.begin()
+        result = step(*arguments)
+        turns.end()
+        return result
+
+    Trainer.step = timed
+    train_stepwell(work, args, out, **args.options)
 
 
-def time_trl(work: Workload, args: argparse.Namespace, out: str) -> list[float]:
+def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns) -> None:
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    seconds: list[float] = []
-    on_gpu = args.device == "cuda"
+    on_gpu, dtype = args.device == "cuda", choose_hardware(args.device, args.dtype).dtype_name
 
     class Stopwatch(TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
-            wait_for_turn()
-            seconds.append(-time.perf_counter())
+            turns.begin()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            if on_gpu:
-                torch.cuda.synchronize()
-            seconds[-1] += time.perf_counter()
+            turns.end()
 
     micro_batch = args.trl_micro_batch or (2 * GROUP if on_gpu else work.trl_micro_batch)
     config = GRPOConfig(
         output_dir=out,
         use_cpu=not on_gpu,
-        bf16=on_gpu,
-        model_init_kwargs={"dtype": "bfloat16" if on_gpu else "float32"},
-        gradient_checkpointing=False,
+        bf16=dtype == "bfloat16",
+        model_init_kwargs={"dtype": dtype},
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=work.prompts * GROUP // micro_batch,
         num_generations=GROUP,
@@ -142,6 +173,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str) -> list[float]:
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
+        **{"gradient_checkpointing": False} | args.options,
     )
     GRPOTrainer(
         args.model,
@@ -151,7 +183,6 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str) -> list[float]:
         peft_config=LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"),
         callbacks=[Stopwatch()],
     ).train()
-    return seconds
 
 
 TRAINERS = {"stepwell": time_stepwell, "trl": time_trl}
@@ -164,13 +195,11 @@ def peak_bytes(device: str) -> int:
 
 
 def run_one(args: argparse.Namespace) -> None:
-    work = WORKLOADS[args.workloads[0]]
+    work, turns = WORKLOADS[args.workloads[0]], Turns()
     with tempfile.TemporaryDirectory() as out:
-        seconds = TRAINERS[args.trainer](replace(work, steps=args.steps or work.steps), args, out)
-    steps = [round(step, 1) for step in seconds]
-    print(
-        json.dumps({"seconds": sum(seconds) / len(seconds), "gigabytes": peak_bytes(args.device) / 1e9, "steps": steps})
-    )
+        TRAINERS[args.trainer](replace(work, steps=args.steps or work.steps), args, out, turns)
+    result = {"seconds": fmean(turns.seconds), "cpu_seconds": fmean(turns.cpu_seconds)}
+    print(json.dumps(result | {"gigabytes": peak_bytes(args.device) / 1e9, "steps": turns.seconds}))
 
 
 def next_report(process: subprocess.Popen[str]) -> dict[str, Any] | None:
@@ -185,26 +214,36 @@ def next_report(process: subprocess.Popen[str]) -> dict[str, Any] | None:
     return json.loads(lines[-1])
 
 
-def compare(workload: str) -> None:
-    command = [sys.executable, *sys.argv, "--workloads", workload, "--trainer"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    processes = {name: subprocess.Popen([*command, name], **pipes) for name in TRAINERS}
+def compare(workload: str, checkout: Path | None) -> None:
+    def start(trainer: str, **variables: str) -> subprocess.Popen[str]:
+        command = [sys.executable, *sys.argv, "--workloads", workload, "--trainer", trainer]
+        return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=os.environ | variables)
+
+    rival = start("stepwell", PYTHONPATH=str(checkout / "src")) if checkout else start("trl")
+    processes = {"Stepwell": start("stepwell"), str(checkout or "TRL"): rival}
     results = {name: next_report(process) for name, process in processes.items()}
     while unfinished := [name for name, result in results.items() if not result]:
         for name in unfinished:
             print(file=processes[name].stdin, flush=True)
             results[name] = next_report(processes[name])
     for name, result in results.items():
-        print(f"{workload}, {name}: {result}")
-    ours, theirs = results["stepwell"], results["trl"]
-    speed, memory = theirs["seconds"] / ours["seconds"], ours["gigabytes"] / theirs["gigabytes"]
-    print(f"{workload}: {speed:.2f}x TRL's speed in {memory:.2f}x its memory", flush=True)
+        print(f"{workload}, {name}: {json.dumps(result)}")
+    ours, theirs = results.values()
+    speed, by_cpu, memory = (theirs[name] / ours[name] for name in ("seconds", "cpu_seconds", "gigabytes"))
+    print(f"{workload}: {speed:.2f}x the speed ({by_cpu:.2f}x by CPU time) in {1 / memory:.2f}x the memory", flush=True)
+
+
+def checkout_folder(text: str) -> Path:
+    if not Path(text, "src", "stepwell").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} has no src/stepwell")
+    return Path(text).absolute()
 
 
 def workload_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="for both; by default, Stepwell's choice")
     parser.add_argument("--questions", default="builtin:arithmetic")
     parser.add_argument("--gsm8k", default="openai/gsm8k?config=main")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
@@ -214,11 +253,13 @@ def workload_parser(description: str) -> argparse.ArgumentParser:
 
 if __name__ == "__main__":
     parser = workload_parser(__doc__)
+    parser.add_argument("--against", type=checkout_folder, help="a checkout of Stepwell to take TRL's place")
     parser.add_argument("--trl-micro-batch", type=int)
     parser.add_argument("--trainer", choices=TRAINERS, help=argparse.SUPPRESS)
+    parser.add_argument("--options", type=json.loads, default={}, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.trainer:
         run_one(arguments)
     else:
         for name in arguments.workloads:
-            compare(name)
+            compare(name, arguments.against)

@@ -1,5 +1,7 @@
 """Decoding in bursts, as GPUs do. A recorded trace stands in for a CUDA graph."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -83,18 +85,24 @@ def test_no_value_passes_between_host_and_device_within_a_burst(family, dtype):
 def test_a_step_recorded_once_can_be_replayed(family, monkeypatch):
     monkeypatch.setattr("stepwell.engine.linear.HAS_ONEDNN", False)
 
+    traces, reused = {}, []
+
     def replayed(step, times):
-        repeat_plainly(make_fx(step)(), times - 1)  # Recording runs the step once.
+        reused.append(step in traces)
+        if step not in traces:
+            traces[step], times = make_fx(step)(), times - 1  # Recording runs the step once.
+        repeat_plainly(traces[step], times)
 
     sampler = SharedSampler(tiny.policy(family, vocabulary=8), 99, 10**6)
-    assert_same(sample(replace(sampler, burst_tokens=7, repeat=replayed)), sample(sampler))
+    assert_same(sample(replace(sampler, burst_tokens=4, repeat=replayed)), sample(sampler))
+    assert any(reused)
 
 
 def test_graphs_that_fail_their_trial_are_left_out(monkeypatch, caplog):
     def refuse(*_):
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(backend, "repeat_as_graph", refuse)
+    monkeypatch.setattr(backend, "Graphs", lambda _: refuse)
     sampler = SharedSampler(tiny.policy(vocabulary=8), 8, 10**6, 64)
     assert backend._with_graphs(sampler) is sampler
     assert "not permitted" in caplog.text
@@ -105,3 +113,35 @@ def test_output_that_turns_non_finite_within_a_burst_is_an_error():
     policy.model.model.norm.register_forward_hook(lambda _, __, out: out * torch.nan if out.shape[1] == 1 else out)
     with pytest.raises(StepwellError, match="not finite"):
         sample(SharedSampler(policy, 99, 10**6, 4))
+
+
+@pytest.mark.parametrize("burst", [1, 2])
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_responses_that_outgrow_the_cache_wait_and_come_out_the_same(family, burst):
+    policy, sampling = tiny.policy(family, vocabulary=8), replace(SAMPLING, max_new_tokens=45)
+
+    def late(tokens):
+        return len(tokens) > 20 and tokens[-1] == tiny.EOS
+
+    expected, shapes = sample(SharedSampler(policy, 99, 10**6), sampling, late), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(ids[0].shape))
+    assert_same(sample(SharedSampler(policy, 99, 300, burst), sampling, late), expected)
+    assert max(rows for rows, _ in shapes) > 300 // (8 + 45)  # More than would fit at their limit.
+    assert max(tokens for _, tokens in shapes) > sum(map(len, PROMPTS))  # Some were run again as prompts.
+
+
+def test_a_shape_that_comes_again_gets_the_same_step_and_all_go_with_the_call():
+    steps = []
+
+    def noting(step, times):
+        steps.append(weakref.ref(step) if not steps or steps[-1]() is not step else steps[-1])
+        repeat_plainly(step, times)
+
+    gc.disable()
+    try:
+        sampler = SharedSampler(tiny.policy(vocabulary=8), 99, 10**6, 4, noting)
+        sample(sampler, replace(SAMPLING, max_new_tokens=41), stops=lambda _: False)
+        assert [step() for step in steps] == [None] * 10
+    finally:
+        gc.enable()
+    assert len(set(map(id, steps))) == 3

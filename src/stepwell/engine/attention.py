@@ -1,13 +1,18 @@
 """The hook through which stock transformers models use our attention patterns."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 IMPLEMENTATION = "stepwell"
+CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""All but cuDNN's, which plans afresh for every new shape."""
 
 KeysValues = dict[int, tuple[Tensor, Tensor]]
 """Keys and values by layer, each [key heads, tokens, head size]."""
@@ -31,6 +36,14 @@ class Layer:
 class Pattern(Protocol):
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Takes [batch, heads, tokens, head size] and returns [batch, tokens, heads, head size]."""
+
+
+def fused_attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Causal, if there is no bias."""
+    with sdpa_kernel(CUDA_KERNELS) if query.is_cuda else nullcontext():
+        return scaled_dot_product_attention(
+            query, key, value, bias, is_causal=bias is None, scale=layer.scale, enable_gqa=query.shape[1] > key.shape[1]
+        )
 
 
 def mask_bias(visible: Tensor, distance: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:

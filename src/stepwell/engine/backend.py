@@ -1,13 +1,11 @@
 """Chooses between the shared-work paths and the plain ones, by trying the model."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import torch
 
 from stepwell.core import describe, log
-from stepwell.engine.bursts import FEWEST_REPLAYS, repeat_as_graph
+from stepwell.engine.bursts import Graphs
 from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
@@ -15,6 +13,7 @@ from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
 from stepwell.engine.shared_sampler import SharedSampler
 
 CACHE_SHARE_OF_MEMORY = 0.25
+CACHE_SHARE_OF_SPARE_GPU_MEMORY = 0.75
 CUDA_BURST_TOKENS = 64
 MEAN_GAP_ALLOWED = {torch.float32: 1e-4, torch.bfloat16: 0.25}
 
@@ -34,7 +33,7 @@ def choose_backend(
     cuda_graphs: bool = True,
 ) -> Backend:
     rows = decode_rows or (128 if policy.device.type == "cpu" else 256)
-    cache_tokens = int(CACHE_SHARE_OF_MEMORY * policy.hardware.total_memory / _cache_bytes_per_token(policy))
+    cache_tokens = _cache_bytes(policy) // policy.cache_bytes_per_token
     on_cuda = policy.device.type == "cuda"
     sampler = SharedSampler(policy, rows, cache_tokens, decode_burst or (CUDA_BURST_TOKENS if on_cuda else 1))
     if fast_paths:
@@ -50,7 +49,7 @@ def choose_backend(
 
 
 def _with_graphs(sampler: SharedSampler) -> SharedSampler:
-    graphed = replace(sampler, repeat=partial(repeat_as_graph, sampler.policy.device))
+    graphed = replace(sampler, repeat=Graphs(sampler.policy.device))
     if obstacle := fast_path_obstacle(graphed):
         log.warning("Decoding can't use CUDA graphs (%s). --no-cuda-graphs skips this trial.", obstacle)
         return sampler
@@ -68,7 +67,7 @@ def fast_path_obstacle(sampler: SharedSampler) -> str | None:
     prompts = [tuple(token % policy.config.vocab_size for token in row) for row in ((9, 20, 31, 42, 15), (9, 20, 53))]
     try:
         requests = [Request(prompt, 2, seed=0) for prompt in prompts]
-        sampling = Sampling(max_new_tokens=3 + (FEWEST_REPLAYS if sampler.burst_tokens > 1 else 0))
+        sampling = Sampling(max_new_tokens=6 if sampler.burst_tokens > 1 else 3)
         groups = replace(sampler, max_rows=4).sample(requests, sampling, lambda _: False, unwatched)
         samples = [
             Sample(prompt, completion.token_ids, completion.logprobs)
@@ -84,9 +83,11 @@ def fast_path_obstacle(sampler: SharedSampler) -> str | None:
     return None if gap <= MEAN_GAP_ALLOWED[policy.hardware.dtype] else f"log-probabilities differ by {gap:.2g}"
 
 
-def _cache_bytes_per_token(policy: Policy) -> int:
-    config: Any = policy.config
-    heads = getattr(config, "num_attention_heads", None) or 1
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    return 2 * config.num_hidden_layers * key_heads * head_size * policy.hardware.dtype.itemsize
+def _cache_bytes(policy: Policy) -> int:
+    """A GPU is ours alone, and the update needs none of the cache's memory until sampling has ended."""
+    total = policy.hardware.total_memory
+    if policy.device.type != "cuda":
+        return int(CACHE_SHARE_OF_MEMORY * total)
+    weights = sum(weight.nbytes for weight in policy.model.parameters())
+    moments = 2 * sum(weight.nbytes for weight in policy.parameters.values() if weight.dtype == torch.float32)
+    return int(CACHE_SHARE_OF_SPARE_GPU_MEMORY * max(0, total - weights - moments))

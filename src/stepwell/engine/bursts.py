@@ -1,42 +1,55 @@
 """Decoding many tokens in a row, without the host waiting for the device in between."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
+from torch import Tensor
 
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Sampling, draw_on_device
 
-Repeat = Callable[[Callable[[], None], int], None]
-"""Runs a step so many times. The step keeps all of its state in tensors that it changes in place."""
+Step = Callable[[], None]
+"""It keeps all of its state in tensors that it changes in place."""
 
-FEWEST_REPLAYS = 3
-"""A capture costs about as much as two plain steps."""
+Repeat = Callable[[Step, int], None]
+"""Runs a step so many times. A step that comes again has the same shapes and addresses as before."""
 
 
-def repeat_plainly(step: Callable[[], None], times: int) -> None:
+def repeat_plainly(step: Step, times: int) -> None:
     for _ in range(times):
         step()
 
 
-def repeat_as_graph(device: torch.device, step: Callable[[], None], times: int) -> None:
-    """The graph lasts for one burst, so rows, lengths and weights are free to change before the next."""
-    if times <= FEWEST_REPLAYS:
-        repeat_plainly(step, times)
-        return
-    graph, side, main = torch.cuda.CUDAGraph(), _capture_stream(device), torch.cuda.current_stream(device)
-    side.wait_stream(main)
-    with torch.cuda.device(device):
+class Graphs:
+    """Repeats each step as a CUDA graph, which lasts as long as the step does."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._graphs: WeakKeyDictionary[Step, torch.cuda.CUDAGraph] = WeakKeyDictionary()
+
+    def __call__(self, step: Step, times: int) -> None:
+        with torch.cuda.device(self._device):
+            if step not in self._graphs:
+                self._graphs[step] = self._run_and_capture(step)
+                times -= 1
+            repeat_plainly(self._graphs[step].replay, times)
+
+    def _run_and_capture(self, step: Step) -> torch.cuda.CUDAGraph:
+        graph, side, main = torch.cuda.CUDAGraph(), _capture_stream(self._device), torch.cuda.current_stream()
+        # Nothing in a graph's own memory outlives a replay, so all can share it.
+        pool = next((other.pool() for other in self._graphs.values()), None)
+        side.wait_stream(main)
         with torch.cuda.stream(side):
             step()  # Libraries set up their work space on first use, which can't be captured.
             # The default mode would also forbid what other threads do, such as NCCL's watchdog.
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, pool=pool, stream=side, capture_error_mode="thread_local"):
                 step()
         main.wait_stream(side)
-        repeat_plainly(graph.replay, times - 1)
-        main.synchronize()  # The graph's memory goes with it.
+        return graph
 
 
 @cache
@@ -44,28 +57,47 @@ def _capture_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def decode_burst(
-    policy: Policy,
-    states: DecodeCache,
-    newest: list[int],
-    uniforms: list[list[float]],
-    sampling: Sampling,
-    repeat: Repeat,
-) -> tuple[list[list[int]], list[list[float]]]:
-    """A token and its log-probability for each uniform number. Rows run on past their end, for the caller to cut."""
-    points = torch.tensor(uniforms, dtype=torch.float32, device=policy.device)
-    inputs = torch.tensor(newest, device=policy.device)[:, None]
-    tokens, logprobs = torch.zeros_like(points, dtype=torch.long), torch.zeros_like(points)
-    turn = inputs.new_zeros(1)
+class _Tensors(NamedTuple):
+    inputs: Tensor
+    points: Tensor
+    tokens: Tensor
+    logprobs: Tensor
+    turn: Tensor
 
-    def step() -> None:
-        logits = policy.logits(policy.hidden_states(inputs, states.begin_token(), states))
-        drawn, chosen = draw_on_device(logits, points.index_select(1, turn), sampling)
-        tokens.index_copy_(1, turn, drawn)
-        logprobs.index_copy_(1, turn, chosen)
-        inputs.copy_(drawn)
-        turn.add_(1)
-        states.end_token()
 
-    repeat(step, points.shape[1])
-    return tokens.tolist(), logprobs.tolist()
+class Bursts:
+    """The bursts of one call of the sampler, with one step for each shape of the cache."""
+
+    def __init__(self, policy: Policy, states: DecodeCache, sampling: Sampling, longest: int, repeat: Repeat) -> None:
+        self._policy, self._states, self._sampling = policy, states, sampling
+        self._longest, self._repeat = longest, repeat
+        self._steps: dict[tuple[int, int], tuple[Step, _Tensors]] = {}
+
+    def decode(self, newest: list[int], uniforms: list[list[float]]) -> tuple[list[list[int]], list[list[float]]]:
+        """A token and its log-probability for each uniform number. Rows run on past their end, to be cut later."""
+        shape, rows, length = (self._states.rows, self._states.width), len(newest), len(uniforms[0])
+        if shape not in self._steps:
+            self._steps[shape] = self._new_step()
+        step, held = self._steps[shape]
+        held.inputs[:rows, 0] = torch.tensor(newest)
+        held.points[:rows, :length] = torch.tensor(uniforms)
+        held.turn.zero_()
+        self._repeat(step, length)
+        return held.tokens[:rows, :length].tolist(), held.logprobs[:rows, :length].tolist()
+
+    def _new_step(self) -> tuple[Step, _Tensors]:
+        points = torch.zeros(self._states.rows, self._longest, dtype=torch.float32, device=self._policy.device)
+        tokens = torch.zeros_like(points, dtype=torch.long)
+        held = _Tensors(tokens[:, :1].clone(), points, tokens, torch.zeros_like(points), tokens.new_zeros(1))
+        # A method would make a cycle, which would keep the cache's memory through the update.
+        return partial(_step, self._policy, self._states, self._sampling, held), held
+
+
+def _step(policy: Policy, states: DecodeCache, sampling: Sampling, held: _Tensors) -> None:
+    logits = policy.logits(policy.hidden_states(held.inputs, states.begin_token(), states))
+    drawn, chosen = draw_on_device(logits, held.points.index_select(1, held.turn), sampling)
+    held.tokens.index_copy_(1, held.turn, drawn)
+    held.logprobs.index_copy_(1, held.turn, chosen)
+    held.inputs.copy_(drawn)
+    held.turn.add_(1)
+    states.end_token()

@@ -2,62 +2,82 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
 
-from stepwell.engine.attention import KeysValues, Layer, mask_bias
-
-GROWTH_TOKENS = 64
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias
 
 
 class DecodeCache:
-    """Live completions fill the first rows, so that attention reads a slice and never gathers."""
+    """Its memory is allocated once, and divided into many short rows or fewer long ones.
 
-    def __init__(self, rows: int, row_tokens: int, prefix: KeysValues, device: torch.device, *, fused: bool) -> None:
+    Live completions fill the first rows, so that attention reads a slice and never gathers. The same number of rows
+    and width always give the same addresses, which is what lets a CUDA graph be used again.
+    """
+
+    def __init__(
+        self, tokens: int, most_rows: int, prefix: KeysValues, device: torch.device, *, fixed_shapes: bool
+    ) -> None:
         self.prefix = prefix
         self.prefix_length = next(iter(prefix.values()))[0].shape[1] if prefix else 0
-        self._rows, self._row_tokens = rows, row_tokens
-        self._fused = fused and not prefix
-        self._device = device
+        self.rows = self.width = 0
+        self._tokens, self._fixed_shapes, self._device = tokens, fixed_shapes, device
+        self._roomy_width = tokens // most_rows
+        """Up to this width there is room for every row, so none moves."""
+        self._memory: dict[int, list[Tensor]] = {}
         self._states: dict[int, list[Tensor]] = {}
-        self._capacity = 0
+        """Views of that memory, each [rows, key heads, width, head size]."""
         self._biases: dict[int | None, Tensor] = {}
+        self._row_index = torch.arange(most_rows, device=device)
+        self._columns, self._last_columns = torch.zeros(2, most_rows, dtype=torch.long, device=device)
+
+    def set_width(self, width: int, kept_rows: int) -> None:
+        if width == self.width:
+            return
+        kept, self.width = min(width, self.width), width
+        for layer, pair in self._states.items():
+            self._states[layer] = [self._as_rows(memory) for memory in self._memory[layer]]
+            for old, new in zip(pair, self._states[layer], strict=True):
+                if new.stride() != old.stride():
+                    new[:kept_rows, :, :kept] = old[:kept_rows, :, :kept].clone()
+                new[:kept_rows, :, kept:] = 0  # A mask doesn't hide what is not finite.
+
+    def _as_rows(self, memory: Tensor) -> Tensor:
+        room = max(self.width, self._roomy_width)
+        rows, (heads, size) = self._tokens // room, memory.shape[1:]
+        return memory[: rows * room].view(rows, heads, room, size)[:, :, : self.width]
 
     def store_prompts(self, first_row: int, paths: list[list[int]], states: KeysValues) -> None:
         """Copies prompts from a prefilled tree into consecutive rows."""
-        if not self._states:
-            self._states = {
-                layer: [part.new_zeros(self._rows, part.shape[0], 0, part.shape[2]) for part in pair]
-                for layer, pair in states.items()
-            }
-        length = max(map(len, paths))
-        self._reserve(length)
-        nodes = torch.tensor([path + [0] * (length - len(path)) for path in paths], device=self._device)
+        nodes = torch.tensor([path + [0] * (self.width - len(path)) for path in paths], device=self._device)
         for layer, pair in states.items():
+            if layer not in self._memory:
+                self._memory[layer] = [part.new_empty(self._tokens, part.shape[0], part.shape[2]) for part in pair]
+                self._states[layer] = [self._as_rows(memory) for memory in self._memory[layer]]
             for stored, new in zip(self._states[layer], pair, strict=True):
-                stored[first_row : first_row + len(paths), :, :length] = new[:, nodes].transpose(0, 1)
+                picked = new.transpose(0, 1).index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+                stored[first_row : first_row + len(paths)] = picked.transpose(1, 2)
 
-    def copy_rows(self, moves: list[tuple[int, int]], length: int) -> None:
+    def copy_rows(self, moves: list[tuple[int, int]]) -> None:
         """Applies (source, destination) moves as if all at once."""
         if not moves:
             return
         sources, destinations = torch.tensor(moves, device=self._device).T
         for pair in self._states.values():
             for stored in pair:
-                stored[destinations, :, :length] = stored[sources, :, :length]
+                # As wider words, since the processor's kernel moves one element at a time.
+                words = stored.view(torch.long) if stored.shape[-1] % 4 == 0 else stored
+                words[destinations] = words.index_select(0, sources)
 
     def prepare(self, lengths: list[int], room: list[int]) -> None:
         """Gets ready for as many more tokens in each row as `room` says, after `lengths` cached ones."""
-        ends = [length + more for length, more in zip(lengths, room, strict=True)]
-        self._length = max(ends)
-        self._reserve(self._length)
-        self._columns = torch.tensor(lengths, device=self._device)
-        self._last_columns = torch.tensor(ends, device=self._device) - 1
-        self._row_index = torch.arange(len(lengths), device=self._device)
+        self.rows = len(lengths)
+        self._span = self.width if self._fixed_shapes else max(lengths) + 1
+        self._columns[: self.rows] = torch.tensor(lengths)
+        self._last_columns[: self.rows] = torch.tensor(lengths) + torch.tensor(room) - 1
 
     def begin_token(self) -> Tensor:
         """Returns the next token's position ids."""
         self._biases.clear()
-        return self._columns[:, None] + self.prefix_length
+        return self._columns[: self.rows, None] + self.prefix_length
 
     def end_token(self) -> None:
         """A row without room marks time, since the model may have no position for a further token."""
@@ -65,35 +85,33 @@ class DecodeCache:
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         rows, heads = query.shape[:2]
-        keys, values = (stored[:rows, :, : self._length] for stored in self._states[layer.index])
-        keys[self._row_index, :, self._columns] = key[:, :, 0]
-        values[self._row_index, :, self._columns] = value[:, :, 0]
+        keys, values = (stored[:rows, :, : self._span] for stored in self._states[layer.index])
+        newest = self._row_index[:rows], slice(None), self._columns[:rows]
+        keys[newest], values[newest] = key[:, :, 0], value[:, :, 0]
 
         grouped = query.reshape(rows, key.shape[1], -1, query.shape[-1])
-        bias = self._bias(layer.window, query.dtype)
-        if self._fused and layer.softcap is None:
-            output = scaled_dot_product_attention(grouped, keys, values, attn_mask=bias, scale=layer.scale)
-            return output.reshape(rows, 1, heads, -1)
+        # For one token in float32, the processor's fused kernel is slower than two products.
+        if (self._fixed_shapes or query.dtype != torch.float32) and not self.prefix and layer.softcap is None:
+            output = fused_attention(layer, grouped, keys, values, self._bias(layer.window, query.dtype))
+        else:
+            with torch.autocast(query.device.type, enabled=False):  # The update's kernels keep scores in float32 too.
+                output = self._attend_apart(layer, grouped.float(), keys.float(), values.float()).to(query.dtype)
+        return output.reshape(rows, 1, heads, -1)
+
+    def _attend_apart(self, layer: Layer, grouped: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         products = grouped @ keys.mT
         if self.prefix:
-            prefix_keys, prefix_values = self.prefix[layer.index]
+            prefix_keys, prefix_values = (part.float() for part in self.prefix[layer.index])
             products = torch.cat([torch.einsum("rhgd,hsd->rhgs", grouped, prefix_keys), products], -1)
-        weights = layer.weights(products, bias)
+        weights = layer.weights(products, self._bias(layer.window, torch.float32))
         output = weights[..., self.prefix_length :] @ values
         if self.prefix:
             output += torch.einsum("rhgs,hsd->rhgd", weights[..., : self.prefix_length], prefix_values)
-        return output.reshape(rows, 1, heads, -1)
+        return output
 
     def _bias(self, window: int | None, dtype: torch.dtype) -> Tensor:
         if window not in self._biases:
-            distance = self._columns[:, None] - torch.arange(-self.prefix_length, self._length, device=self._device)
+            columns = torch.arange(-self.prefix_length, self._span, device=self._device)
+            distance = self._columns[: self.rows, None] - columns
             self._biases[window] = mask_bias(distance >= 0, distance, window, dtype)[:, None, None]
         return self._biases[window]
-
-    def _reserve(self, length: int) -> None:
-        if length <= self._capacity:
-            return
-        extra = min(length + GROWTH_TOKENS, self._row_tokens) - self._capacity
-        for pair in self._states.values():
-            pair[:] = [pad(stored, (0, 0, 0, extra)) for stored in pair]
-        self._capacity += extra

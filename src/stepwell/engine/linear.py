@@ -1,7 +1,7 @@
 """Faster stand-ins for the forward methods of a model's linear layers."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from transformers.pytorch_utils import Conv1D
 
-Forward = Callable[[Tensor], Tensor]
+from stepwell.engine.half_weights import Forward, HalfWeights
 
 HAS_ONEDNN = (
     platform.machine() in ("x86_64", "AMD64")
@@ -40,17 +40,17 @@ class _Parts:
             return self.weight
         return torch.addmm(self.weight, self.up, self.down, alpha=self.scale)
 
-    def unmerged_forward(self, rows: Tensor) -> Tensor:
-        assert self.up is not None
-        assert self.down is not None
-        base = partial(torch.nn.functional.linear, weight=self.weight, bias=self.bias)
-        return _adapted(base, self.down.to(self.weight.dtype), self.up.to(self.weight.dtype), self.scale, rows)
+    def beside(self, base: Forward) -> Forward:
+        """Adds the adapter to what `base` makes of the weight and bias. The adapter is cast here, once."""
+        if self.up is None or self.down is None:
+            return base
+        return partial(_adapted, base, self.down.to(self.weight.dtype).T, self.up.to(self.weight.dtype).T, self.scale)
 
 
 def _adapted(base: Forward, down: Tensor, up: Tensor, scale: float, rows: Tensor) -> Tensor:
     flat = rows.flatten(0, -2)
     # Adding in place saves PEFT's two passes over the output, and one more in the backward pass.
-    return base(flat).addmm_(flat @ down.T, up.T, alpha=scale).unflatten(0, rows.shape[:-1])
+    return base(flat).addmm_(flat @ down, up, alpha=scale).view(*rows.shape[:-1], -1)
 
 
 def _parts(layer: Any, adapter: str | None) -> _Parts | None:
@@ -67,18 +67,22 @@ def _parts(layer: Any, adapter: str | None) -> _Parts | None:
 
 
 def unmerged_forwards(model: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
-    """For the layers with an adapter. These carry a gradient and copy nothing."""
+    """For the layers with an adapter. These carry a gradient and copy none of the base."""
     for layer in model.modules():
         if (parts := _parts(layer, adapter)) and parts.up is not None:
-            yield layer, parts.unmerged_forward
+            yield layer, parts.beside(partial(torch.nn.functional.linear, weight=parts.weight, bias=parts.bias))
 
 
-def copied_forwards(module: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
+def copied_forwards(halves: HalfWeights, module: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
     """For sampling, on copies of the weights that are laid out for a few dozen rows."""
     children = dict(module.named_children())
     plain = {name: parts for name, child in children.items() if (parts := _parts(child, adapter))}
     for name in children.keys() - plain.keys():
-        yield from copied_forwards(children[name], adapter)
+        yield from copied_forwards(halves, children[name], adapter)
+    for name in list(plain):
+        layer = getattr(children[name], "base_layer", children[name])
+        if type(layer) is torch.nn.Linear and (base := halves.product(layer)):
+            yield children[name], plain.pop(name).beside(base)
     for names in SIBLINGS:
         if all(name in plain for name in names) and len({plain[name].weight.shape[1] for name in names}) == 1:
             joint = _JointProduct([plain.pop(name) for name in names])
@@ -112,7 +116,7 @@ def _side_by_side(layers: list[_Parts]) -> Forward:
     if not (downs := [layer.down for layer in layers if layer.down is not None]):
         return base
     ups = [layer.weight[:, :0].float() if layer.up is None else layer.scale * layer.up for layer in layers]
-    return partial(_adapted, base, torch.cat(downs).to(dtype), torch.block_diag(*ups).to(dtype), 1.0)
+    return partial(_adapted, base, torch.cat(downs).to(dtype).T, torch.block_diag(*ups).to(dtype).T, 1.0)
 
 
 def _stacked(weights: list[Tensor]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -110,13 +110,34 @@ def _consume_in_chunks(
     # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
     cut = hidden.detach().requires_grad_(hidden.requires_grad)
     for start in range(0, len(hidden), chunk):
-        logprobs = tempered(head(cut[start : start + chunk]).float(), temperature).log_softmax(-1)
         [places] = ((row_of_token >= start) & (row_of_token < start + chunk)).nonzero(as_tuple=True)
-        picked = (row_of_token[places] - start) * logprobs.shape[-1] + targets[places]
-        # Unlike indexing, `gather` adds the gradients of repeated picks in a fixed order.
-        consume(places, logprobs.flatten().gather(0, picked))
+        logits = tempered(head(cut[start : start + chunk]).float(), temperature)
+        logprobs = _PickedLogprobs.apply(logits, row_of_token[places] - start, targets[places])
+        del logits
+        consume(places, logprobs)
     if cut.grad is not None:
         hidden.backward(cut.grad)
+
+
+class _PickedLogprobs(torch.autograd.Function):
+    """Entries of the log-softmax, with one tensor of the logits' size where autograd would make three."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        shifted = (logits - logits.amax(-1, keepdim=True)).contiguous()
+        chosen = shifted[rows, tokens]
+        totals = shifted.exp_().sum(-1)
+        context.save_for_backward(shifted, totals, rows, tokens)
+        return chosen - totals.log()[rows]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        exponentials, totals, rows, tokens = context.saved_tensors
+        # Unlike indexing, `scatter_add_` adds the gradients of repeated picks in a fixed order.
+        by_row = torch.zeros_like(totals).scatter_add_(0, rows, gradient)
+        result = exponentials.mul_((-by_row / totals)[:, None])
+        result.view(-1).scatter_add_(0, rows * result.shape[-1] + tokens, gradient)
+        return result, None, None
 
 
 @torch.no_grad()

@@ -15,6 +15,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stepwell.core import InputError
 from stepwell.engine.attention import IMPLEMENTATION, Pattern
+from stepwell.engine.blocks import block_forwards
+from stepwell.engine.half_weights import HalfWeights
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.linear import copied_forwards, unmerged_forwards
 
@@ -42,6 +44,7 @@ class Policy:
         self.decoder = text_decoder(self.model)
         self.size: int = self.model.num_parameters()  # This counts packed weights in full.
         self._rotaries: Forwards = ()
+        self._copied_forwards = partial(copied_forwards, HalfWeights())
         self._compute_dtype = hardware.dtype if self.model.dtype != hardware.dtype else None
 
     @property
@@ -122,7 +125,7 @@ class Policy:
         room_for_copy = 4 * self.size < self.hardware.total_memory / 4
         # Copies are for merging, which needs float32, or for the processor's own layout.
         copies = room_for_copy and (self.hardware.dtype == torch.float32 or self.device.type == "cpu")
-        with torch.no_grad(), self.autocast(), self._linears(copied_forwards if copies else unmerged_forwards):
+        with torch.no_grad(), self.autocast(), self._linears(self._copied_forwards if copies else unmerged_forwards):
             yield
 
     def for_updating(self) -> AbstractContextManager[None]:
@@ -130,7 +133,9 @@ class Policy:
 
     def _linears(self, stand_ins: Callable[[Any, str | None], Forwards]) -> AbstractContextManager[None]:
         # Autocast reaches neither the packed products nor those made in place.
-        return _replaced([*self._rotaries, *(() if self._compute_dtype else stand_ins(self.model, self.adapter))])
+        if self._compute_dtype:
+            return _replaced(self._rotaries)
+        return _replaced([*self._rotaries, *block_forwards(self.decoder), *stand_ins(self.model, self.adapter)])
 
     def checkpointed(self) -> AbstractContextManager[None]:
         """Recomputes each layer in the backward pass. The built-in switch needs training mode, and so dropout."""

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from stepwell.core import StepwellError
 from stepwell.engine.tree import Tokens
@@ -16,6 +17,8 @@ Progress = Callable[[int], None]
 """Called after every token or burst with the number of completions that it ended. It may raise to abandon sampling."""
 
 StopRule = Callable[[Sequence[int]], bool]
+
+SEARCH_BLOCK = 128
 
 
 def unwatched(ended: int) -> None:
@@ -105,9 +108,20 @@ def _invert(probabilities: Tensor, points: Tensor, sampling: Sampling) -> Tensor
     if sampling.top_p < 1:
         running = probabilities.cumsum(-1)
         probabilities = probabilities * (running - probabilities < sampling.top_p * running[:, -1:])
-    cumulative = probabilities.cumsum(-1)
-    total = cumulative[:, -1:]
-    # A point that rounds up to the total would fall past the last possible token.
-    targets = torch.minimum(points * total, total * (1 - 2**-23))
-    picks = torch.searchsorted(cumulative, targets, right=True).clamp_(max=cumulative.shape[-1] - 1)
+    # A running sum over a whole vocabulary is slow, so a block is found first, and then a token in it.
+    size = probabilities.shape[-1]
+    whole = pad(probabilities, (0, -size % SEARCH_BLOCK)) if size % SEARCH_BLOCK else probabilities
+    blocks = whole.unflatten(-1, (-1, SEARCH_BLOCK))
+    ends = blocks.sum(-1).cumsum(-1)
+    targets = points * ends[:, -1:]
+    block = _search(ends, targets)
+    within = blocks.gather(1, block[..., None].expand(-1, -1, SEARCH_BLOCK)).cumsum(-1)
+    place = _search(within, (targets - pad(ends, (1, 0)).gather(-1, block))[..., None])[..., 0]
+    picks = (block * SEARCH_BLOCK + place).clamp_(max=size - 1)
     return picks if order is None else order.gather(-1, picks)
+
+
+def _search(cumulative: Tensor, targets: Tensor) -> Tensor:
+    # A target that rounds up to the total would fall past the last possible token.
+    targets = torch.minimum(targets, cumulative[..., -1:] * (1 - 2**-23))
+    return torch.searchsorted(cumulative, targets, right=True).clamp_(max=cumulative.shape[-1] - 1)

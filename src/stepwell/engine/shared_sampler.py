@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from stepwell.core import StepwellError, log
 from stepwell.engine.attention import KeysValues
-from stepwell.engine.bursts import Repeat, decode_burst, repeat_plainly
+from stepwell.engine.bursts import Bursts, Repeat, repeat_plainly
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
@@ -27,9 +28,15 @@ from stepwell.engine.sampling import (
 from stepwell.engine.tree import Tokens, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
 
-PREFILL_TOKENS = 2048
+PREFILL_TOKENS = {"cpu": 512}
+DEFAULT_PREFILL_TOKENS = 4096
 SHORTEST_PREFIX = 48
 """A shorter one is copied into every row, which costs less than attending to it apart."""
+WIDTH_STEP = 16
+"""The cache's rows grow by this many tokens at a time, or by BURSTS_PER_WIDTH bursts."""
+BURSTS_PER_WIDTH = 4
+BURST_ROWS_STEP = 16
+"""Idle rows fill a burst up to a multiple of this, so that its shape seldom changes."""
 
 
 @dataclass
@@ -44,9 +51,14 @@ class Branch:
     logprobs: list[float] = field(default_factory=list)
 
     @property
-    def cached_length(self) -> int:
-        """The newest token has been drawn, but not yet run."""
-        return len(self.prompt) + len(self.tokens) - 1
+    def length(self) -> int:
+        """In a live branch, the newest token has been drawn, but not yet run."""
+        return len(self.prompt) + len(self.tokens)
+
+    def part(self, count: int) -> "Branch":
+        """Takes away up to `count` samples, as a branch of their own."""
+        samples = {sample: self.samples.pop(sample) for sample in list(self.samples)[:count]}
+        return replace(self, samples=samples, tokens=[*self.tokens], logprobs=[*self.logprobs])
 
     def append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
@@ -58,6 +70,7 @@ class SharedSampler:
     policy: Policy
     max_rows: int
     cache_tokens: int
+    """When the responses outgrow this, the shortest ones wait, and are later run again as prompts."""
     burst_tokens: int = 1
     """Above one, each sample has a row of its own, and the host looks at the tokens only this often."""
     repeat: Repeat = repeat_plainly
@@ -77,17 +90,17 @@ class SharedSampler:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-            reported, rows, row_tokens = decoding.reported, decoding.rows, decoding.row_tokens
+            reported, rows, tokens = decoding.reported, decoding.rows, decoding.cache_tokens
             del decoding
-            self._use_less_memory(rows, row_tokens)
+            self._use_less_memory(rows, tokens)
 
-    def _use_less_memory(self, rows: int, row_tokens: int) -> None:
+    def _use_less_memory(self, rows: int, tokens: int) -> None:
         release_memory()
         if rows == 1:
             raise StepwellError(
                 "Out of memory while sampling a single response. Lower --max-new-tokens or --max-prompt-tokens."
             )
-        self.cache_tokens = rows // 2 * row_tokens
+        self.max_rows, self.cache_tokens = rows // 2, tokens // 2
         log.warning("Out of memory. Sampling again, with %d responses at a time.", rows // 2)
 
 
@@ -103,24 +116,24 @@ class _Decoding:
         prompts = [request.prompt for request in requests]
         # Every prompt keeps a token of its own, whose output gives the first logits.
         shared = min(common_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
-        shared = shared if shared >= SHORTEST_PREFIX else 0
-        self.row_tokens = max(map(len, prompts)) - shared + sampling.max_new_tokens
-        wanted = sum(request.count for request in requests)
-        self.rows = max(1, min(sampler.max_rows, sampler.cache_tokens // self.row_tokens, wanted))
+        # A fused kernel can't attend to a prefix that lies apart.
+        shared = shared if shared >= SHORTEST_PREFIX and not self.in_bursts else 0
         self.prefix = prompts[0][:shared]
+        self.width_step = BURSTS_PER_WIDTH * sampler.burst_tokens if self.in_bursts else WIDTH_STEP
+        self.widest = _round_up(max(map(len, prompts)) - shared + sampling.max_new_tokens, self.width_step)
+        self.rows = max(1, min(sampler.max_rows, sum(request.count for request in requests)))
+        self.cache_tokens = max(self.widest, min(sampler.cache_tokens, self.rows * self.widest))
         self.waiting = deque(
-            Branch(
-                index, request.prompt[shared:], {s: request.noise(s) for s in range(request.count)[i : i + self.rows]}
-            )
+            Branch(index, request.prompt[shared:], {sample: request.noise(sample) for sample in range(request.count)})
             for index, request in enumerate(requests)
-            for i in range(0, request.count, self.rows)
+            if request.count
         )
         self.live: list[Branch] = []
         self.finished: list[dict[int, Completion]] = [{} for _ in requests]
 
     def run(self, progress: Progress) -> list[list[Completion]]:
         prefix = self._prefill([self.prefix], {})[2] if self.prefix else {}
-        self.cache = DecodeCache(self.rows, self.row_tokens, prefix, self.policy.device, fused=self.in_bursts)
+        self.cache = DecodeCache(self.cache_tokens, self.rows, prefix, self.policy.device, fixed_shapes=self.in_bursts)
         ended = 0
         while self.live or self.waiting:
             ended += self._step()
@@ -130,6 +143,7 @@ class _Decoding:
 
     def _step(self) -> int:
         """Returns how many samples ended."""
+        self._make_room()
         hidden = [self._decode()] if self.live else []
         return self._advance(hidden + self._refill())
 
@@ -140,24 +154,56 @@ class _Decoding:
         return tree, hidden[[path[-1] for path in tree.paths]], pattern.recorded or {}
 
     def _decode(self) -> Tensor:
-        self.cache.prepare([branch.cached_length for branch in self.live], [1] * len(self.live))
+        self.cache.prepare([branch.length - 1 for branch in self.live], [1] * len(self.live))
         tokens = torch.tensor([branch.tokens[-1:] for branch in self.live], device=self.policy.device)
         return self.policy.hidden_states(tokens, self.cache.begin_token(), self.cache)
 
-    def _refill(self) -> list[Tensor]:
+    def _width(self, length: int) -> int:
+        """Of a row that holds a branch of this length through its next burst."""
+        return min(self.widest, _round_up(length - 1 + self.sampler.burst_tokens, self.width_step))
+
+    def _rows_that_fit(self, length: int) -> int:
+        return min(self.rows, self.cache_tokens // self._width(length))
+
+    def _make_room(self) -> None:
+        """Widens the rows, after sending back the shortest branches if there is no other way."""
+        if not self.live:
+            return
+        longest = max(branch.length for branch in self.live)
         # Rows are reserved per sample, since any branch may yet split into all of its samples.
-        free = self.rows - sum(len(branch.samples) for branch in self.live)
-        if free < self.rows // 4:  # A prefill reads every weight, which is a waste for a prompt or two.
-            return []
+        excess = sum(len(branch.samples) for branch in self.live) - self._rows_that_fit(longest)
+        if excess > 0:
+            for branch in sorted(self.live, key=lambda branch: branch.length):
+                if excess > 0:
+                    self.waiting.appendleft(branch.part(excess))
+                    excess -= len(self.waiting[0].samples)
+            self._reseat([(row, branch) for row, branch in enumerate(self.live) if branch.samples])
+        self.cache.set_width(self._width(longest), len(self.live))
+
+    def _admit(self) -> list[Branch]:
+        """Takes as many waiting samples as there are rows for, now and at the next width."""
+        longest = max((branch.length for branch in self.live), default=0)
+        held = sum(len(branch.samples) for branch in self.live)
+        admitted: list[Branch] = []
+        while self.waiting:
+            length = max(longest, self.waiting[0].length)
+            rows = self._rows_that_fit(length + self.width_step)
+            # A prefill reads every weight. Between single tokens, that is a waste for a few rows or part of a group.
+            fewest = 1 if self.in_bursts else len(self.waiting[0].samples) if admitted else max(1, rows // 4)
+            if rows - held < fewest:
+                break
+            admitted.append(self.waiting[0].part(rows - held))
+            longest, held = length, held + len(admitted[-1].samples)
+            if not self.waiting[0].samples:
+                self.waiting.popleft()
+        if admitted:
+            self.cache.set_width(self._width(longest), len(self.live))
+        return admitted
+
+    def _refill(self) -> list[Tensor]:
         hidden = []
-        while self.waiting and len(self.waiting[0].samples) <= free:
-            batch: list[Branch] = []
-            tokens = 0
-            while self.waiting and len(self.waiting[0].samples) <= free and tokens < PREFILL_TOKENS:
-                batch.append(self.waiting.popleft())
-                free -= len(batch[-1].samples)
-                tokens += len(batch[-1].prompt)
-            tree, last, states = self._prefill([branch.prompt for branch in batch], self.cache.prefix)
+        for batch in _batches(self._admit(), PREFILL_TOKENS.get(self.policy.device.type, DEFAULT_PREFILL_TOKENS)):
+            tree, last, states = self._prefill([(*b.prompt, *b.tokens) for b in batch], self.cache.prefix)
             self.cache.store_prompts(len(self.live), tree.paths, states)
             self.live += batch
             hidden.append(last)
@@ -200,7 +246,7 @@ class _Decoding:
         for (row, branch), seat in zip(displaced, empty, strict=True):
             seats[seat] = branch
             moves.append((row, seat))
-        self.cache.copy_rows(moves, max((branch.cached_length for _, branch in displaced), default=0))
+        self.cache.copy_rows(moves)
         self.live = [seats[row] for row in range(len(survivors))]
 
 
@@ -209,19 +255,24 @@ class _BurstDecoding(_Decoding):
 
     in_bursts = True
 
+    @cached_property
+    def bursts(self) -> Bursts:
+        return Bursts(self.policy, self.cache, self.sampling, self.sampler.burst_tokens, self.sampler.repeat)
+
     def _step(self) -> int:
         prefilled = self._refill()
         ended = self._advance(prefilled) if prefilled else 0
+        self._make_room()
         return ended + (self._burst() if self.live else 0)
 
     def _burst(self) -> int:
-        live, sampler = self.live, self.sampler
-        room = [min(sampler.burst_tokens, self.sampling.max_new_tokens - len(branch.tokens)) for branch in live]
-        self.cache.prepare([branch.cached_length for branch in live], room)
-        length = max(room)
-        uniforms = [noise.random(length).tolist() for branch in live for noise in branch.samples.values()]
-        newest = [branch.tokens[-1] for branch in live]
-        tokens, logprobs = decode_burst(self.policy, self.cache, newest, uniforms, self.sampling, sampler.repeat)
+        live = self.live
+        room = [min(self.sampler.burst_tokens, self.sampling.max_new_tokens - len(branch.tokens)) for branch in live]
+        rows = min(_round_up(len(live), BURST_ROWS_STEP), self.rows, self.cache_tokens // self.cache.width)
+        idle = rows - len(live)
+        self.cache.prepare([branch.length - 1 for branch in live] + [0] * idle, room + [1] * idle)
+        uniforms = [noise.random(max(room)).tolist() for branch in live for noise in branch.samples.values()]
+        tokens, logprobs = self.bursts.decode([branch.tokens[-1] for branch in live], uniforms)
         survivors = []
         for row, branch in enumerate(live):
             for token, logprob in zip(tokens[row], logprobs[row], strict=True):
@@ -233,6 +284,23 @@ class _BurstDecoding(_Decoding):
                 survivors.append((row, branch))
         self._reseat(survivors)
         return len(live) - len(survivors)
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
+def _batches(branches: list[Branch], tokens: int) -> list[list[Branch]]:
+    """Each ends once it has so many tokens. What a prompt shares with the one before is run once, and counts once."""
+    batches: list[list[Branch]] = []
+    used = tokens
+    for branch in branches:
+        if used >= tokens:
+            batches.append([])
+            used = 0
+        used += branch.length - (common_length(batches[-1][-1].prompt, branch.prompt) if batches[-1] else 0)
+        batches[-1].append(branch)
+    return batches
 
 
 def _split(branch: Branch, tokens: list[int], logprobs: list[float], *, apart: bool) -> list[Branch]:

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from stepwell.engine.attention import KeysValues, Layer, mask_bias
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias
 from stepwell.engine.tree import TokenTree
 
 MASKED_TOKENS = 256
@@ -47,12 +47,10 @@ class TreeAttention:
         if layer.window not in self._biases:
             self._biases[layer.window] = self._block_biases(layer.window, query.dtype)
 
-        # Fused kernels that accept a mask don't all accept grouped heads.
-        repeats = query.shape[1] // key.shape[1]
-        keys, values = (
-            states.index_select(2, self._key_nodes).repeat_interleave(repeats, 1).split(self._key_counts, 2)
-            for states in (key, value)
-        )
+        visible = [states[0].index_select(1, self._key_nodes)[None] for states in (key, value)]
+        if layer.softcap is not None or not query.is_cpu:  # Only the processor takes grouped heads with a mask.
+            visible = [states.repeat_interleave(query.shape[1] // key.shape[1], 1) for states in visible]
+        keys, values = (states.split(self._key_counts, 2) for states in visible)
         blocks = zip(query.split(self._query_counts, 2), keys, values, self._biases[layer.window], strict=True)
         return torch.cat([_attend_block(layer, *block).transpose(1, 2) for block in blocks], 1)
 
@@ -73,7 +71,7 @@ def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias:
     if bias is None:
         return _attend_branch(layer, query, key, value)
     if layer.softcap is None:
-        return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=layer.scale)
+        return fused_attention(layer, query, key, value, bias)
     return layer.weights(query @ key.mT, bias) @ value
 
 
@@ -84,7 +82,7 @@ def _attend_branch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> T
     if layer.softcap is None and (layer.window or key.shape[2]) >= key.shape[2] and before <= length:
         # The kernels' causal mode wants a query for every key. Idle ones cost less than a mask would.
         padded = pad(query, (0, 0, before, 0))
-        return scaled_dot_product_attention(padded, key, value, is_causal=True, scale=layer.scale)[:, :, before:]
+        return fused_attention(layer, padded, key, value, None)[:, :, before:]
     outputs = []
     for start in range(0, length, MASKED_TOKENS):
         first = max(0, before + start - layer.window + 1) if layer.window else 0
