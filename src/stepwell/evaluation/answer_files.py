@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from stepwell.core import InputError
+from stepwell.core import InputError, log
 from stepwell.core.atomic import exists, new_file, write_text, writing
 from stepwell.evaluation.answers import Answer
 from stepwell.runs.config import FORMAT_VERSION
@@ -46,6 +46,9 @@ class AnswerFile:
             if exists(self.path):
                 raise InputError(f"{self.path} already exists. Choose another --out.")
             yield
+        except KeyboardInterrupt:
+            log.info("Stopped. The same command goes on from here.")
+            raise
         finally:
             lock.release()
             Path(lock.lock_file).unlink(missing_ok=True)
