@@ -26,9 +26,20 @@ class Hardware:
         return str(self.dtype).removeprefix("torch.")
 
 
+def best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.cuda.device_count():  # This asks the driver's management library, which answers when CUDA can't start.
+        raise InputError(
+            f"There is a GPU, but torch {torch.__version__} can't use it, most likely because its driver is too old. "
+            "Update the driver, or install a torch built for the CUDA version that nvidia-smi shows. "
+            "To do without the GPU, give --device cpu."
+        )
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
 def choose_hardware(device: str | None = None, dtype: str | None = None) -> Hardware:
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    device = device or best_device()
     try:
         chosen = torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
