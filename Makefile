@@ -7,7 +7,7 @@ OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 # The install compiles nothing, so without a bytecode cache each child process would take twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/stepwell train --model HuggingFaceTB/SmolLM2-135M-Instruct --data builtin:arithmetic \
@@ -15,6 +15,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+gpu-check: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/engine/gpu_check.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -20,12 +20,14 @@ from stepwell.engine.learner import Learner
 from stepwell.engine.linear import HAS_ONEDNN
 from stepwell.engine.policy import Policy
 from stepwell.engine.shared_sampler import SharedSampler, _Decoding
+from stepwell.engine.vllm.sampler import VllmSampler
 from stepwell.loop.step import Trainer
 
 PHASES = {
     "the rest": (Trainer, "step"),
     "decoding": (SharedSampler, "sample"),
     "prefill": (_Decoding, "_prefill"),
+    "vLLM": (VllmSampler, "sample"),
     "update": (Learner, "update"),
 }
 
@@ -58,11 +60,11 @@ class Ledger:
         Policy.logits = self._counted(Policy.logits, len, lambda p: p.model.get_output_embeddings().weight.numel())
 
     def _timed(self, phase: str, method: Callable) -> Callable:
-        def timed(*arguments: Any) -> Any:
+        def timed(*arguments: Any, **options: Any) -> Any:
             if not self._open and phase != "the rest":  # The trial at the start is no part of a step.
-                return method(*arguments)
+                return method(*arguments, **options)
             self._open.append(phase)
-            started, result = clock(), method(*arguments)
+            started, result = clock(), method(*arguments, **options)
             spent = clock() - started
             self.seconds[self._open.pop()] += spent
             self.seconds.subtract(dict.fromkeys(self._open[-1:], spent))

@@ -89,17 +89,22 @@ def clock() -> float:
     return time.perf_counter()
 
 
-class Turns:
-    """Times each step, once the process that compares has allowed it."""
+def wait_for_turn() -> None:
+    print(READY, flush=True)
+    if not sys.stdin.readline():
+        sys.exit("The benchmark has ended.")
 
-    def __init__(self) -> None:
+
+class Turns:
+    """Times each step, once `wait` has returned."""
+
+    def __init__(self, wait: Callable[[], None] = wait_for_turn) -> None:
+        self._wait = wait
         self.seconds: list[float] = []
         self.cpu_seconds: list[float] = []
 
     def begin(self) -> None:
-        print(READY, flush=True)
-        if not sys.stdin.readline():
-            sys.exit("The benchmark has ended.")
+        self._wait()
         self._began = clock(), time.process_time()
 
     def end(self) -> None:
@@ -127,7 +132,7 @@ def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **setting
     )
 
 
-def time_stepwell(work: Workload, args: argparse.Namespace, out: str, turns: Turns) -> None:
+def time_stepwell(work: Workload, args: argparse.Namespace, out: str, turns: Turns, **options: Any) -> None:
     step = Trainer.step
 
     def timed(*arguments: Any) -> Any:
@@ -137,10 +142,10 @@ def time_stepwell(work: Workload, args: argparse.Namespace, out: str, turns: Tur
         return result
 
     Trainer.step = timed
-    train_stepwell(work, args, out, **args.options)
+    train_stepwell(work, args, out, **options)
 
 
-def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns) -> None:
+def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, **options: Any) -> None:
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import TrainerCallback
@@ -173,7 +178,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns) -
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
-        **{"gradient_checkpointing": False} | args.options,
+        **{"gradient_checkpointing": False} | options,
     )
     GRPOTrainer(
         args.model,
@@ -248,15 +253,14 @@ def workload_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--gsm8k", default="openai/gsm8k?config=main")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, help="instead of each workload's own number")
+    parser.add_argument("--trl-micro-batch", type=int)
     return parser
 
 
 if __name__ == "__main__":
     parser = workload_parser(__doc__)
     parser.add_argument("--against", type=checkout_folder, help="a checkout of Stepwell to take TRL's place")
-    parser.add_argument("--trl-micro-batch", type=int)
     parser.add_argument("--trainer", choices=TRAINERS, help=argparse.SUPPRESS)
-    parser.add_argument("--options", type=json.loads, default={}, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.trainer:
         run_one(arguments)

@@ -36,7 +36,7 @@ def test_both_adapters_keep_float32_weights_under_bfloat16(quick, tutored_model)
     targets = [{"question": f"{n + 10}+20?"} for n in range(8)]
     quick |= {"model": tutored_model, "device": DEVICE, "dtype": "bfloat16", "data": None, "reward": None, "steps": 1}
     own = {"synthesizer_steps": 1, "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
-    stepwell.train(**quick, method="ttcs", targets=targets, **own)
+    stepwell.train(**quick, method="ttcs", targets=targets, sampler="own", **own)
     [path] = quick["out"].glob("checkpoints/*/state.pt")
     author = torch.load(path)["curriculum"]["synthesizer"]["author"]
     assert {weight.dtype for weight in author["weights"].values()} == {torch.float32}
@@ -60,6 +60,11 @@ def test_graphs_draw_what_plain_bursts_draw(family, dtype):
     sampler = burst_sampler(family, dtype)
     assert (sampler.repeat is not repeat_plainly) == (DEVICE == "cuda")
     assert long_samples(sampler) == long_samples(replace(sampler, repeat=repeat_plainly))
+
+
+def test_responses_that_wait_for_room_come_out_the_same():
+    sampler = burst_sampler("llama", "float32")
+    assert long_samples(replace(sampler, cache_tokens=640)) == long_samples(sampler)
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="Only CUDA reports waits.")

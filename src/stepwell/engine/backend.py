@@ -32,20 +32,25 @@ def choose_backend(
     decode_burst: int | None = None,
     cuda_graphs: bool = True,
 ) -> Backend:
-    rows = decode_rows or (128 if policy.device.type == "cpu" else 256)
-    cache_tokens = _cache_bytes(policy) // policy.cache_bytes_per_token
-    on_cuda = policy.device.type == "cuda"
-    sampler = SharedSampler(policy, rows, cache_tokens, decode_burst or (CUDA_BURST_TOKENS if on_cuda else 1))
+    sampler = shared_sampler(policy, decode_rows, decode_burst)
     if fast_paths:
         obstacle = fast_path_obstacle(sampler)
         if obstacle is None:
-            return Backend(_with_graphs(sampler) if cuda_graphs and on_cuda else sampler, TreePass())
+            graphs = cuda_graphs and policy.device.type == "cuda"
+            return Backend(_with_graphs(sampler) if graphs else sampler, TreePass())
         log.warning(
             "%s can't take the shared-work paths (%s). Using the plain ones, which are slower.",
             type(policy.model).__name__,
             obstacle,
         )
-    return Backend(PlainSampler(policy, rows, cache_tokens), PlainPass())
+    return Backend(PlainSampler(policy, sampler.max_rows, sampler.cache_tokens), PlainPass())
+
+
+def shared_sampler(policy: Policy, rows: int | None = None, burst: int | None = None) -> SharedSampler:
+    """Sized for the policy's device."""
+    rows = rows or (128 if policy.device.type == "cpu" else 256)
+    burst = burst or (CUDA_BURST_TOKENS if policy.device.type == "cuda" else 1)
+    return SharedSampler(policy, rows, _cache_bytes(policy) // policy.cache_bytes_per_token, burst)
 
 
 def _with_graphs(sampler: SharedSampler) -> SharedSampler:
