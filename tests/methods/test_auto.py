@@ -1,5 +1,6 @@
 """The default method: what it chooses, the tasks that it leaves out, and the weights that it returns."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -11,8 +12,10 @@ from stepwell import Group, Rollout, Task, Verdict
 from stepwell.commands.choosing import choices_by_data
 from stepwell.commands.train_settings import with_method
 from stepwell.core.code_tests import CodeSuite, CodeTest
+from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
-from stepwell.methods.luck import discounted
+from stepwell.methods.auto.attempts import with_attempt_preferred
+from stepwell.methods.auto.luck import discounted
 from stepwell.methods.validation.keeper import holds_up
 from stepwell.methods.validation.report import SECTION
 from stepwell.runs.checkpoints import load_checkpoint
@@ -80,13 +83,46 @@ def test_a_success_that_guessing_explains_gets_no_large_advantage(choices, right
     assert Objective().samples(discounted(group))[0].advantage == pytest.approx(advantage, abs=0.01)
 
 
-def test_a_named_method_has_none_of_the_safeguards():
-    given = with_method({"method": "goldilocks"})[0]
-    assert (given["fatigue"], given["discount_luck"], given["validation"]) == (0, False, 0)
+def wrong(*texts):
+    rollouts = tuple(Rollout(text=text, finish="length" if text.endswith("…") else "stop") for text in texts)
+    verdicts = (Verdict.binary(False, "", well_formed=True),) * len(texts)
+    return Group(task=Task(id="", question="12 and 30?", answer="42"), rollouts=rollouts, verdicts=verdicts)
+
+
+@pytest.mark.parametrize("no_attempt", ["It is 30.", "Who knows?", "12 + 30 = 41 and…"])
+def test_among_wrong_replies_an_attempt_is_preferred(no_attempt):
+    lesson = with_attempt_preferred(wrong(no_attempt, "12 + 30 = 41", no_attempt), "any")
+    assert [rollout.text for rollout in lesson.rollouts] == ["12 + 30 = 41", no_attempt]
+    assert [sample.advantage for sample in Objective().samples(lesson)] == pytest.approx([1, -1], abs=1e-3)
+
+
+def test_no_attempt_is_preferred_where_all_are_alike_or_copying_may_be_right():
+    mixed = wrong("It is 12.", "It is 41.")
+    for group in (wrong("41", "43"), wrong("12", "30"), replace(mixed, task=replace(mixed.task, answer="30"))):
+        assert with_attempt_preferred(group, "any") == group
+
+
+@pytest.mark.parametrize(("flags", "rehearses"), [({}, True), ({"method": "goldilocks"}, False)])
+def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehearses):
+    taught, update = [], Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *given: taught.append(given[1]) or update(*given))
+    stepwell.train(**auto | {"validation": 0, "prompts_per_step": 2}, **flags)
+    found, uses = {}, Counter()
+    for groups in taught:
+        for group in filter(lambda group: group.imitated, groups):
+            assert group.rollouts[0].token_ids in found[group.task.id]
+            uses[group.task.id] += 1
+            assert uses[group.task.id] <= 4
+        for group in filter(lambda group: not group.imitated and any(v.correct for v in group.verdicts), groups):
+            found[group.task.id] = [
+                r.token_ids for r, v in zip(group.rollouts, group.verdicts, strict=True) if v.solved
+            ]
+            uses[group.task.id] = 0
+    assert any(uses.values()) == rehearses
 
 
 @pytest.mark.parametrize(
-    ("lucky", "flags", "removed"), [(2, {}, 2), (9, {}, None), (2, {"discount_luck": False}, None)]
+    ("lucky", "flags", "removed"), [(2, {}, 2), (9, {}, None), (2, {"method": "goldilocks"}, None)]
 )
 def test_a_few_tasks_that_copying_solves_are_left_out(auto, lucky, flags, removed):
     rows = [*FOURS[:10], *({"question": f"4+{n}?", "answer": 4} for n in range(lucky))]

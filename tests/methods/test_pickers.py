@@ -11,7 +11,7 @@ import tiny
 
 from stepwell import Group, Rollout, Task, Verdict
 from stepwell.methods.goldilocks.encoder import Encoder
-from stepwell.methods.goldilocks.gp_teacher import GaussianProcessTeacher
+from stepwell.methods.goldilocks.gp_teacher import GaussianProcessTeacher, short_first
 from stepwell.methods.goldilocks.lm_teacher import LanguageModelTeacher
 from stepwell.methods.goldilocks.picker import Goldilocks
 from stepwell.methods.goldilocks.settings import GoldilocksSettings
@@ -59,9 +59,9 @@ def silent_share(steps):
     return fmean(not group.has_signal for groups in steps for group in groups)
 
 
-def goldilocks(tasks=None, **options):
-    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512, "fatigue": 0} | options)
-    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed), settings)
+def goldilocks(tasks=None, tires=False, prior=None, **options):
+    settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512} | options)
+    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed, prior), settings, tires=tires)
 
 
 def test_uniform_visits_each_task_once_an_epoch():
@@ -126,13 +126,22 @@ def test_a_picked_task_rests_for_just_as_long_as_asked(rest):
 
 
 def test_a_teacher_that_tires_covers_a_small_set_and_still_searches_a_large_one():
-    def most_picked(fatigue):
+    def most_picked(tires):
         tasks = [Task(id=str(n), question=str(n)) for n in range(120)]
-        picks = Counter(g.task.id for groups in simulate(goldilocks(tasks, fatigue=fatigue), [10] * 30) for g in groups)
+        picks = Counter(g.task.id for groups in simulate(goldilocks(tasks, tires), [10] * 30) for g in groups)
         return sum(count for _, count in picks.most_common(20)) / picks.total()
 
-    assert most_picked(1) < 0.5 < most_picked(0)
-    assert simulate(goldilocks(fatigue=1), [10] * 5) == simulate(goldilocks(), [10] * 5)
+    assert most_picked(True) < 0.5 < most_picked(False)
+    assert simulate(goldilocks(tires=True), [10] * 5) == simulate(goldilocks(), [10] * 5)
+
+
+@pytest.mark.parametrize("short_is_easy", [True, False])
+def test_a_teacher_tries_short_questions_first_and_recovers_if_they_are_the_hard_ones(short_is_easy):
+    widths = [5 + 3 * (n % 20 if short_is_easy else 19 - n % 20) for n in range(2000)]
+    tasks = [Task(id=str(n), question=str(n).zfill(width)) for n, width in enumerate(widths)]
+    steps = simulate(goldilocks(tasks, prior=short_first([task.question for task in tasks])), [1] * 12)
+    assert fmean(len(group.task.question) for group in steps[0]) < 20
+    assert silent_share(steps[6:]) < 0.3
 
 
 @pytest.mark.parametrize("rest", [0, 5])

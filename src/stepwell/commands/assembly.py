@@ -18,8 +18,7 @@ from stepwell.loop import Context, Method, Problems, Solver
 from stepwell.loop.plan import Plan
 from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
-from stepwell.methods import auto
-from stepwell.methods.registry import is_auto
+from stepwell.methods.auto import choices as auto
 from stepwell.runs.checkpoints import WEIGHTS
 from stepwell.runs.folder import RunFolder, model_source
 
@@ -79,7 +78,7 @@ def assemble(
     context = context_of(given, solver, method, reward, problems, started)
     trainer, policy = Trainer(method, context, problems), solver.learner.policy
     engines.begin_training()
-    if is_auto(given["method"]) and not folder.holds_run and auto.can_hint(method, context):
+    if "auto" in given.traits and not folder.holds_run and auto.can_hint(method, context):
         given, method = adding(auto.by_trial(auto.trial(context)), given, method, engines.objects)
         trainer.collect_by(method, replace(context, given=given))
     trained = sum(weight.numel() for weight in policy.parameters.values())

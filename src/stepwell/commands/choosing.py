@@ -8,12 +8,12 @@ from stepwell.commands.train_settings import with_method
 from stepwell.core import Task, log
 from stepwell.core.given import Given
 from stepwell.loop import Method
-from stepwell.methods import auto
-from stepwell.methods.registry import find_part, is_auto, part_names
+from stepwell.methods.auto import choices as auto
+from stepwell.methods.registry import find_part, part_names
 
 
 def choices_by_data(given: Given, objects: Mapping[str, Any], data: Sequence[Task]) -> auto.Choices:
-    if not is_auto(given["method"]):
+    if "auto" not in given.traits:
         return {}
     return auto.by_data(given, [find_part(name, objects.get("method")) for name in part_names(given["method"])], data)
 

@@ -12,7 +12,7 @@ from stepwell.core import InputError
 from stepwell.core.given import Derive, Given, ModelFacts
 from stepwell.core.settings import flag, validated
 from stepwell.loop import Method
-from stepwell.methods.registry import is_auto
+from stepwell.methods.registry import part_names
 from stepwell.runs.config import Config, read_config, refuse_missing_objects
 from stepwell.runs.folder import RunFolder
 
@@ -57,7 +57,7 @@ def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder
     saved = saved_config(folder) if folder.holds_run else Config({}, frozenset())
     values = with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
     begun = str(saved.values.get("method", ""))
-    if is_auto(asked := values.get("method", "")) and begun.startswith(f"{asked}+"):
+    if "auto" in part_names(asked := values.get("method", "")) and begun.startswith(f"{asked}+"):
         values["method"] = begun
     refuse_missing_objects(values, objects)
     given, method = with_method(values, objects.get("method"))

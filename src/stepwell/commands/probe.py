@@ -23,9 +23,8 @@ from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import Method, Problems
 from stepwell.loop.problems import problems_of, read_inputs
-from stepwell.methods import auto
-from stepwell.methods.luck import can_be_copied, chance
-from stepwell.methods.registry import is_auto
+from stepwell.methods.auto import choices as auto
+from stepwell.methods.auto.luck import can_be_copied, chance
 
 
 def probe(
@@ -76,7 +75,7 @@ def _measure(
         found = measures.consensus(context, groups) if voters else measures.reach(scored(reward, groups))
         seconds += 0 if voters else (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
         update = measures.update_seconds(context, groups)
-        hints = is_auto(given["method"]) and auto.can_hint(method, context)
+        hints = "auto" in given.traits and auto.can_hint(method, context)
         return {
             "questions": len(groups),
             "samples": given["group_size"],

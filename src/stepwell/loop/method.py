@@ -39,6 +39,7 @@ class Context:
 MakePicker = Callable[[Sequence[Task]], Picker]
 MakeSource = Callable[[Context, MakePicker], Curriculum]
 Execute = Callable[[Given, RunFolder, Problems], Summary]
+Trait = Literal["needs data", "needs targets", "asks targets", "selective", "samples nothing", "auto"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +57,7 @@ class Method:
     settings: tuple[type[Settings], ...] = ()
     defaults: Mapping[str, Derive] = field(default_factory=dict)
     """For settings that others declare."""
-    traits: frozenset[Literal["needs data", "needs targets", "asks targets", "selective", "samples nothing"]] = (
-        frozenset()
-    )
+    traits: frozenset[Trait] = frozenset()
     """A selective method passes over most of the tasks that it is offered."""
     sections: tuple[Section, ...] = ()
 

@@ -16,7 +16,6 @@ from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
 from stepwell.methods.hints import HINTS, SFT
 from stepwell.methods.labels import LABELS
-from stepwell.methods.luck import LUCK
 from stepwell.methods.own import own_method
 from stepwell.methods.staged import StagedSettings, in_turn
 from stepwell.methods.tarot import TAROT
@@ -40,8 +39,8 @@ METHODS = {
     "rzero": RZERO,
     "tarot": TAROT,
 }
-COMMON = (LUCK, VALIDATION, LABELS)
-"""Every method has these, though only `auto` turns the first two on."""
+COMMON = (VALIDATION, LABELS)
+"""Every method has these, though only `auto` turns validation on unasked."""
 METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
     dict.fromkeys([*(own for method in (*COMMON, *METHODS.values()) for own in method.settings), StagedSettings])
 )
@@ -50,10 +49,6 @@ METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
 def part_names(name: str) -> list[str]:
     """A file's path may hold a + too."""
     return re.findall(rf"(?:^|\+)({'|'.join(METHODS)}|.*?\.py:\w+|[^+]*)(?=\+|$)", name)
-
-
-def is_auto(name: str) -> bool:
-    return "auto" in part_names(name)
 
 
 class MethodSettings(Settings):

@@ -19,6 +19,7 @@ from stepwell.methods.goldilocks.teacher import Forecast, Outcome
 Embed = Callable[[Sequence[str]], np.ndarray]
 
 NEWTON_STEPS = 8
+USUAL_ODDS, LEAST_SPREAD = -2.0, 0.2
 _NODES, _NODE_WEIGHTS = (torch.from_numpy(part) for part in np.polynomial.hermite_e.hermegauss(15))
 
 
@@ -32,6 +33,20 @@ class Prior:
     own: float = 2.0
     """What no feature explains. Only a result on the same question tells of it."""
     steps: float = 30.0
+    mean: Callable[[str], float] = lambda _: 0.0
+    """A question's log-odds before there is any result."""
+
+
+def short_first(questions: Sequence[str]) -> Prior:
+    """Expects a hard set whose short questions are the easier ones. A few results outweigh that where it is wrong.
+
+    Without a guess, the teacher's picks are random until the first successes, which in a hard set come late.
+    """
+    lengths = np.log1p([len(question) for question in questions] or [0])
+    centre, spread = lengths.mean(), max(lengths.std(), LEAST_SPREAD)
+    return Prior(
+        mean=lambda question: USUAL_ODDS - float(np.clip((math.log1p(len(question)) - centre) / spread, -2, 2))
+    )
 
 
 def surface_features(question: str) -> list[float]:
@@ -54,15 +69,18 @@ class GaussianProcessTeacher:
         vectors = torch.nn.functional.normalize(torch.tensor(np.asarray(self.embed(questions))).double(), dim=1)
         return dict(zip(questions, vectors, strict=True))
 
+    def _expected(self, questions: Sequence[str]) -> Tensor:
+        return torch.tensor(list(map(self.prior.mean, questions)), dtype=torch.float64)
+
     def forecast(self, questions: Sequence[str]) -> Forecast:
         self._candidates = self._embedded(questions)
         prior = self.prior
-        mean = torch.zeros(len(questions), dtype=torch.float64)
-        variance = mean + prior.level + prior.meaning + prior.surface + prior.own
+        mean = self._expected(questions)
+        variance = torch.zeros_like(mean) + prior.level + prior.meaning + prior.surface + prior.own
         responses = self._replay[-1].responses if self._replay else 8
         if self._replay:
             cross = self._covariance(questions, self._candidates, [self._replay[-1].step + 1] * len(questions))
-            mean = cross @ self._alpha
+            mean += cross @ self._alpha
             variance -= torch.linalg.solve_triangular(self._factor, (cross * self._root).T, upper=False).square().sum(0)
         success = (mean[:, None] + variance.clamp(min=0).sqrt()[:, None] * _NODES).sigmoid()
         weights = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
@@ -85,15 +103,16 @@ class GaussianProcessTeacher:
         trials, success = torch.tensor([(o.responses, o.success) for o in replay], dtype=torch.float64).T
         # Starting from the smoothed data keeps Newton's method from overshooting.
         odds = ((trials * success + 0.5) / (trials + 1)).logit()
+        expected = self._expected([outcome.question for outcome in replay])
         for _ in range(NEWTON_STEPS):
             p = odds.sigmoid()
             self._root = (trials * p * (1 - p)).sqrt()
             scaled = self._root[:, None] * covariance * self._root
             self._factor = torch.linalg.cholesky(scaled + torch.eye(len(replay)))
-            target = self._root.square() * odds + trials * (success - p)
+            target = self._root.square() * (odds - expected) + trials * (success - p)
             solved = torch.cholesky_solve((self._root * (covariance @ target))[:, None], self._factor)[:, 0]
             self._alpha = target - self._root * solved
-            odds += (covariance @ self._alpha - odds).clamp(-2, 2)
+            odds += (expected + covariance @ self._alpha - odds).clamp(-2, 2)
 
     def _covariance(self, questions: Sequence[str], vectors: dict[str, Tensor], steps: list[int]) -> Tensor:
         """Between these questions at these steps, and the replay buffer."""

@@ -15,8 +15,17 @@ from stepwell.methods.goldilocks.teacher import Outcome, Teacher
 class Goldilocks(Picker):
     """Each pick is the best of a few random candidates, so a step costs the same for any size of data set."""
 
-    def __init__(self, tasks: Sequence[Task], teacher: Teacher, settings: GoldilocksSettings, seed: int = 0) -> None:
-        self.tasks, self.teacher, self.settings = tasks, teacher, settings
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        teacher: Teacher,
+        settings: GoldilocksSettings,
+        seed: int = 0,
+        *,
+        tires: bool = False,
+    ) -> None:
+        """If it `tires`, a task that was picked n times scores 1 / (1 + n) as much."""
+        self.tasks, self.teacher, self.settings, self.tires = tasks, teacher, settings, tires
         self.replay: deque[Outcome] = deque(maxlen=settings.replay_size)
         self._rng = random.Random(derive_seed(seed, "goldilocks"))
         self._seen: set[int] = set()
@@ -40,7 +49,7 @@ class Goldilocks(Picker):
         forecast = self.teacher.forecast(questions)
         place = {index: position for position, index in enumerate(indices)}
         times = Counter(outcome.question for outcome in self.replay)
-        worth = [spread / (1 + s.fatigue * times[q]) for q, spread in zip(questions, forecast.spread, strict=True)]
+        worth = [spread / (1 + self.tires * times[q]) for q, spread in zip(questions, forecast.spread, strict=True)]
         picks = [max(pool, key=lambda index: worth[place[index]]) for pool in pools]
         for index in picks:
             success = None if forecast.success is None else float(forecast.success[place[index]])

@@ -17,9 +17,6 @@ class GoldilocksSettings(Settings):
     candidates: int = setting(16, "Random candidates that the teacher scores for each pick.", ge=1)
     epsilon: float = setting(0.1, "Share of picks made at random.", ge=0, le=1)
     rest_steps: int = setting(0, "Steps for which the teacher passes over a task after picking it.", ge=0)
-    fatigue: float = setting(
-        lambda _: 0.0, "A task picked n times scores 1 / (1 + n × this) as much. Default: 1 with auto, or else 0.", ge=0
-    )
     replay_size: int = setting(
         lambda s: 64 if s["teacher"] == "lm" else 512,
         "Groups that the teacher remembers. Default: 512, or 64 for lm.",

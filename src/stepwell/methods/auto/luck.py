@@ -10,17 +10,16 @@ from dataclasses import replace
 
 from stepwell.core import Group, Hook, Step, Task, log
 from stepwell.core.given import Given
-from stepwell.core.settings import Settings, setting
 from stepwell.grading.voting import is_copied
-from stepwell.loop import Context, Method, Problems
+from stepwell.loop import Context, Problems
 
 LARGEST_SHARE = 0.25
 """Beyond this, finding the number is the task itself."""
 
 
-class LuckSettings(Settings):
-    topic = "Run"
-    discount_luck: bool = setting(lambda _: False, "Learn less from answers that can be guessed. Default: with auto.")
+def grades_by_reference(given: Given) -> bool:
+    """Only then is it known what the reward wants."""
+    return not given["reward"] and "asks targets" not in given.traits
 
 
 def chance(task: Task) -> float:
@@ -47,20 +46,17 @@ class Discount(Hook):
     name = "luck"
 
     def __init__(self, context: Context, problems: Problems) -> None:
-        self.applies = context.given["discount_luck"]
+        self.applies = grades_by_reference(context.given)
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
         return list(map(discounted, groups)) if self.applies else groups
 
 
-def _without_lucky(given: Given, problems: Problems) -> Problems:
-    if not given["discount_luck"] or given["reward"]:
+def without_lucky(given: Given, problems: Problems) -> Problems:
+    if not grades_by_reference(given):
         return problems
     kept = [task for task in problems.train if not can_be_copied(task)]
     if not 0 < (lucky := len(problems.train) - len(kept)) <= LARGEST_SHARE * len(problems.train):
         return problems
-    log.info("Left out %d tasks whose answer is a number in the question. --no-discount-luck keeps them.", lucky)
+    log.info("Left out %d tasks whose answer is a number in the question. Another --method keeps them.", lucky)
     return replace(problems, train=kept, counts=problems.counts | {"lucky_removed": lucky})
-
-
-LUCK = Method(settings=(LuckSettings,), preparations=(_without_lucky,), hooks=(Discount,))

@@ -1,32 +1,21 @@
-"""The default: the methods that fit the input, with the safeguards that the others leave off."""
+"""The methods that fit the input."""
 
 import random
 from collections.abc import Sequence
 from statistics import fmean
 
 from stepwell.core import Group, Task, derive_seed
-from stepwell.core.given import Given, by_size
+from stepwell.core.given import Given
 from stepwell.core.reward import scored, without_trace
 from stepwell.loop import Context, Method
+from stepwell.methods.auto.luck import chance
 from stepwell.methods.hints.sft import share_too_long
-from stepwell.methods.luck import chance
 from stepwell.methods.tarot.scorer import tiers_of
 
 TRIAL_TASKS, TRIAL_SAMPLES = 16, 4
 
 Choices = dict[str, str]
 """Methods to add, each with the reason."""
-
-AUTO = Method(
-    defaults={
-        # A small model's samples at 1 are mostly far worse than its greedy reply, which leaves few groups with signal.
-        "temperature": by_size(0.7, 1.0),
-        "fatigue": lambda _: 1.0,
-        "discount_luck": lambda _: True,
-        # Questions from the corpus would say little about the targets.
-        "validation": lambda given: 0 if given["targets"] else 64,
-    }
-)
 
 
 def by_data(given: Given, named: Sequence[Method], data: Sequence[Task]) -> Choices:

@@ -1,0 +1,67 @@
+"""Imitates the model's own right replies in a few later steps. One use wastes what took many rollouts to find."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from stepwell.core import Group, Hook, Rollout, State, Step, derive_seed
+from stepwell.loop import Context, Problems
+from stepwell.methods.auto.luck import can_be_copied, chance, grades_by_reference
+
+USES = 4
+WEIGHT = 2.0
+"""About the advantage of a rare success."""
+STEPS_REMEMBERED = 16
+
+
+@dataclass
+class Memory:
+    """A task's right replies, from the last time that it had any."""
+
+    prompt: tuple[int, ...]
+    replies: list[tuple[int, ...]]
+    step: int
+    uses: int = 0
+
+
+class Rehearsal(Hook):
+    name = "rehearsal"
+
+    def __init__(self, context: Context, problems: Problems) -> None:
+        given = context.given
+        # A large model's gain lies in exploring, which imitating itself would narrow.
+        self.applies = grades_by_reference(given) and not given.facts.large
+        self.count, self.seed = given["prompts_per_step"], context.seed
+        self.tasks = {task.key: task for task in context.data} if self.applies else {}
+        self.memories: dict[int, Memory] = {}
+
+    def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
+        rng = random.Random(derive_seed(self.seed, "rehearsal", step.number))
+        rehearsed = []
+        for key in rng.sample(list(self.memories), min(self.count, len(self.memories))):
+            memory = self.memories[key]
+            memory.uses += 1
+            reply = Rollout(text="", token_ids=rng.choice(memory.replies))
+            rehearsed.append(
+                Group(task=self.tasks[key], prompt_ids=memory.prompt, rollouts=(reply,), imitated=True, weight=WEIGHT)
+            )
+        self._remember(step)
+        return [*groups, *rehearsed]
+
+    def _remember(self, step: Step) -> None:
+        for group in step.admitted:
+            task, pairs = group.task, zip(group.rollouts, group.verdicts, strict=True)
+            right = [rollout.token_ids for rollout, verdict in pairs if verdict.solved and rollout.finish == "stop"]
+            if right and task.key in self.tasks and not (group.hinted or chance(task) or can_be_copied(task)):
+                self.memories[task.key] = Memory(group.prompt_ids, right, step.number)
+        self.memories = {
+            key: own
+            for key, own in self.memories.items()
+            if own.uses < USES and step.number - own.step < STEPS_REMEMBERED
+        }
+
+    def state_dict(self) -> State:
+        return {"memories": {key: asdict(memory) for key, memory in self.memories.items()}}
+
+    def load_state_dict(self, state: State) -> None:
+        self.memories = {key: Memory(**own) for key, own in state["memories"].items()}
