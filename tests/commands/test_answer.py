@@ -63,15 +63,14 @@ def test_a_stopped_job_goes_on_and_gives_the_same_file(tutored_model, tmp_path, 
     assert not journal.exists()
 
 
-@pytest.mark.parametrize("exported", [False, True])
-def test_a_question_is_asked_with_the_prompt_and_labels_of_the_run(quick, tmp_path, asked, exported):
+@pytest.mark.parametrize("source", ["run", "export", "run without a summary"])
+def test_a_question_is_asked_with_the_prompt_and_labels_of_the_run(quick, tmp_path, asked, source):
     rows = [{"text": f"Review {n}", "label": ["good", "bad"][n % 2]} for n in range(6)]
     data = tiny.write_lines(tmp_path / "reviews.jsonl", rows)
     prompt = {"system_prompt": "Be fair.", "reply_start": "<answer>good</answer>"}
     stepwell.train(**quick | {"data": data, "reward": None, "steps": 1, "method": "uniform"}, **prompt)
-    model = stepwell.export(quick["out"], tmp_path / "export") if exported else quick["out"]
-    if exported:
-        data.unlink()
+    model = stepwell.export(quick["out"], tmp_path / "export") if source == "export" else quick["out"]
+    (quick["out"] / "summary.json" if source == "run without a summary" else data).unlink()
     [row] = stepwell.answer(model, question=asked[0].task.question, samples=1)
     assert asked[-1].prompt_ids == asked[0].prompt_ids
     assert (row["answer"], row["confidence"]) == ("good", 1)

@@ -16,6 +16,7 @@ import stepwell
 from stepwell import InputError, StepwellError, Task
 from stepwell.engine.exported_prompt import with_prompt, without_prompt
 from stepwell.engine.prompts import Prompter, PromptFormat
+from stepwell.runs.folder import RunFolder
 
 HOSTILE = "{{ 7*7 }}{% x %}#} \"'\\n\n``` é😀"
 SUMS = [{"question": f"{n}+20?", "answer": n % 4 + 1} for n in range(12)]
@@ -60,6 +61,10 @@ def test_plain_transformers_gives_the_replies_of_the_evaluation(short, tmp_path,
     again = stepwell.answer(exported, question=[result["question"] for result in results], samples=1)
     assert [row["response"] for row in again] == replies
 
+    # The result's own config may lack a stop token, so its example can run on.
+    result = RunFolder(short["out"]).result()
+    assert example_reply(result, results[0]["question"], capsys).startswith(replies[0])
+    assert "Accuracy after training" in (result / "README.md").read_text(encoding="utf-8")
     card = huggingface_hub.ModelCard.load(exported / "README.md")
     low, high = summary["after"]["interval"]
     assert card.data.library_name == "transformers"
@@ -67,6 +72,17 @@ def test_plain_transformers_gives_the_replies_of_the_evaluation(short, tmp_path,
         assert fact in card.text
     assert not [file for file in exported.iterdir() if str(tmp_path.parent).encode() in file.read_bytes()]
     assert len({file.stat().st_mode for file in exported.iterdir()}) == 1
+
+
+def test_training_from_an_export_adds_the_prompt_once(short, tmp_path):
+    short |= PROMPT | {"steps": 1, "max_new_tokens": 6}
+    stepwell.train(**short)
+    stepwell.train(**short | {"model": stepwell.export(short["out"], tmp_path / "export"), "out": tmp_path / "next"})
+    assert (
+        tiny.lines(tmp_path / "next/evaluations/00000000.jsonl")[1:]
+        == tiny.lines(short["out"] / "evaluations/final.jsonl")[1:]
+    )
+    assert (tmp_path / "next/adapter/chat_template.jinja").read_text() == tiny.TEMPLATE
 
 
 @pytest.mark.parametrize("family", ["qwen3", "llama3_1", "gemma3", "phi3", "gptoss", "deepseekv3", "mistral"])

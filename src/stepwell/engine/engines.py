@@ -12,6 +12,7 @@ from stepwell.core.given import ModelFacts
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.assembly import build_responder, model_facts
 from stepwell.engine.backend import choose_backend
+from stepwell.engine.exported_prompt import without_prompt
 from stepwell.engine.hardware import choose_hardware, release_memory
 from stepwell.engine.identity import identify
 from stepwell.engine.learner import Learner
@@ -82,7 +83,8 @@ class Engines:
         # Full weights in memory may come back trained, and a merged adapter rounds differently on each machine.
         repeatable = policy.adapter or (isinstance(source, str) and not adapter_base(source))
         self.base_model = identify(policy.model) if repeatable else None
-        self._loaded = {SOLVER: (policy, load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer)))}
+        tokenizer, _ = without_prompt(load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer)))
+        self._loaded = {SOLVER: (policy, tokenizer)}
         return model_facts(*self._loaded[SOLVER])
 
     @everywhere
@@ -98,7 +100,7 @@ class Engines:
         else:
             owner = add_adapter(first.owner, role, s.lora_rank, s.lora_alpha or 0, self._loading.seed, self._saved)
             policy = Policy(owner, first.hardware)
-        self._loaded[role] = policy, load_tokenizer(source) if source else tokenizer
+        self._loaded[role] = policy, without_prompt(load_tokenizer(source))[0] if source else tokenizer
         return model_facts(*self._loaded[role])
 
     def _trainable(self, source: Any, hardware: Any) -> Policy:

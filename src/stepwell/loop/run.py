@@ -10,11 +10,13 @@ from functools import reduce
 from importlib.metadata import version
 from operator import or_
 from signal import SIGINT
+from typing import Literal
 
 from stepwell.core import Group, Row, RunInterrupted, StepwellError, Summary, Tables, log
 from stepwell.core.atomic import new_folder
 from stepwell.core.terminal import progress_bar
 from stepwell.core.user_code import user_function, where
+from stepwell.data.forms import QuestionForm
 from stepwell.data.rows import write_rows
 from stepwell.engine.identity import note_base
 from stepwell.evaluation.intervals import Shares
@@ -27,8 +29,9 @@ from stepwell.loop.settings import RunSettings
 from stepwell.loop.signals import StopRequest, deferred_signals
 from stepwell.loop.step import Trainer
 from stepwell.loop.tracking import trackers
+from stepwell.reports.card import Card
 from stepwell.reports.sentences import headline
-from stepwell.runs.config import FORMAT_VERSION
+from stepwell.runs.config import FORMAT_VERSION, resolved_values
 from stepwell.runs.folder import RunFolder
 
 
@@ -63,6 +66,7 @@ class Run:
                     tables = [hook.final_tables() for hook in self.trainer.hooks]
                 self._write_tables(*tables)
                 summary = reduce(or_, conclusions, self._summary())
+                self._write_card(summary)
                 self.folder.save_summary(summary)
         return summary
 
@@ -182,9 +186,20 @@ class Run:
     def _cost(self) -> dict[str, float]:
         return {"steps": self.record.step, **self.record.cost}
 
+    @property
+    def _result_name(self) -> Literal["adapter", "model"]:
+        return "adapter" if self.learner.policy.adapter else "model"
+
+    def _write_card(self, summary: Summary) -> None:
+        weights, form = self._result_name, QuestionForm(**summary["question_form"])
+        name, settings = f"{self.folder.path.resolve().name}/{weights}", resolved_values(self.given)
+        Card(name=name, weights=weights, settings=settings, summary=summary, form=form).write(
+            self.folder.path / weights
+        )
+
     def _save_result(self) -> None:
         policy = self.learner.policy
-        with new_folder(self.folder.path / ("adapter" if policy.adapter else "model")) as partial:
+        with new_folder(self.folder.path / self._result_name) as partial:
             self.learner.save(partial)
             self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
             if policy.adapter and self.record.base_model:
@@ -197,7 +212,9 @@ class Run:
         if self.record.before:
             summary |= self.evaluations.change(self.record.before, self.record.before_shares, *self._evaluate(None))
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
+        tasks, prompt = self.problems.targets or self.problems.train, self.trainer.solver.responder.prompter.form
         return summary | {
+            "question_form": QuestionForm.of(tasks, prompt.instructions).model_dump(mode="json"),
             "cost": self._cost,
             "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
             "fingerprints": self.record.fingerprints,

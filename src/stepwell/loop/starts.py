@@ -13,6 +13,7 @@ from stepwell.core import InputError, Task, derive_seed, log
 from stepwell.core.atomic import absolute, exists
 from stepwell.evaluation.records import Evaluation
 from stepwell.loop.method import Context
+from stepwell.reports.card import FILE as CARD
 
 if TYPE_CHECKING:
     from stepwell.evaluation.measure import Evaluator
@@ -42,6 +43,7 @@ class Starts:
         """It changes with anything that could change a response or its mark."""
         given, own = self.context.given, self.evaluator
         files = sorted(file for file in Path(model).glob("*") if file.is_file()) if exists(model) else []
+        files = [file for file in files if file.name != CARD]  # A run writes that after its last evaluation.
         stamps = [(absolute(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         weights = stamps or (model, self.context.solver.engines.base_model)
         seed = own.seed if own.sampling.temperature else None
