@@ -210,7 +210,7 @@ def test_updates_that_are_not_finite_are_refused(quick):
         ({"lr": float("nan")}, "--lr"),
         ({"mini_batches": 9}, "--mini-batches"),
         ({"data": "missing.jsonl"}, "No such file: missing.jsonl"),
-        ({"data": [{"question": "?"}], "reward": None}, "no reference answer"),
+        ({"data": [{"question": "?"}], "reward": None, "method": "uniform"}, "no reference answer"),
         ({"eval": "builtin:arithmetic?split=train"}, "Every training question"),
         ({"model": "/no/such/model"}, "Can't load the model"),
         ({"device": "tpu"}, "--device cpu"),

@@ -139,10 +139,10 @@ def test_a_later_check_is_kept_unless_it_is_clearly_worse_or_below_the_start():
 
 def test_validation_is_apart_counted_and_chooses_the_result(auto):
     summary = stepwell.train(**auto, holdout=10)
-    assert (summary["data"]["train"], summary["data"]["validation"], summary["data"]["eval"]) == (74, 16, 10)
+    assert (summary["data"]["train"], summary["data"]["validation"], summary["data"]["eval"]) == (72, 18, 10)
     checks, found = lines(auto["out"], "validation"), summary["validation"]
     assert [(check["step"], check["averaged"]) for check in checks] == [(0, False), (8, False), (8, True)]
-    assert summary["cost"]["rollouts"] == 8 * 16 + 3 * 16
+    assert summary["cost"]["rollouts"] == 8 * 16 + 3 * 18
     assert (found["score"] > found["start"], found["averaged"]) == (True, True)
     average = load_checkpoint(auto["out"] / "checkpoints").state["validation"]["average"]
     saved = load_file(auto["out"] / "adapter/adapter_model.safetensors")
