@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import stepwell
 from stepwell.engine import blocks, half_weights
 from stepwell.engine.attention import Layer
 from stepwell.engine.decode_cache import DecodeCache
@@ -124,3 +125,14 @@ def test_draws_invert_the_running_sum_and_skip_impossible_tokens(vocabulary):
     assert logprobs.isfinite().all()
     ends = logits.double().softmax(-1).cumsum(-1).gather(-1, tokens)
     assert ((ends - logprobs.exp() - 1e-6 <= points) & (points <= ends + 1e-6)).all()
+
+
+def test_a_run_on_16_bit_copies_resumes_exactly(packings, quick, tmp_path):
+    tiny.model().bfloat16().save_pretrained(folder := tmp_path / "model")
+    tiny.tokenizer().save_pretrained(folder)
+    quick |= {"model": str(folder), "method": "uniform", "dtype": "float32", "steps": 2}
+    stepwell.train(**quick)
+    for steps in (1, 2):
+        stepwell.train(**quick | {"steps": steps, "out": tmp_path / "resumed"}, resume=True)
+    assert packings
+    assert tiny.outcome(tmp_path / "resumed") == tiny.outcome(quick["out"])
