@@ -2,6 +2,8 @@ import os
 
 # Tiny models gain nothing from threads, and child processes must compute exactly as this one does.
 os.environ["OMP_NUM_THREADS"] = "1"
+# This keeps float32 the default on every processor.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 
 import pytest
 from hypothesis import settings

@@ -13,6 +13,7 @@ from stepwell.core.user_code import object_identity
 from stepwell.engine import settings
 from stepwell.engine.assembly import sampling_of
 from stepwell.engine.engines import SOLVER, Engines, PolicyConfig
+from stepwell.engine.hardware import dtype_on_resuming
 from stepwell.grading.choosing import instructions_for
 from stepwell.loop import Context, Method, Problems, Solver
 from stepwell.loop.plan import Plan
@@ -26,9 +27,9 @@ from stepwell.runs.folder import RunFolder, model_source
 def load_solver(given: Given, engines: Engines) -> ModelFacts:
     loading = given.part(settings.LoadingSettings).model_copy(update={"model": model_source(given["model"])})
     device, dtype = map(given.values.get, ("device", "dtype"))
-    return engines.load(
-        loading, given.part(settings.AdapterSettings), device, dtype, _saved_names(given.values.get("out"))
-    )
+    if (out := given.values.get("out")) and (folder := RunFolder(out)).holds_run:
+        dtype = dtype or dtype_on_resuming(device, folder.saved_settings().get("dtype"))
+    return engines.load(loading, given.part(settings.AdapterSettings), device, dtype, _saved_names(out))
 
 
 def _saved_names(out: str | None) -> list[str]:

@@ -45,10 +45,23 @@ def choose_hardware(device: str | None = None, dtype: str | None = None) -> Hard
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"Device {device!r} can't be used ({describe(error)}). Try --device cpu.") from error
     if dtype is None:
-        # Most processors emulate bfloat16, a hundred times slower than float32.
-        native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        dtype = "bfloat16" if native else "float32"
+        dtype = "bfloat16" if _faster_in_bfloat16(chosen) else "float32"
     return Hardware(chosen, getattr(torch, dtype))
+
+
+def _faster_in_bfloat16(device: torch.device) -> bool:
+    """By the instruction set, since a timing could choose differently on resuming."""
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    has = torch.cpu.get_capabilities()
+    # Without AMX, Intel's bfloat16 instruction does no more in a cycle than float32's. SSE4a is AMD's alone.
+    native = has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a"))
+    return bool(native and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def dtype_on_resuming(device: str | None, saved: str | None) -> str | None:
+    """A run in float32 stays so on any processor. Otherwise the hardware chooses again."""
+    return saved if saved == "float32" and (device or best_device()).startswith("cpu") else None
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -44,7 +44,7 @@ class HardwareSettings(Settings):
     topic = "Model"
     device: str = setting(lambda s: s.facts.device, "cpu, cuda, cuda:N or mps. Default: the best one.", varies="freely")
     dtype: Literal["float32", "bfloat16"] = setting(
-        lambda s: s.facts.dtype, "Default: bfloat16 on GPUs that have it.", varies="freely"
+        lambda s: s.facts.dtype, "Default: bfloat16 where it is faster.", varies="freely"
     )
 
 
