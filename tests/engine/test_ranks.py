@@ -8,11 +8,13 @@ import subprocess
 import sys
 from datetime import timedelta
 
+import chat_server
 import pytest
 import tiny
 import tomli_w
 import torch
 import transformers
+from vllm_stand_in import Engine, Server
 
 import stepwell
 from stepwell.engine.hardware import choose_hardware
@@ -26,7 +28,17 @@ from stepwell.engine.ranks.world import World
 SCRIPT = """
 import json, os, sys
 import stepwell, torch
+from stepwell.grading.reference import ReferenceReward
 
+def noted(reward, groups, verdicts=ReferenceReward.verdicts):
+    with open(sys.argv[1] + "-graded", "a") as file:
+        file.write("r" * len(groups))
+    if os.path.getsize(file.name) == 1:
+        raise OSError("This rank's first share fails.")
+    return verdicts(reward, groups)
+
+if os.environ["RANK"] == "1":
+    ReferenceReward.verdicts = noted
 torch.distributed.init_process_group("gloo")
 results = []
 for settings in json.loads(open(sys.argv[1]).read()):
@@ -55,6 +67,7 @@ RUNS = {
     "tarot": {"method": "tarot", "data": CODE, "reply_start": tiny.CODE_START, "max_new_tokens": 1},
     "ttcs": TTCS,
     "full": FULL,
+    "sharded overlap": FULL | {"shard": True, "overlap": True, "method": "uniform", "prompts_per_step": 3},
     "sharded": FULL | {"shard": True, "kl": 0.1, "micro_batch_tokens": 20, "prompts_per_step": 3, "holdout": 3},
     "sharded ttc": FULL | {"shard": True, "method": "ttc", "embedder": "policy", "targets": [{"question": "5+5?"}]},
     "sharded ttcs": TTCS | FULL | {"shard": True, "kl": 0.1, "phase_reset": True, "gradient_checkpointing": True},
@@ -63,14 +76,22 @@ RESUMED = ["goldilocks", "sharded ttcs"]
 
 
 @pytest.fixture(scope="module")
-def runs(tutored_model, tmp_path_factory):
+def server(tutored_model):
+    with chat_server.serving(Server) as server:
+        server.engine = Engine(tutored_model)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def runs(tutored_model, tmp_path_factory, server):
     """Each run alone, on two ranks, and for some, with its steps taken on one, two and one rank in turn."""
     folder = tmp_path_factory.mktemp("ranks")
     shared = {"model": tutored_model, "teacher_model": tutored_model, "data": SUMS, "steps": 3, "prompts_per_step": 4}
     shared |= {"group_size": 4, "max_new_tokens": 3, "lr": 0.002, "device": "cpu", "resume": True}
 
     def settings(name, way, **changes):
-        return shared | RUNS[name] | {"out": str(folder / way / name)} | changes
+        served = {"vllm_url": server.url} if "overlap" in name else {}
+        return shared | RUNS[name] | served | {"out": str(folder / way / name)} | changes
 
     for name in RUNS:
         stepwell.train(**settings(name, "alone"))
@@ -106,6 +127,10 @@ def test_the_number_of_ranks_changes_nothing(runs, way, name):
     assert other["weights"].keys() == alone["weights"].keys()
     ours, theirs = (torch.cat([torch.tensor(w).flatten() for w in run["weights"].values()]) for run in (alone, other))
     assert (ours - theirs).abs().mean() < 1e-7
+
+
+def test_only_an_overlapped_run_has_another_rank_grade(runs):
+    assert 1 <= len((runs / "jobs-graded").read_text()) <= 3  # A group a step, unless they arrive one by one.
 
 
 def test_every_rank_gets_the_result_or_the_error(runs):

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import InputError, describe, log
+from stepwell.core import InputError, Reward, describe, log
 from stepwell.core.atomic import PARTIAL
 from stepwell.core.given import ModelFacts
 from stepwell.engine.adapters import add_adapter
@@ -20,6 +21,7 @@ from stepwell.engine.loading import adapter_base, load_for_inference, load_polic
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import Pass
 from stepwell.engine.policy import Policy
+from stepwell.engine.ranks.grader import DataParallelGrader
 from stepwell.engine.ranks.learner import DataParallelLearner
 from stepwell.engine.ranks.sampler import DataParallelSampler
 from stepwell.engine.ranks.world import World, everywhere
@@ -36,6 +38,8 @@ from stepwell.engine.vllm.local import LocalClient, local_obstacle
 from stepwell.engine.vllm.proof import prove_adapter_is_applied
 from stepwell.engine.vllm.sampler import Client, VllmSampler, WeightSync
 from stepwell.engine.vllm.server import ServerClient
+from stepwell.grading.reference import ReferenceReward
+from stepwell.grading.settings import RewardSettings
 
 SOLVER = "solver"
 
@@ -173,6 +177,19 @@ class Engines:
         objective = Objective(temperature=config.temperature, **s.model_dump(include=loss))
         self._learners.append(kind(policy, update_pass, objective, **s.model_dump(exclude=loss)))
         return self._learners[-1]
+
+    def shared_out(self, grader: ReferenceReward) -> Reward:
+        """A judge stays on the first rank, since it takes a device's memory, or has a key and a rate limit."""
+        if not self.world or grader.settings.judge:
+            return grader
+        self.join_grading(grader.settings)
+        return DataParallelGrader(self.world, grader)
+
+    @everywhere
+    def join_grading(self, settings: RewardSettings) -> None:
+        if self.world and not self.world.leads:
+            own = self.world.at_end.enter_context(closing(ReferenceReward(settings)))
+            self.world.members[DataParallelGrader.name] = DataParallelGrader(self.world, own)
 
     @property
     def version(self) -> int:

@@ -1,12 +1,35 @@
 """Tasks in, groups of responses out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from stepwell.core import Group, InputError, Rollout, Task, derive_seed, log
 from stepwell.engine.prompts import Prompter
-from stepwell.engine.sampling import Progress, Request, Sampler, Sampling, unwatched
+from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, unwatched
 from stepwell.engine.tree import Tokens
+
+
+@runtime_checkable
+class RemoteSampler(Protocol):
+    def started(
+        self, requests: Sequence[Request], sampling: Sampling, stops: StopRule
+    ) -> AbstractContextManager[Iterator[dict[int, list[Completion]]]]:
+        """The weights may change meanwhile, to no effect. Groups come by their request's place, as they end."""
+
+
+@dataclass(frozen=True)
+class Meanwhile:
+    """A `Progress` with things to do while a server samples."""
+
+    work: Callable[[], None]
+    receive: Callable[[Sequence[Group]], None]
+    """Once the work is done, this gets the groups as they end."""
+    progress: Progress
+
+    def __call__(self, ended: int) -> None:
+        self.progress(ended)
 
 
 @dataclass(frozen=True)
@@ -29,23 +52,33 @@ class Responder:
             return []
         prompts, openings = list(map(self.prompter.encode, tasks)), openings or [()] * len(tasks)
         requests = [Request(prompts[i] + own, count, derive_seed(seed, i)) for i, own in enumerate(openings)]
-        sampled = self.sampler.sample(requests, sampling, self.prompter.stops, progress)
-        return [
-            Group(
-                task=task,
-                prompt_ids=prompt + opening,
-                rollouts=tuple(
-                    Rollout(
-                        text=self.prompter.response(prompt, opening + completion.token_ids),
-                        finish=completion.finish,
-                        token_ids=completion.token_ids,
-                        logprobs=completion.logprobs,
-                    )
-                    for completion in completions
-                ),
+
+        def group(place: int, completions: Sequence[Completion]) -> Group:
+            return self._group(tasks[place], prompts[place], openings[place], completions)
+
+        if not (isinstance(progress, Meanwhile) and isinstance(self.sampler, RemoteSampler)):
+            sampled = self.sampler.sample(requests, sampling, self.prompter.stops, progress)
+            return [group(*pair) for pair in zip(range(len(tasks)), sampled, strict=True)]
+        groups: dict[int, Group] = {}
+        with self.sampler.started(requests, sampling, self.prompter.stops) as arrivals:
+            progress.work()
+            for arrived in arrivals:
+                groups |= {place: group(place, completions) for place, completions in arrived.items()}
+                progress(sum(map(len, arrived.values())))
+                progress.receive([groups[place] for place in arrived])
+        return [groups[place] for place in range(len(tasks))]
+
+    def _group(self, task: Task, prompt: Tokens, opening: Tokens, completions: Sequence[Completion]) -> Group:
+        rollouts = tuple(
+            Rollout(
+                text=self.prompter.response(prompt, opening + completion.token_ids),
+                finish=completion.finish,
+                token_ids=completion.token_ids,
+                logprobs=completion.logprobs,
             )
-            for task, prompt, opening, completions in zip(tasks, prompts, openings, sampled, strict=True)
-        ]
+            for completion in completions
+        )
+        return Group(task=task, prompt_ids=prompt + opening, rollouts=rollouts)
 
     def fits(self, task: Task) -> bool:
         return not self._is_huge(task) and len(self.prompter.encode(task)) <= self.max_prompt_tokens

@@ -137,3 +137,12 @@ class ServingSettings(Settings):
     vllm_url: EndpointUrl | None = setting(None, "A vLLM server to sample with. Default: start one.", varies="freely")
     vllm_key_env: KeyVariable = setting("VLLM_API_KEY", "Environment variable with that server's key.", varies="freely")
     vllm_args: JsonObject = setting({}, "More arguments for vllm.LLM, as a JSON object.", varies="on resume")
+    overlap: bool = setting(
+        False, "Have the server at --vllm-url sample the next step during the update.", varies="on resume"
+    )
+
+    @model_validator(mode="after")
+    def _overlaps_on_a_server(self) -> Self:
+        if self.overlap and not self.vllm_url:
+            raise ValueError("--overlap needs --vllm-url, since any other sampler takes turns with the update.")
+        return self

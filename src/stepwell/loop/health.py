@@ -9,6 +9,7 @@ REPEAT_EVERY = 20
 REFUSED_STEPS = 5
 UNSCORED_STEPS = 3
 LARGE_GAP = 0.3
+STALE_ADVICE = "With --overlap that includes the last update, so lower --lr or give --no-overlap."
 
 
 @dataclass
@@ -38,8 +39,9 @@ class Health:
             )
         if (metrics["logprob_gap"] or 0) > LARGE_GAP:
             log.warning(
-                "Step %d: the sampler's log-probabilities are %.2f from the trainer's. Does it hold the same model?",
+                "Step %d: the sampler's log-probabilities are %.2f from the trainer's. %s",
                 *(metrics["step"], metrics["logprob_gap"]),
+                STALE_ADVICE if metrics.get("stale_groups") else "Does it hold the same model?",
             )
         if metrics["refused_updates"]:
             log.warning("Step %d: refused an update whose gradient was not finite.", metrics["step"])

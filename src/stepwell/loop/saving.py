@@ -2,19 +2,16 @@
 
 import copy
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
-
-import torch
 
 from stepwell.core import InputError, State, Summary, log
 from stepwell.engine.identity import BaseModel, check_same
 from stepwell.evaluation.intervals import Shares
 from stepwell.loop.problems import Problems
+from stepwell.loop.snapshot import copied
 from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
 
-LARGE_TENSOR = 2**16
 COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
 
 
@@ -78,7 +75,7 @@ class Saver:
     def mark(self, record: Record) -> None:
         """Called between steps."""
         record = replace(copy.deepcopy(record), log_sizes=self.folder.log_sizes())
-        self._marked = record, _copied(self.trainer.state_dict()), self.engines.version
+        self._marked = record, copied(self.trainer.state_dict()), self.engines.version
 
     def save(self) -> Record | None:
         """Writes what was last marked, and returns its record. None if the weights have since moved on."""
@@ -93,12 +90,3 @@ class Saver:
             save_checkpoint(self.folder.checkpoints, record.step, checkpoint, record.side_steps)
             self._saved_at = record.position
         return record
-
-
-def _copied(value: Any) -> Any:
-    """Large matrices are a policy's weights or moments, which change only with the engines' version."""
-    if isinstance(value, torch.Tensor):
-        return value if value.ndim > 1 and value.numel() > LARGE_TENSOR else value.detach().clone()
-    if type(value) is dict:
-        return {key: _copied(own) for key, own in value.items()}
-    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else copy.deepcopy(value)

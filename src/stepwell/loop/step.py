@@ -1,18 +1,20 @@
 """One training step, whatever the method."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-from stepwell.core import Group, Hook, Metrics, Scorer, State, Step, Verdict, derive_seed, mean_or_none
+from stepwell.core import Group, Hook, Metrics, Scorer, State, Step, Task, Verdict, derive_seed, mean_or_none
 from stepwell.core.curriculum import side_step
 from stepwell.core.reward import with_verdicts
 from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
 from stepwell.loop.method import Context, Method
+from stepwell.loop.overlap import Overlap
 from stepwell.loop.problems import Problems
 from stepwell.loop.settings import RateSettings, RefillSettings, StepSettings
 from stepwell.loop.solver import Collector, ExtraWork
@@ -33,6 +35,7 @@ class Trainer:
         self._in_picker = False
         self.curriculum = method.curriculum(context)
         self._own_hooks = [make(context, problems) for make in method.hooks]
+        self._overlap = Overlap(context, self.curriculum, self.scorer) if given["overlap"] else None
 
     def collect_by(self, method: Method, context: Context) -> None:
         """The collector alone may be chosen once the model can sample, which is after the other parts are built."""
@@ -59,7 +62,7 @@ class Trainer:
         taught = step.admitted
         for hook in self.hooks:
             taught = hook.lessons(step, taught)
-        figures |= self.solver.learner.update(taught, rate)
+        figures |= self._update(number, partial(self.solver.learner.update, taught, rate), progress)
         for hook in self.hooks:
             figures |= hook.after_step(step)
         metrics = {
@@ -69,6 +72,15 @@ class Trainer:
             "discarded_groups": len(step.sampled) - len(step.admitted),
         }
         return _with_extra(metrics, self.solver.extra.take()) | figures, step
+
+    def _update(self, number: int, update: Callable[[], Metrics], progress: Progress) -> Metrics:
+        if not (overlap := self._overlap):
+            return update()
+        if number < self.context.plan.steps and overlap.is_possible():
+            propose = partial(self._propose, self.settings.prompts_per_step)
+            collect = partial(self._collect, self._seed(number + 1, 0))
+            return overlap.metrics() | overlap.update(update, propose, collect, progress)
+        return overlap.metrics() | update()
 
     @contextmanager
     def _picking(self) -> Iterator[None]:
@@ -98,24 +110,35 @@ class Trainer:
         sampled: list[Group] = []
         admitted: list[Group] = []
         while wanted := min(size - len(admitted), budget - len(sampled)):
-            groups = self._sample(wanted, derive_seed(self.context.seed, "rollouts", number, len(sampled)), progress)
+            groups = self._sample(wanted, self._seed(number, len(sampled)), progress)
             if not groups:
                 break
             sampled += groups
             admitted += [group for group in groups if all(gate(group) for gate in (self.curriculum.admit, *gates))]
         return Step(number, sampled, admitted)
 
-    def _sample(self, count: int, seed: int, progress: Progress) -> list[Group]:
+    def _seed(self, number: int, sampled: int) -> int:
+        return derive_seed(self.context.seed, "rollouts", number, sampled)
+
+    def _propose(self, count: int) -> list[Task]:
         with self._picking():
-            tasks = self.curriculum.propose(count)[:count]
-        groups = self.collector.collect(tasks, self.settings.group_size, seed, progress)
+            return self.curriculum.propose(count)[:count]
+
+    def _collect(self, seed: int, tasks: Sequence[Task], progress: Progress) -> list[Group]:
+        return self.collector.collect(tasks, self.settings.group_size, seed, progress)
+
+    def _sample(self, count: int, seed: int, progress: Progress) -> list[Group]:
+        propose = partial(self._propose, count)
+        tasks, groups = self._overlap.take(propose) if self._overlap else (propose(), [])
+        groups = groups or self._collect(seed, tasks, progress)
         groups = with_verdicts(groups, self.scorer.verdicts(groups, seed)) if groups else []
         cut_off = CUT_OFF_VERDICTS.get(self.settings.truncated)
         return [_overruled(group, cut_off) for group in groups] if cut_off else groups
 
     def state_dict(self) -> State:
         """Without the learner's, which is large."""
-        return {name: part.state_dict() for name, part in self._parts().items()} | {"extra": asdict(self.solver.extra)}
+        state = {name: part.state_dict() for name, part in self._parts().items()} | {"extra": asdict(self.solver.extra)}
+        return state | (self._overlap.state_dict() if self._overlap else {})
 
     def load_state_dict(self, state: State) -> None:
         """A checkpoint need only hold the parts that its method used."""
@@ -124,6 +147,8 @@ class Trainer:
             if name in state:
                 part.load_state_dict(state[name])
         vars(self.solver.extra).update(state.get("extra", {}))
+        if self._overlap:
+            self._overlap.load_state_dict(state)
 
     def _parts(self) -> dict[str, Any]:
         own = {"curriculum": self.curriculum, "reward": self.context.grader}

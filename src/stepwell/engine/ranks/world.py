@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -28,6 +28,7 @@ class World:
     def __init__(self) -> None:
         self.members: dict[str, Any] = {}
         """The objects that have a twin on every rank, by name."""
+        self.at_end = ExitStack()
         self.busy = False
         self._own_group = not dist.is_initialized()
         self.local_rank = int(os.environ.get("LOCAL_RANK", "0"))
@@ -54,7 +55,8 @@ class World:
         """Runs the program on the first rank. Every rank returns its result, or fails with it."""
         in_step = False
         try:
-            _, action, content = self._run(program) if self.leads else self._follow()
+            with self.at_end:
+                _, action, content = self._run(program) if self.leads else self._follow()
             in_step = True
         finally:
             if in_step or not self._own_group:

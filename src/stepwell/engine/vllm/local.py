@@ -15,7 +15,7 @@ from stepwell.engine.hardware import release_memory
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Progress
 from stepwell.engine.vllm.memory import MOST_SEQUENCES, memory_share
-from stepwell.engine.vllm.sampler import Generated
+from stepwell.engine.vllm.server import Generated, Job
 
 RELEASE = "0.32"
 INSTALL = "pip install 'stepwell[vllm]'"
@@ -121,9 +121,7 @@ class LocalClient:
         self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
         self._llm.reset_prefix_cache()
 
-    def generate(
-        self, adapter: str | None, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]], progress: Progress
-    ) -> list[list[Generated]]:
+    def generate(self, adapter: str | None, jobs: Sequence[Job], progress: Progress) -> list[list[Generated]]:
         from vllm import SamplingParams
 
         replies = self._llm.generate(

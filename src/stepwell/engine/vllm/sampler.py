@@ -2,11 +2,11 @@
 
 import shutil
 import uuid
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from stepwell.core import StepwellError
 from stepwell.core.atomic import writing
@@ -15,9 +15,7 @@ from stepwell.engine.policy import Policy
 from stepwell.engine.prompts import Prompter
 from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, finish_reason
 from stepwell.engine.vllm.adapter_keys import rename_for_vllm
-
-Generated = tuple[Sequence[int], Sequence[float]]
-"""A completion's tokens and their log-probabilities."""
+from stepwell.engine.vllm.server import Generated, Job, ServerClient
 
 
 class Client(Protocol):
@@ -33,10 +31,7 @@ class Client(Protocol):
     def load_weights(self, folder: Path) -> None:
         """Replaces the whole model, and forgets what was cached from the old one."""
 
-    def generate(
-        self, adapter: str | None, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]], progress: Progress
-    ) -> list[list[Generated]]:
-        """Each job is a prompt, and the fields of vLLM's SamplingParams."""
+    def generate(self, adapter: str | None, jobs: Sequence[Job], progress: Progress) -> list[list[Generated]]: ...
 
     def close(self) -> None: ...
 
@@ -102,26 +97,32 @@ class VllmSampler:
     ) -> list[list[Completion]]:
         if self.sync.closed:
             return self.own.sample(requests, sampling, stops, progress)
+        jobs = self._jobs(requests, sampling)
+        with self.sync.client.awake():
+            results = self.sync.client.generate(self.sync.current(self.policy, self.learner), jobs, progress)
+        return [_completions(*pair, sampling, stops) for pair in zip(requests, results, strict=True)]
+
+    @contextmanager
+    def started(
+        self, requests: Sequence[Request], sampling: Sampling, stops: StopRule
+    ) -> Iterator[Iterator[dict[int, list[Completion]]]]:
+        client = self.sync.client
+        assert isinstance(client, ServerClient)
+        with client.started(self.sync.current(self.policy, self.learner), self._jobs(requests, sampling)) as arrivals:
+            yield ({i: _completions(requests[i], own, sampling, stops) for i, own in new.items()} for new in arrivals)
+
+    def _jobs(self, requests: Sequence[Request], sampling: Sampling) -> list[Job]:
         greedy = sampling.temperature == 0  # vLLM refuses to repeat a greedy completion.
         # Whatever is left unsaid, a server takes from the model's generation config.
         shared = {"min_p": 0.0, "repetition_penalty": 1.0, "logprobs": 0, "max_tokens": sampling.max_new_tokens}
         shared |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k}
         endings = {"stop_token_ids": sorted(self.prompter.stop_ids), "stop": list(self.prompter.stop_strings)}
         # vLLM adds a sample's number to the seed, which must stay within 63 bits.
-        jobs = [(r.prompt, {**shared, **endings, "n": 1 if greedy else r.count, "seed": r.seed // 2}) for r in requests]
-        with self.sync.client.awake():
-            results = self.sync.client.generate(self.sync.current(self.policy, self.learner), jobs, progress)
-        groups = []
-        for request, result in zip(requests, results, strict=True):
-            result = list(result) * (request.count if greedy else 1)
-            if len(result) != request.count or any(not ids or len(ids) != len(logs) for ids, logs in result):
-                raise StepwellError(
-                    "vLLM's reply lacks completions, token ids or log-probabilities. Is it release 0.32?"
-                )
-            groups.append(
-                [
-                    Completion(tuple(ids), tuple(logs), finish_reason(ids, sampling, stops) or "stop")
-                    for ids, logs in result
-                ]
-            )
-        return groups
+        return [(r.prompt, {**shared, **endings, "n": 1 if greedy else r.count, "seed": r.seed // 2}) for r in requests]
+
+
+def _completions(request: Request, result: list[Generated], sampling: Sampling, stops: StopRule) -> list[Completion]:
+    result = result * (request.count if sampling.temperature == 0 else 1)
+    if len(result) != request.count or any(not ids or len(ids) != len(logs) for ids, logs in result):
+        raise StepwellError("vLLM's reply lacks completions, token ids or log-probabilities. Is it release 0.32?")
+    return [Completion(tuple(ids), tuple(logs), finish_reason(ids, sampling, stops) or "stop") for ids, logs in result]

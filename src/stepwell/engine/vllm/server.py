@@ -2,16 +2,20 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from stepwell.core import InputError, StepwellError
 from stepwell.core.endpoint import Endpoint, RequestFailed
 from stepwell.engine.sampling import Progress
-from stepwell.engine.vllm.sampler import Generated
+
+Job = tuple[Sequence[int], dict[str, Any]]
+"""A prompt, and the fields of vLLM's SamplingParams."""
+Generated = tuple[Sequence[int], Sequence[float]]
+"""A completion's tokens and their log-probabilities."""
 
 CONCURRENT_GROUPS = 256
 REQUEST_SECONDS = 3600
@@ -59,18 +63,28 @@ class ServerClient:
         self._post("/collective_rpc", call, f"{WEIGHTS_HINT} {SHARED_HINT}")
         self._post("/reset_prefix_cache", {}, WEIGHTS_HINT)
 
-    def generate(
-        self, adapter: str | None, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]], progress: Progress
-    ) -> list[list[Generated]]:
-        results = []
+    def generate(self, adapter: str | None, jobs: Sequence[Job], progress: Progress) -> list[list[Generated]]:
+        results: dict[int, list[Generated]] = {}
+        with self.started(adapter, jobs) as arrivals:
+            for arrived in arrivals:
+                results |= arrived
+                progress(sum(map(len, arrived.values())))
+        return [results[place] for place in range(len(jobs))]
+
+    @contextmanager
+    def started(self, adapter: str | None, jobs: Sequence[Job]) -> Iterator[Iterator[dict[int, list[Generated]]]]:
+        """Sends every job. The results come by their job's place, each time all that have ended."""
+
+        def arrivals() -> Iterator[dict[int, list[Generated]]]:
+            while places:
+                yield {places.pop(ended): ended.result() for ended in wait(places, return_when=FIRST_COMPLETED).done}
+
         pool = ThreadPoolExecutor(CONCURRENT_GROUPS)
         try:
-            for result in pool.map(lambda job: self._complete(adapter, *job), jobs):
-                results.append(result)
-                progress(len(result))
+            places = {pool.submit(self._complete, adapter, *job): place for place, job in enumerate(jobs)}
+            yield arrivals()
         finally:
             pool.shutdown(cancel_futures=True)
-        return results
 
     def _complete(self, adapter: str | None, prompt: Sequence[int], parameters: dict[str, Any]) -> list[Generated]:
         def read(reply: bytes) -> list[Generated]:
