@@ -33,8 +33,8 @@ from stepwell.grading.reference import ReferenceReward
 def noted(reward, groups, verdicts=ReferenceReward.verdicts):
     with open(sys.argv[1] + "-graded", "a") as file:
         file.write("r" * len(groups))
-    if os.path.getsize(file.name) == 1:
-        raise OSError("This rank's first share fails.")
+    if os.path.getsize(file.name) > 1:
+        raise OSError("The first rank has to take this share over.")
     return verdicts(reward, groups)
 
 if os.environ["RANK"] == "1":
