@@ -59,9 +59,9 @@ def silent_share(steps):
     return fmean(not group.has_signal for groups in steps for group in groups)
 
 
-def goldilocks(tasks=None, tires=False, prior=None, **options):
+def goldilocks(tasks=None, covers=False, prior=None, **options):
     settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512} | options)
-    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed, prior), settings, tires=tires)
+    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed, prior), settings, covers=covers)
 
 
 def test_uniform_visits_each_task_once_an_epoch():
@@ -126,13 +126,21 @@ def test_a_picked_task_rests_for_just_as_long_as_asked(rest):
 
 
 def test_a_teacher_that_tires_covers_a_small_set_and_still_searches_a_large_one():
-    def most_picked(tires):
+    def most_picked(covers):
         tasks = [Task(id=str(n), question=str(n)) for n in range(120)]
-        picks = Counter(g.task.id for groups in simulate(goldilocks(tasks, tires), [10] * 30) for g in groups)
+        picks = Counter(g.task.id for groups in simulate(goldilocks(tasks, covers), [10] * 30) for g in groups)
         return sum(count for _, count in picks.most_common(20)) / picks.total()
 
     assert most_picked(True) < 0.5 < most_picked(False)
-    assert simulate(goldilocks(tires=True), [10] * 5) == simulate(goldilocks(), [10] * 5)
+    assert simulate(goldilocks(covers=True), [-2] * 5) == simulate(goldilocks(), [-2] * 5)
+
+
+def test_with_plenty_of_signal_it_also_visits_what_looks_too_hard():
+    def too_hard(covers):
+        steps = simulate(goldilocks(covers=covers), [10] * 20)[4:]
+        return fmean(level(group.task.question) > 14 for groups in steps for group in groups)
+
+    assert too_hard(False) < 0.07 < 0.12 < too_hard(True)
 
 
 @pytest.mark.parametrize("short_is_easy", [True, False])

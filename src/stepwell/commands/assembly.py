@@ -19,7 +19,7 @@ from stepwell.loop import Context, Method, Problems, Solver
 from stepwell.loop.plan import Plan
 from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
-from stepwell.methods.auto import choices as auto
+from stepwell.methods import choices
 from stepwell.runs.checkpoints import WEIGHTS
 from stepwell.runs.folder import RunFolder, model_source
 
@@ -79,8 +79,8 @@ def assemble(
     context = context_of(given, solver, method, reward, problems, started)
     trainer, policy = Trainer(method, context, problems), solver.learner.policy
     engines.begin_training()
-    if "auto" in given.traits and not folder.holds_run and auto.can_hint(method, context):
-        given, method = adding(auto.by_trial(auto.trial(context)), given, method, engines.objects)
+    if "self-tuning" in given.traits and not folder.holds_run and choices.can_hint(method, context):
+        given, method = adding(choices.by_trial(choices.trial(context)), given, method, engines.objects)
         trainer.collect_by(method, replace(context, given=given))
     trained = sum(weight.numel() for weight in policy.parameters.values())
     where = f"{engines.world.size} ranks" if engines.world else given["device"]

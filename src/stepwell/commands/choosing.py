@@ -8,18 +8,20 @@ from stepwell.commands.train_settings import with_method
 from stepwell.core import Task, log
 from stepwell.core.given import Given
 from stepwell.loop import Method
-from stepwell.methods.auto import choices as auto
+from stepwell.methods import choices
 from stepwell.methods.registry import find_part, part_names
 
 
-def choices_by_data(given: Given, objects: Mapping[str, Any], data: Sequence[Task]) -> auto.Choices:
-    if "auto" not in given.traits:
+def choices_by_data(given: Given, objects: Mapping[str, Any], data: Sequence[Task]) -> choices.Choices:
+    if "self-tuning" not in given.traits:
         return {}
-    return auto.by_data(given, [find_part(name, objects.get("method")) for name in part_names(given["method"])], data)
+    return choices.by_data(
+        given, [find_part(name, objects.get("method")) for name in part_names(given["method"])], data
+    )
 
 
 def adding(
-    chosen: auto.Choices, given: Given, method: Method, objects: Mapping[str, Any], *, quiet: bool = False
+    chosen: choices.Choices, given: Given, method: Method, objects: Mapping[str, Any], *, quiet: bool = False
 ) -> tuple[Given, Method]:
     if not chosen:
         return given, method

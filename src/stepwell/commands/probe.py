@@ -23,7 +23,7 @@ from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import Method, Problems
 from stepwell.loop.problems import problems_of, read_inputs
-from stepwell.methods.auto import choices as auto
+from stepwell.methods import choices
 from stepwell.methods.auto.luck import can_be_copied, chance
 
 
@@ -75,13 +75,13 @@ def _measure(
         found = measures.consensus(context, groups) if voters else measures.reach(scored(reward, groups))
         seconds += 0 if voters else (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
         update = measures.update_seconds(context, groups)
-        hints = "auto" in given.traits and auto.can_hint(method, context)
+        hints = "self-tuning" in given.traits and choices.can_hint(method, context)
         return {
             "questions": len(groups),
             "samples": given["group_size"],
             **found,
             # The trial is the one that training would make, so that the two never disagree.
-            "reasons": auto.by_trial(auto.trial(context)) if hints else {},
+            "reasons": choices.by_trial(choices.trial(context)) if hints else {},
             "seconds_per_step": seconds + found["signal"] * update,
             "most_seconds_per_step": seconds + update,
             "memory_bytes": measures.peak_memory(given["device"]),

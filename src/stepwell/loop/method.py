@@ -39,7 +39,7 @@ class Context:
 MakePicker = Callable[[Sequence[Task]], Picker]
 MakeSource = Callable[[Context, MakePicker], Curriculum]
 Execute = Callable[[Given, RunFolder, Problems], Summary]
-Trait = Literal["needs data", "needs targets", "asks targets", "selective", "samples nothing", "auto"]
+Trait = Literal["needs data", "needs targets", "asks targets", "selective", "samples nothing", "self-tuning"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from stepwell.methods.auto.rehearsal import Rehearsal
 AUTO = Method(
     hooks=(Discount, Attempts, Rehearsal),
     preparations=(without_lucky,),
-    traits=frozenset({"auto"}),
+    traits=frozenset({"self-tuning"}),
     defaults={
         # A small model's samples at 1 are mostly far worse than its greedy reply, which leaves few groups with signal.
         "temperature": by_size(0.7, 1.0),

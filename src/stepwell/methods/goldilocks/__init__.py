@@ -19,14 +19,14 @@ def _picker(context: Context, tasks: Sequence[Task]) -> Picker:
     if not s.teacher_model:
         raise InputError("--teacher lm needs a --teacher-model when the student was built in memory.")
     encoder = Encoder.load(s.teacher_model, context.given["device"])
-    auto = "auto" in context.given.traits
+    auto = "self-tuning" in context.given.traits
     prior = short_first([task.question for task in context.data or context.targets]) if auto else None
     teacher = (
         GaussianProcessTeacher(encoder.embed, prior)
         if s.teacher == "embedding"
         else LanguageModelTeacher(encoder, rate=s.teacher_lr, epochs=s.teacher_epochs, every=s.teacher_every, seed=seed)
     )
-    return Goldilocks(tasks, teacher, s, seed, tires=auto)
+    return Goldilocks(tasks, teacher, s, seed, covers=auto)
 
 
 GOLDILOCKS = Method(

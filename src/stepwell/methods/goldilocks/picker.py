@@ -11,6 +11,8 @@ from stepwell.core import Group, Metrics, Picker, State, Task, derive_seed, mean
 from stepwell.methods.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.goldilocks.teacher import Outcome, Teacher
 
+RECENT_GROUPS, PLENTY, WIDE_EPSILON = 24, 0.3, 0.75
+
 
 class Goldilocks(Picker):
     """Each pick is the best of a few random candidates, so a step costs the same for any size of data set."""
@@ -22,10 +24,10 @@ class Goldilocks(Picker):
         settings: GoldilocksSettings,
         seed: int = 0,
         *,
-        tires: bool = False,
+        covers: bool = False,
     ) -> None:
-        """If it `tires`, a task that was picked n times scores 1 / (1 + n) as much."""
-        self.tasks, self.teacher, self.settings, self.tires = tasks, teacher, settings, tires
+        """If it `covers`, it tires of a task that it has picked, and picks mostly at random while signal is plentiful."""
+        self.tasks, self.teacher, self.settings, self.covers = tasks, teacher, settings, covers
         self.replay: deque[Outcome] = deque(maxlen=settings.replay_size)
         self._rng = random.Random(derive_seed(seed, "goldilocks"))
         self._seen: set[int] = set()
@@ -40,7 +42,8 @@ class Goldilocks(Picker):
         # Pools don't overlap, so a step repeats a task only if it has to.
         drawn = self._rng.sample(range(len(self.tasks)), min(count * s.candidates, len(self.tasks)))
         pools = [drawn[pick % len(drawn) :: count] for pick in range(count)]
-        pools = [pool[:1] if self._rng.random() < s.epsilon else pool for pool in pools]
+        epsilon = max(s.epsilon, WIDE_EPSILON) if self.covers and self._has_plenty() else s.epsilon
+        pools = [pool[:1] if self._rng.random() < epsilon else pool for pool in pools]
         resting = {outcome.question for outcome in self.replay if self._step - outcome.step < s.rest_steps}
         if resting:
             pools = [[index for index in pool if self.tasks[index].question not in resting] or pool for pool in pools]
@@ -49,13 +52,18 @@ class Goldilocks(Picker):
         forecast = self.teacher.forecast(questions)
         place = {index: position for position, index in enumerate(indices)}
         times = Counter(outcome.question for outcome in self.replay)
-        worth = [spread / (1 + self.tires * times[q]) for q, spread in zip(questions, forecast.spread, strict=True)]
+        worth = [spread / (1 + self.covers * times[q]) for q, spread in zip(questions, forecast.spread, strict=True)]
         picks = [max(pool, key=lambda index: worth[place[index]]) for pool in pools]
         for index in picks:
             success = None if forecast.success is None else float(forecast.success[place[index]])
             self._forecasts[self.tasks[index].question] = float(forecast.spread[place[index]]), success
         self._seconds += time.perf_counter() - started
         return [self.tasks[index] for index in picks]
+
+    def _has_plenty(self) -> bool:
+        """Mixed rewards don't always mean progress, so a teacher left alone may never visit what could be learnt."""
+        recent = [outcome.success for outcome in list(self.replay)[-RECENT_GROUPS:]]
+        return len(recent) == RECENT_GROUPS and PLENTY < statistics.fmean(recent) < 1 - PLENTY
 
     def observe(self, groups: Sequence[Group]) -> None:
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The methods that fit the input."""
+"""The methods that `auto` adds, to fit the input."""
 
 import random
 from collections.abc import Sequence
