@@ -3,8 +3,8 @@
     python benchmarks/engine/overlap.py [--seconds 2] [--steps 6]
 
 The model is a toy, with full weights. Its update is padded to --seconds by a wait, so that a busy machine doesn't
-change it. The rest of a step is real: the default method, passing the weights, and grading. The first step, which has
-nothing sampled ahead, and the last, which samples nothing, are left out.
+change it. The rest of a step is real: `auto`, passing the weights, and grading. The first step, which has nothing
+sampled ahead, and the last, which samples nothing, are left out.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def step_seconds(model: Path, url: str, seconds: float, steps: int, overlap: boo
     data = [{"question": f"What is {n + 11} minus {n + 10 - n % 4}?", "answer": n % 4 + 1} for n in range(64)]
     settings = {"teacher_model": model, "lora_rank": 0, "device": "cpu", "vllm_url": url, "overlap": overlap}
     with patch.object(Learner, "update", padded):
-        stepwell.train(model, data, out=out, steps=steps, **settings)
+        stepwell.train(model, data, method="auto", out=out, steps=steps, **settings)
     return fmean(json.loads(line)["seconds"] for line in (out / "metrics.jsonl").read_text().splitlines()[1:-1])
 
 

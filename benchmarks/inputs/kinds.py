@@ -1,9 +1,9 @@
 """Writes two plain files whose answers aren't math: support messages to classify, and orders to turn into JSON.
 
     python benchmarks/inputs/kinds.py DIR [--rows 1000] [--seed 0]
-    stepwell train --model HuggingFaceTB/SmolLM2-135M-Instruct --data DIR/support.csv --holdout 200 --out RUN
-    stepwell train --model HuggingFaceTB/SmolLM2-135M-Instruct --data DIR/orders.jsonl --holdout 200 --out RUN
+    stepwell train --model HuggingFaceTB/SmolLM2-135M-Instruct --method goldilocks --data FILE --holdout 200 --out RUN
 
+FILE is DIR/support.csv or DIR/orders.jsonl.
 No question repeats, but held-out rows are made from the same sentence patterns as the rest.
 """
 

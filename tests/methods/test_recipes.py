@@ -27,6 +27,7 @@ def test_each_recipe_takes_a_step(recipe, tutored_model, tmp_path):
     smaller |= {"synthesizer_prompt": "~" if recipe.stem == "rzero" else "{question}~", "synthesizer_box": False}
     stepwell.train(config=recipe, out=tmp_path / "run", instruction="", **smaller, **INPUTS[recipe.stem])
     published, used = (tomllib.loads(path.read_text()) for path in (recipe, tmp_path / "run/config.toml"))
+    assert published["method"] == recipe.stem
     assert all(used[name] == published[name] for name in published.keys() - smaller.keys() - {"data"})
     assert [line["step"] for line in tiny.lines(tmp_path / "run/metrics.jsonl")] == [1]
     assert tiny.lines(tmp_path / "run/rollouts.jsonl")
