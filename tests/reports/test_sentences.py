@@ -29,6 +29,14 @@ def test_format_is_brought_up_only_where_it_could_explain_a_gain(formed, accurac
     assert ending in training_text(summary).splitlines()[-1]
 
 
+def test_no_gain_beyond_format_is_claimed_from_a_few_answers():
+    before, after = measured(0.01, 0.14), measured(0.28, 0.92)
+    summary = {"before": before, "after": after, "latent_improvement": latent_improvement(before, after)}
+    summary |= {"change": {"accuracy": 0.27, "interval": [0.17, 0.36]}, "transductive": False}
+    text = training_text(summary | {"cost": {"steps": 1, "rollouts": 8, "seconds": 1}})
+    assert ("Too few answers" in text, "being right more often" in text) == (True, False)
+
+
 def test_response_length_is_charted_for_older_runs_too():
     totals = [{"step": step, "rollouts": count, "generated_tokens": 40} for step, count in enumerate([4, 0, 8], 1)]
     [chart] = length_chart([*totals[:2], totals[2] | {"response_tokens": 7}])

@@ -24,13 +24,20 @@ def json_rows(stream: IO[str], settings: DataSettings, split: str | None, report
     elif second := next(lines, None):
         report.format = "JSON Lines"
         for number, line in chain([first, second], lines):
-            yield f"line {number}", _parse(line.rstrip(), number, report.source)
+            row = _parse(line.rstrip(), number, report.source)
+            if number != first[0] or not _heads_an_evaluation(row):
+                yield f"line {number}", row
         return
     else:
         document = _parse(first[1].rstrip(), first[0], report.source)
     report.format = "JSON"
     for number, row in enumerate(_records(document, Columns(settings, report), split, report.source), 1):
         yield f"row {number}", row
+
+
+def _heads_an_evaluation(row: Any) -> bool:
+    """A run's evaluations are the only file of its held-out questions, so they can be read as data."""
+    return isinstance(row, dict) and row.keys() >= {"format_version", "protocol", "questions"}
 
 
 def _join(lines: Iterable[str], source: str) -> str:

@@ -12,6 +12,8 @@ TRANSDUCTIVE = "Training aimed at these very questions (--targets), so the resul
 UNCLEAR = "No clear change: a difference this small could be chance."
 LEAST_FORMED = 0.95
 """From this share of responses with an answer, format can't explain a gain worth a remark."""
+FEW_FORMED = 0.5
+"""Below this, the answers that were given say little about the missing ones, so the gain beyond format may mislead."""
 
 
 def headline(result: Summary) -> tuple[str, str]:
@@ -91,14 +93,16 @@ def _format_or_skill(formed: float, bound: float | str) -> list[str]:
     ]
     if isinstance(bound, str) or bound <= 0:
         lines.append("That could explain the whole gain.")
+    elif formed < FEW_FORMED:
+        lines.append("Too few answers were given to tell how much of the gain that explains.")
     else:
         lines.append(
             f"Even so, {100 * bound:.1f} points or more come from being right more often, "
             "unless the missing answers would have been better than the given ones."
         )
-    if formed < 0.5:
+    if formed < FEW_FORMED:
         lines.append(
             "For a fairer start, evaluate the untrained model with more --max-new-tokens, "
-            "or with a --reply-start that opens the answer."
+            "or with an --instruction or --reply-start that gets to the answer."
         )
     return lines
