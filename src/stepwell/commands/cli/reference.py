@@ -11,15 +11,22 @@ from stepwell.commands.cli.help import keyword
 COMMAND = "python -m stepwell.commands.cli.reference > docs/settings.md"
 HEAD = f"""# Settings
 
-A flag is also a keyword in Python, with underscores, and for `train` a key in a `--config` file. This page is made by
-`{COMMAND}`. `--no-NAME` turns a switch off.
+Look up any flag here, or with `stepwell train --help TOPIC`. A flag is also a keyword in Python, with underscores, and
+for `train` a key in a `--config` file. `--no-NAME` turns a switch off. `probe` takes the settings of `train`. This page
+is made by `{COMMAND}`.
+"""
+OTHERS = """## Other commands
+
+`inspect` and `grade` also have the flags on data, and `grade` those on code and rewards.
 """
 LONGEST_LIST = 25
+WITH_SECTION = ("train", "eval", "answer", "select", "tiers")
+"""The rest have only a few flags of their own."""
 
 
 def reference() -> str:
     """Each flag stands once, under the first command that has it with that meaning."""
-    parts, seen = [HEAD], set()
+    parts, others, seen = [HEAD], [], set()
     for name, command in typer.main.get_command(app).commands.items():  # type: ignore[attr-defined]
         topics, shared = defaultdict(list), []
         for option in (own for own in command.params if own.param_type_name == "option"):
@@ -29,20 +36,28 @@ def reference() -> str:
             else:
                 topics[topic or "General"].append(line)
             seen.add(line)
+        own = [line for lines in topics.values() for line in lines]
+        if name not in WITH_SECTION:
+            others += [f"`{name}`: {line}" for line in own]
+            continue
         parts.append(f"## {name}\n")
         if shared:
             parts.append(f"It also has flags from above, on {', '.join(dict.fromkeys(map(keyword, shared)))}.\n")
-        if sum(map(len, topics.values())) > LONGEST_LIST:
-            parts += [f"### {topic}\n\n{''.join(lines)}" for topic, lines in topics.items()]
-        elif topics:
-            parts.append("".join(line for lines in topics.values() for line in lines))
-    return "\n".join(parts)
+        if len(own) > LONGEST_LIST:
+            parts += [f"### {topic}\n\n{_listed(lines)}" for topic, lines in topics.items()]
+        else:
+            parts.append(_listed(own))
+    return "\n".join([*parts, OTHERS, _listed(others)])
 
 
 def _line(option: Any) -> str:
     choices = f" {option.metavar}" if "|" in (option.metavar or "") else ""
     default = f" Default: {option.default}." if option.default else ""
-    return f"- `{option.opts[0]}{choices}` {option.help}{default}\n"
+    return f"`{option.opts[0]}{choices}` {option.help}{default}"
+
+
+def _listed(lines: list[str]) -> str:
+    return "".join(f"- {line}\n" for line in lines)
 
 
 if __name__ == "__main__":
