@@ -26,7 +26,7 @@ class Goldilocks(Picker):
         *,
         covers: bool = False,
     ) -> None:
-        """If it `covers`, it tires of a task that it has picked, and picks mostly at random while signal is plentiful."""
+        """If it `covers`, it tires of the tasks that it picks, and turns to random ones while signal is plentiful."""
         self.tasks, self.teacher, self.settings, self.covers = tasks, teacher, settings, covers
         self.replay: deque[Outcome] = deque(maxlen=settings.replay_size)
         self._rng = random.Random(derive_seed(seed, "goldilocks"))
