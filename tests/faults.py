@@ -67,6 +67,7 @@ WRITTEN |= {"synthesizer_max_new_tokens": 28}
 RETRIEVED = {"targets": "sums.jsonl", "embedder": "policy", "decontaminate": False, "reselect_every": 2}
 RUNS = {
     "auto": LABELLED | {"teacher_model": "model", "validation": 2},
+    "hints": LABELLED | {"max_new_tokens": 24},
     "sft": LABELLED | {"max_new_tokens": 24},
     "goldilocks": LABELLED | {"teacher_model": "model"},
     "uniform": LABELLED | {"lora_rank": 0, "lr": 1e-4, "kl": 0.1, "eval_every": 2},

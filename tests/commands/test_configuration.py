@@ -55,7 +55,7 @@ def test_the_device_is_chosen_again_unless_the_user_named_it(derived, tmp_path, 
     stepwell.train(**derived | {"device": device})
     stepwell.train(config=derived["out"] / "config.toml", out=tmp_path / "again")
     stepwell.train(out=derived["out"], resume=True, steps=2)
-    assert asked == [(device, None)] * 3
+    assert asked == [(device, None), (device, None), (device, "float32")]
 
 
 def test_a_resumed_run_keeps_what_it_derived(derived):

@@ -124,7 +124,7 @@ def test_min_votes_is_checked_against_the_group_that_the_model_gets(ttrl, monkey
     with pytest.raises(InputError, match="than the 8 responses"):
         stepwell.train(**ttrl)
     monkeypatch.setattr("stepwell.core.given.LARGE_MODEL", 1)
-    assert stepwell.train(**ttrl)["cost"]["rollouts"] == 4 * 16
+    assert stepwell.train(**ttrl, final_votes=0)["cost"]["rollouts"] == 4 * 16
 
 
 def test_the_refill_is_bounded(ttrl):
@@ -153,8 +153,9 @@ def test_ttcs_trains_two_policies_and_keeps_every_variant(ttcs):
 
     asked = sum(len({v["question"] for v in variants if v["synthesizer_step"] == n} - {None}) for n in range(1, 5))
     guard = 8 * 8 + 3 * 8
-    assert summary["cost"]["rollouts"] == 4 * len(table(run, "rollouts")) + len(variants) + 4 * asked + guard
-    assert summary["cost"]["rollouts"] == sum(line["rollouts"] for line in metrics)
+    in_steps, final_votes = sum(line["rollouts"] for line in metrics), 8 * 8
+    assert in_steps == 4 * len(table(run, "rollouts")) + len(variants) + 4 * asked + guard
+    assert summary["cost"]["rollouts"] == in_steps + final_votes
 
     checkpoint = load_checkpoint(run / "checkpoints")
     author = checkpoint.state["curriculum"]["synthesizer"]["author"]

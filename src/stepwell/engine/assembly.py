@@ -42,7 +42,8 @@ def load_fitted(given: Given, model: Any, tokenizer: Any) -> tuple[Given, Policy
     policy = load_for_inference(model, hardware_of(given), four_bit=given.values.get("load_in_4bit", False))
     tokenizer = load_tokenizer(model, tokenizer)
     given = given.fitted(model_facts(policy, tokenizer))
-    policy.fix_frequencies(given["max_prompt_tokens"] + given["max_new_tokens"])
+    if "max_new_tokens" in given.flags.model_fields:
+        policy.fix_frequencies(given["max_prompt_tokens"] + given["max_new_tokens"])
     return given, policy, tokenizer
 
 

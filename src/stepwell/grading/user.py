@@ -50,7 +50,8 @@ class FunctionReward(Reward):
             self._owner.load_state_dict(state)
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
-        verdicts = iter(self._score([(group.task, rollout) for group in groups for rollout in group.rollouts]))
+        pairs = [(group.task, rollout) for group in groups for rollout in group.rollouts]
+        verdicts = iter(self._score(pairs) if pairs else ())
         return [[next(verdicts) for _ in group.rollouts] for group in groups]
 
     def _score(self, pairs: Pairs) -> list[Verdict]:

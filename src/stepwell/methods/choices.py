@@ -36,7 +36,7 @@ def by_data(given: Given, named: Sequence[Method], data: Sequence[Task]) -> Choi
         return chosen
     if data and fmean(chance(task) > 0 for task in data) > 0.5:
         return chosen | {"uniform": "the answers can be guessed, and a teacher would take lucky guesses for progress"}
-    return chosen | {"goldilocks": "its teacher finds the problems within reach"}
+    return chosen | {"goldilocks": "its teacher seeks out the problems that are within reach"}
 
 
 def can_hint(method: Method, context: Context) -> bool:

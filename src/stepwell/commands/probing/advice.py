@@ -10,7 +10,7 @@ MANY_GUESSABLE = 0.05
 def advice(found: Summary) -> list[str]:
     lines = [_on_votes(found["votes"]) if "votes" in found else _on_reach(found)]
     if found["cut_off"] > MANY_CUT_OFF:
-        lines.append("Many replies are cut off. Raise --max-new-tokens, or ask for short ones with --instruction.")
+        lines.insert(0, "Many replies are cut off. Raise --max-new-tokens, or ask for short ones with --instruction.")
     elif found["well_formed"] < 0.5:
         lines.append("Most replies give no final answer. Ask for one with --instruction or --reply-start.")
     if found["guessable"] > MANY_GUESSABLE:
@@ -23,6 +23,8 @@ def _on_reach(found: Summary) -> str:
         return "The problems are within reach."
     if found["always_solved"] > found["never_solved"]:
         return "The problems are mostly too easy. Add harder ones."
+    if found["cut_off"] > 0.5:
+        return "As it stands, few groups have signal, though training may teach the model to finish sooner."
     if found["signal"]:
         return "The problems are mostly too hard. Training will be slow; easier ones or worked solutions would help."
     return "No reply differed from its group in reward. Add easier problems or worked solutions, or use a larger model."

@@ -58,5 +58,7 @@ def without_lucky(given: Given, problems: Problems) -> Problems:
     kept = [task for task in problems.train if not can_be_copied(task)]
     if not 0 < (lucky := len(problems.train) - len(kept)) <= LARGEST_SHARE * len(problems.train):
         return problems
-    log.info("Left out %d tasks whose answer is a number in the question. Another --method keeps them.", lucky)
+    log.info(
+        "Left out %d tasks whose answer is a number in the question, since they would teach the model to copy.", lucky
+    )
     return replace(problems, train=kept, counts=problems.counts | {"lucky_removed": lucky})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
-from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Verdict
+from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Verdict, log
 from stepwell.core.reward import without_trace
 from stepwell.grading.combined import Presumed
 from stepwell.loop import Context, Problems
@@ -33,12 +33,8 @@ class Keeper(Hook):
     name = "validation"
 
     def __init__(self, context: Context, problems: Problems) -> None:
-        given, self.solver, self.grader, self.questions = (
-            context.given,
-            context.solver,
-            context.grader,
-            problems.validation,
-        )
+        given, self.questions = context.given, problems.validation
+        self.solver, self.grader = context.solver, context.grader
         self.every = math.ceil(
             len(self.questions) / SHARE_OF_ROLLOUTS / given["prompts_per_step"] / given["group_size"]
         )
@@ -64,6 +60,7 @@ class Keeper(Hook):
         return {name: weight.to("cpu", copy=True) for name, weight in self.solver.learner.weights().items()}
 
     def _check(self, average: State) -> None:
+        log.info("Checking %d validation questions.", len(self.questions))
         with self.solver.learner.trying(average):
             groups = self.solver.ask(self.questions, 1, seed=0, temperature=0)
         with without_trace(self.grader):
@@ -87,6 +84,7 @@ class Keeper(Hook):
         kept = [check for check in self.checks if check["kept"]][-1]
         account = {"questions": len(self.questions), "start": self.checks[0]["score"], "score": kept["score"]}
         account |= {"kept_step": kept["step"], "averaged": kept["averaged"]}
+        account["is_accuracy"] = {score for check in self.checks for score in check["scores"]} <= {0, 1}
         return {"validation": account | {"signal": self._with_signal / max(1, self._groups)}}
 
     def tables(self) -> Tables:

@@ -20,14 +20,15 @@ def _sentences(summary: Summary) -> list[str]:
         return []
     result = f"{'the averaged weights' if found['averaged'] else 'the weights'} after step {found['kept_step']}"
     scores = f"{found['questions']} validation questions"
+    start, score = (format(found[when], ".0%" if found["is_accuracy"] else ".2f") for when in ("start", "score"))
     if found["score"] > found["start"]:
-        return [f"The result is {result}: {found['score']:.2f} on {scores}, from {found['start']:.2f} at the start."]
+        return [f"The result is {result}: {score} on {scores}, from {start} at the start."]
     if found["signal"] < LITTLE_SIGNAL:
         why = f"Only {found['signal']:.0%} of groups had signal: the problems are too hard or too easy for this model."
     else:
         why = f"{found['signal']:.0%} of groups had signal, so try more --steps, a lower --lr or a larger --validation."
     outcome = result if found["kept_step"] else "the starting model"
-    return [f"Nothing beat the start's {found['start']:.2f} on {scores}. The result is {outcome}.", why]
+    return [f"Nothing beat the start's {start} on {scores}. The result is {outcome}.", why]
 
 
 SECTION = Section(charts=_charts, sentences=_sentences)

@@ -17,6 +17,8 @@ from stepwell.methods.voting.settings import GuardSettings, VoteSettings
 
 def _check(given: Given, problems: Problems) -> Problems:
     method, alone = given["method"], "needs data" not in given.traits
+    if "needs targets" in given.traits and not problems.targets:
+        raise InputError(f"--method {method} needs at least one question in --targets.")
     if alone and problems.train:
         raise InputError(f"--method {method} takes no --data with answers. Use ttc+{method} to train on that first.")
     if any(task.kind == "code" for task in problems.targets):

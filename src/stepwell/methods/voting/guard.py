@@ -73,7 +73,7 @@ class Guard(Hook):
         """Goes back to the last healthy weights if the latest are not. Returns the summary's account of that."""
         if not self.checks:
             return {}
-        if not self.stops and self.checks[-1]["step"] < self.plan.steps:  # Time ran out sooner than planned.
+        if self.panel and not self.stops and self.checks[-1]["step"] < self.plan.steps:  # Time ran out early.
             self._check(self.plan.steps)
         last = kept = self.checks[-1]
         if last["symptoms"] and self.settings.guard == "stop":
