@@ -40,11 +40,12 @@ TIERED = replace(SUM, kind="code", suite=CodeSuite(tests=(CodeTest(style="assert
     ("values", "data", "added"),
     [
         ({}, [SUM], "goldilocks"),
+        ({"candidates": 4}, [replace(SUM, answer="Yes")], "goldilocks"),
         ({"targets": "t"}, [SUM], "ttc+goldilocks"),
         ({"targets": "t"}, [], "ttrl"),
         ({}, [SUM.without_labels()], "ttrl"),
         ({"reward": "r.py:f"}, [SUM.without_labels()], "goldilocks"),
-        ({"targets": "t", "reward": "r.py:f"}, [], "goldilocks"),
+        ({"targets": "t", "reward": "r.py:f"}, [], "uniform"),
         ({}, [TIERED], "tarot+goldilocks"),
         ({}, [replace(SUM, answer="Yes"), replace(SUM, choices=("a", "b")), SUM], "uniform"),
         ({"method": "auto+uniform+tarot"}, [TIERED], ""),
@@ -54,7 +55,11 @@ TIERED = replace(SUM, kind="code", suite=CodeSuite(tests=(CodeTest(style="assert
     ],
 )
 def test_auto_adds_only_the_parts_that_are_missing(values, data, added):
-    assert "+".join(choices_by_data(with_method(values)[0], {}, data)) == added
+    assert "+".join(choices_by_data(with_method(values)[0], {}, data * 201)) == added
+
+
+def test_a_small_set_is_visited_whole():
+    assert list(choices_by_data(with_method({})[0], {}, [SUM] * 200)) == ["uniform"]
 
 
 @pytest.mark.parametrize(("answer", "method"), [(7, "auto+goldilocks+hints"), (4, "auto+goldilocks")])
@@ -102,7 +107,9 @@ def test_no_attempt_is_preferred_where_all_are_alike_or_copying_may_be_right():
         assert with_attempt_preferred(group, "any") == group
 
 
-@pytest.mark.parametrize(("flags", "rehearses"), [({}, True), ({"method": "goldilocks"}, False)])
+@pytest.mark.parametrize(
+    ("flags", "rehearses"), [({}, True), ({"method": "goldilocks"}, False), ({"method": "auto+uniform"}, False)]
+)
 def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehearses):
     taught, update = [], Learner.update
     monkeypatch.setattr(Learner, "update", lambda *given: taught.append(given[1]) or update(*given))

@@ -9,9 +9,11 @@ from stepwell.core.given import Given
 from stepwell.core.reward import scored, without_trace
 from stepwell.loop import Context, Method
 from stepwell.methods.auto.luck import chance
+from stepwell.methods.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.hints.sft import share_too_long
 from stepwell.methods.tarot.scorer import tiers_of
 
+SMALL_SET = 200
 TRIAL_TASKS, TRIAL_SAMPLES = 16, 4
 
 Choices = dict[str, str]
@@ -34,9 +36,17 @@ def by_data(given: Given, named: Sequence[Method], data: Sequence[Task]) -> Choi
         chosen["tarot"] = "the problems have tiers of tests"
     if named_has("picker") or any({"asks targets", "samples nothing"} & method.traits for method in named):
         return chosen
-    if data and fmean(chance(task) > 0 for task in data) > 0.5:
-        return chosen | {"uniform": "the answers can be guessed, and a teacher would take lucky guesses for progress"}
-    return chosen | {"goldilocks": "its teacher seeks out the problems that are within reach"}
+    return chosen | _picker(given, data)
+
+
+def _picker(given: Given, data: Sequence[Task]) -> Choices:
+    if given.idle.keys() & GoldilocksSettings.model_fields:
+        return {"goldilocks": "one of its settings was given"}
+    if len(data) <= SMALL_SET:
+        return {"uniform": "a run can visit all of so few problems, which does better than picking among them"}
+    if fmean(chance(task) > 0 for task in data) > 0.5:
+        return {"uniform": "the answers can be guessed, and a teacher would take lucky guesses for progress"}
+    return {"goldilocks": "its teacher seeks out the problems that are within reach"}
 
 
 def can_hint(method: Method, context: Context) -> bool:

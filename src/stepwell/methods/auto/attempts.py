@@ -11,7 +11,7 @@ from stepwell.core import Group, Hook, Rollout, Step, Task, Verdict
 from stepwell.grading.settings import AnswerFormat
 from stepwell.grading.voting import is_copied, stated_answer
 from stepwell.loop import Context, Problems
-from stepwell.methods.auto.luck import can_be_copied, chance, grades_by_reference
+from stepwell.methods.auto.luck import can_be_copied, chance, lacks_signal
 
 PAIR = (Verdict(score=1.0), Verdict(score=0.0))
 WEIGHT = 2**0.5
@@ -39,8 +39,7 @@ class Attempts(Hook):
     name = "attempts"
 
     def __init__(self, context: Context, problems: Problems) -> None:
-        # For a large model, which reasons at length, this would be a penalty on thinking.
-        self.applies = grades_by_reference(context.given) and not context.given.facts.large
+        self.applies = lacks_signal(context.given)
         self.answer_format = context.given["answer_format"]
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:

@@ -22,6 +22,14 @@ def grades_by_reference(given: Given) -> bool:
     return not given["reward"] and "asks targets" not in given.traits
 
 
+def lacks_signal(given: Given) -> bool:
+    """Whether a small model has to search the data for what it can solve.
+
+    A large one gains by reasoning at length and exploring, which the aids for this case would narrow.
+    """
+    return grades_by_reference(given) and "selective" in given.traits and not given.facts.large
+
+
 def chance(task: Task) -> float:
     """Of a blind guess being right."""
     if options := task.choices or task.labels:

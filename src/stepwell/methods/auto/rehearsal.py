@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from stepwell.core import Group, Hook, Rollout, State, Step, derive_seed
 from stepwell.loop import Context, Problems
-from stepwell.methods.auto.luck import can_be_copied, chance, grades_by_reference
+from stepwell.methods.auto.luck import can_be_copied, chance, lacks_signal
 
 USES = 4
 WEIGHT = 2.0
@@ -29,10 +29,8 @@ class Rehearsal(Hook):
 
     def __init__(self, context: Context, problems: Problems) -> None:
         given = context.given
-        # A large model's gain lies in exploring, which imitating itself would narrow.
-        self.applies = grades_by_reference(given) and not given.facts.large
         self.count, self.seed = given["prompts_per_step"], context.seed
-        self.tasks = {task.key: task for task in context.data} if self.applies else {}
+        self.tasks = {task.key: task for task in context.data} if lacks_signal(given) else {}
         self.memories: dict[int, Memory] = {}
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
