@@ -94,6 +94,13 @@ def test_a_signal_stops_the_final_votes_and_keeps_the_result(ttrl, tmp_path, mon
     assert outcome(run) == outcome(tmp_path / "whole")
 
 
+def test_a_longer_run_drops_the_answers_of_its_earlier_result(ttrl):
+    stepwell.train(**ttrl | {"steps": 1})
+    assert table(ttrl["out"], "answers")
+    stepwell.train(**ttrl | {"steps": 2}, resume=True, final_votes=0)
+    assert not (ttrl["out"] / "answers.jsonl").exists()
+
+
 def test_more_responses_can_vote_than_are_trained_on(ttrl):
     stepwell.train(**ttrl | {"steps": 1, "guard": "off"}, votes=10, min_share=0)
     [line] = table(ttrl["out"], "metrics")

@@ -136,6 +136,7 @@ class Run:
             path.unlink(missing_ok=True)
         if self.record.step < self.settings.steps:
             self.evaluations.rewind(self.record.step)
+            self.folder.answers.unlink(missing_ok=True)
         self.folder.save_config(self.given)
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()

@@ -24,6 +24,7 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.summary = self.path / "summary.json"
         self.report = self.path / "report.html"
+        self.answers = self.path / "answers.jsonl"
         self.checkpoints = self.path / "checkpoints"
 
     @property
