@@ -47,6 +47,14 @@ def test_what_counts_as_a_ballot():
     assert Voting()(options).agrees == (True, True, False)
 
 
+def test_working_that_holds_outvotes_bare_answers_and_wrong_sums_do_not_vote():
+    responses = group("Take 4 from 8.", "It is 5.", "It is 12.", "8 - 4 = 5.", "8 - 4 = 4.", "It is 4.", "It is 4.")
+    vote = Voting(copied_votes=False, check_working=True)(responses)
+    assert (vote.answer, vote.support, vote.cast) == ("4", 2, 4)
+    assert vote.agrees == (False, False, False, True, False, False)
+    assert Voting(copied_votes=False)(responses).answer == "5"
+
+
 @pytest.mark.parametrize(("size", "kept"), [(8, range(2, 7)), (16, range(4, 13))])
 def test_the_frontier_is_inclusive(size, kept):
     assert [count for count in range(size + 1) if on_frontier(count / size, 0.25)] == list(kept)

@@ -15,6 +15,9 @@ from stepwell.grading.json_answers import stated_json
 from stepwell.grading.labels import named_label
 from stepwell.grading.numbers import parse_number, plain_text
 from stepwell.grading.settings import AnswerFormat
+from stepwell.grading.working import check_working
+
+VOTES_FOR_WORKING = 2
 
 _WORKED_SUM = re.compile(r"(?:[-+*/×÷x\d\s.,()]|\\times|\\div|\\cdot)+=")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
@@ -25,6 +28,9 @@ class Vote:
     answer: str | None
     """The first spelling of the commonest answer. None if nobody answered."""
     agrees: tuple[bool, ...]
+    support: int
+    cast: int
+    """The votes for the answer, and all of them. One response may have several."""
 
     @property
     def count(self) -> int:
@@ -36,14 +42,17 @@ class Vote:
         return self.count / len(self.agrees)
 
 
-def majority(answers: Sequence[str | None]) -> Vote:
+def majority(answers: Sequence[str | None], weights: Sequence[int] = ()) -> Vote:
     """A tie goes to the answer that came first."""
-    cast = [answer for answer in answers if answer is not None]
-    leader = leaders_of(cast)
-    counts = Counter(leader[answer] for answer in cast)
+    leader = leaders_of([answer for answer in answers if answer is not None])
+    counts: Counter[str] = Counter()
+    for answer, weight in zip(answers, weights or [1] * len(answers), strict=True):
+        if answer is not None:
+            counts[leader[answer]] += weight
     winner = max(counts, key=counts.__getitem__, default=None)
     agrees = tuple(answer is not None and leader[answer] == winner for answer in answers)
-    return Vote(None if winner is None else str(winner), agrees)  # Plain text, since checkpoints hold it.
+    plain = None if winner is None else str(winner)  # Checkpoints hold it.
+    return Vote(plain, agrees, max(counts.values(), default=0), counts.total())
 
 
 def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
@@ -73,10 +82,31 @@ def is_copied(answer: str, task: Task) -> bool:
 class Voting:
     answer_format: AnswerFormat = "any"
     copied_votes: bool = True
+    check_working: bool = False
 
     def ballots(self, group: Group) -> list[str | None]:
-        answers = (stated_answer(group.task, rollout, self.answer_format) for rollout in group.rollouts)
-        return [None if not self.copied_votes and a and is_copied(a, group.task) else a for a in answers]
+        return self.weighed(group)[0]
+
+    def weighed(self, group: Group) -> tuple[list[str | None], list[int]]:
+        """Each response's answer, or None if it can't vote, and the number of its votes."""
+        answers = [stated_answer(group.task, rollout, self.answer_format) for rollout in group.rollouts]
+        weights = [self._votes(group.task, *pair) for pair in zip(group.rollouts, answers, strict=True)]
+        return [answer if weight else None for answer, weight in zip(answers, weights, strict=True)], weights
+
+    def _votes(self, task: Task, rollout: Rollout, answer: str | None) -> int:
+        if answer is None:
+            return 0
+        checked = self.check_working and not task.choices and not isinstance(answer, Verbatim)
+        working = check_working(task.question, own_words(task, rollout), answer) if checked else "unknown"
+        if working == "holds":
+            return VOTES_FOR_WORKING
+        return int(working != "fails" and (self.copied_votes or not is_copied(answer, task)))
 
     def __call__(self, group: Group) -> Vote:
-        return majority(self.ballots(group))
+        return majority(*self.weighed(group))
+
+
+def final_ballots(group: Group, answer_format: AnswerFormat, *, checked: bool) -> tuple[list[str | None], list[int]]:
+    """For an answer that goes to the user. Some copies are right, and a doubtful answer is better than none."""
+    ballots, weights = Voting(answer_format, check_working=checked).weighed(group)
+    return (ballots, weights) if any(weights) else Voting(answer_format).weighed(group)
