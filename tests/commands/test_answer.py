@@ -94,6 +94,16 @@ def test_every_kind_has_an_answer(kind, texts, wanted):
     assert tuple(found[1:]) == wanted[1:]
 
 
+@pytest.mark.parametrize(
+    ("texts", "plain", "checked"),
+    [(["It is 8.", "8 + 5 = 13."], "8", "13"), (["8 + 5 = 12."], "12", "12")],
+    ids=["working wins", "a wrong sum is better than nothing"],
+)
+def test_an_answer_with_checked_working(texts, plain, checked):
+    group = Group(task=Task(id="", question="Add 8 and 5."), rollouts=tuple(Rollout(text=text) for text in texts))
+    assert [agreed_answer(group, "any", checked=on)["answer"] for on in (False, True)] == [plain, checked]
+
+
 def test_cells_stay_text_in_a_spreadsheet(tmp_path):
     risky, safe = ["=1+1", " @SUM(A1)", "-2+3", "+1", "\tx", "3/4", "007"], ["-2.5", "0.5", 'é,"\n;=1', "a=b"]
     file = AnswerFile(tmp_path / "answers.csv")

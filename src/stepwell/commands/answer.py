@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -129,6 +130,7 @@ def _batches(given: Given, responder: "Responder", entries: Entries, done: int) 
 
     samples, sampling = given["samples"], sampling_of(given)
     size = max(1, BATCH_RESPONSES.get(given["device"].partition(":")[0], SMALL_BATCH) // samples)
+    agreed = partial(agreed_answer, answer_format=given["answer_format"], checked=not given.facts.large)
     tasks = [entry for entry in entries if isinstance(entry, Task)]
     usable = set(map(id, responder.within_limit(tasks, "question's")))
     with progress_bar("Responses", samples * sum(id(entry) in usable for entry in entries[done:])) as advance:
@@ -137,7 +139,7 @@ def _batches(given: Given, responder: "Responder", entries: Entries, done: int) 
             asked = [entry for entry in batch if isinstance(entry, Task) and id(entry) in usable]
             groups = {id(group.task): group for group in responder.respond(asked, samples, sampling, seed, advance)}
             yield [
-                agreed_answer(groups[id(entry)], given["answer_format"]) if id(entry) in groups else _unasked(entry)
+                agreed(groups[id(entry)]) if id(entry) in groups else _unasked(entry)
                 for entry in batch[max(0, done - start) :]
             ]
 

@@ -12,7 +12,7 @@ from stepwell.grading.extraction import explicit_text
 from stepwell.grading.phrases import stated_phrases
 from stepwell.grading.sandbox.plan import plan_suite
 from stepwell.grading.settings import AnswerFormat
-from stepwell.grading.voting import Voting, majority
+from stepwell.grading.voting import final_ballots, majority
 
 MOST_WORDS = 3
 """Of an answer in words, which counts where no response gives a value."""
@@ -30,17 +30,19 @@ class Answer(TypedDict):
     """The first that gave the answer."""
 
 
-def agreed_answer(group: Group, answer_format: AnswerFormat) -> Answer:
+def agreed_answer(group: Group, answer_format: AnswerFormat, *, checked: bool = False) -> Answer:
     task = group.task
+    weights: list[int] = []
     if task.kind == "code":
         ballots = [_program(rollout) for rollout in group.rollouts]
     elif task.kind == "judged":
         ballots = [_prose(rollout, answer_format) for rollout in group.rollouts]
     else:
-        ballots = Voting(answer_format).ballots(group)
+        ballots, weights = final_ballots(group, answer_format, checked=checked)
         if task.kind in ("math", "gym") and not any(re.search(r"[\d\\]", ballot or "") for ballot in ballots):
             ballots = [own or _phrase(r, answer_format) for own, r in zip(ballots, group.rollouts, strict=True)]
-    vote = majority(ballots)
+            weights = []
+    vote = majority(ballots, weights)
     shown = group.rollouts[vote.agrees.index(True) if vote.count else 0]
     return Answer(id=task.id, question=task.question, answer=vote.answer, confidence=vote.share, response=shown.text)
 

@@ -5,13 +5,14 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from statistics import fmean
 
 from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
-from stepwell.grading.voting import Voting
+from stepwell.grading.voting import Voting, final_ballots, majority
 from stepwell.loop import Context
 from stepwell.loop.step import group_metrics
 
@@ -69,16 +70,18 @@ def reach(groups: Sequence[Group]) -> Summary:
 
 def consensus(context: Context, groups: Sequence[Group]) -> Summary:
     """How much the samples agree, and, on any questions that have answers, whether they are right to."""
-    voting = Voting(context.given["answer_format"])
+    form, checked = context.given["answer_format"], context.given["check_working"]
+    voting = Voting(form)
     greedy = context.solver.ask([group.task for group in groups], 1, seed=0, temperature=0)
     # A copied number wins many votes, and is seldom right.
-    shares = [replace(voting, copied_votes=False)(group).share for group in groups]
+    shares = [Voting(form, copied_votes=False, check_working=checked)(group).share for group in groups]
     figures: Summary = {"agreement": fmean(shares), "clear": fmean(share >= CLEAR_VOTE for share in shares)}
     accuracy: Summary = {"accuracy": None, "interval": None}
     known = [place for place, group in enumerate(groups) if not context.grader.obstacle(group.task)]
     if known:
         sampled, first = (scored(context.grader, [side[place] for place in known]) for side in (groups, greedy))
-        winners = [[v for v, won in zip(g.verdicts, voting(g).agrees, strict=True) if won][:1] for g in sampled]
+        votes = [majority(*final_ballots(group, form, checked=checked)) for group in sampled]
+        winners = [list(compress(g.verdicts, vote.agrees))[:1] for g, vote in zip(sampled, votes, strict=True)]
         figures["answered"] = len(known)
         figures["vote"] = fmean(any(verdict.solved for verdict in own) for own in winners)
         figures["greedy"] = fmean(group.verdicts[0].solved for group in first)
