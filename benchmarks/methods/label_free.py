@@ -39,6 +39,7 @@ RECKLESS = {
     "temperature": 1.0,
     "min_votes": 1,
     "copied_votes": True,
+    "check_working": False,
     "frontier": 0.25,
 }
 

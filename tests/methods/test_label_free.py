@@ -3,16 +3,19 @@
 import json
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import stepwell
 from stepwell import InputError, RunInterrupted, StepwellError
-from stepwell.grading.voting import Voting
+from stepwell.engine.responder import Responder
+from stepwell.grading.voting import Voting, majority
 from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import load_checkpoint
 
@@ -29,6 +32,7 @@ def ttrl(quick, tutored_model):
 @pytest.fixture
 def ttcs(ttrl):
     phases = {"solver_steps": 2, "synthesizer_steps": 2, "synthesizer_questions": 2, "consistency_votes": 4}
+    phases |= {"frontier": 0.25, "real_share": 0.5}
     return ttrl | phases | {"method": "ttcs", "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
 
 
@@ -59,6 +63,28 @@ def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
     assert all(row["answer"] in "1234" and 0.25 <= row["vote_share"] <= 1 for row in answers)
 
 
+@pytest.mark.parametrize(
+    ("check_working", "rewards", "answer"), [(None, [0, 0, 1, 1], "13"), (False, [0, 0, 0, 0], "12")]
+)
+def test_a_small_models_votes_follow_working_that_holds(ttrl, monkeypatch, check_working, rewards, answer):
+    texts, respond = ["It is 12.", "8 + 5 = 12.", "It is 13.", "8 + 5 = 13."], Responder.respond
+
+    def scripted(*arguments):
+        return [
+            replace(
+                group,
+                rollouts=tuple(replace(r, text=t, finish="stop") for r, t in zip(group.rollouts, texts, strict=True)),
+            )
+            for group in respond(*arguments)
+        ]
+
+    monkeypatch.setattr(Responder, "respond", scripted)
+    ttrl |= {"targets": [{"question": "8+5?"}], "steps": 1, "guard": "off", "prompts_per_step": 1}
+    stepwell.train(**ttrl, check_working=check_working, final_votes=4)
+    assert table(ttrl["out"], "rollouts")[0]["rewards"] == rewards
+    assert table(ttrl["out"], "answers")[0]["answer"] == answer
+
+
 def test_the_final_votes_are_counted_and_logged_piece_by_piece(ttrl, monkeypatch, caplog):
     monkeypatch.setattr("stepwell.methods.voting.scorer.RESPONSES_AT_ONCE", 15)
     with caplog.at_level("INFO", "stepwell"):
@@ -75,7 +101,7 @@ def test_the_final_votes_are_counted_and_logged_piece_by_piece(ttrl, monkeypatch
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_final_votes_and_keeps_the_result(ttrl, tmp_path, monkeypatch, number):
     ttrl |= {"steps": 1, "guard": "off"}
-    whole, run, count, counted = stepwell.train(**ttrl | {"out": tmp_path / "whole"}), ttrl["out"], Voting.__call__, []
+    whole, run, count, counted = stepwell.train(**ttrl | {"out": tmp_path / "whole"}), ttrl["out"], Voting.weighed, []
 
     def stop_at_the_second(voting, group):
         if (run / "adapter").exists():
@@ -84,7 +110,7 @@ def test_a_signal_stops_the_final_votes_and_keeps_the_result(ttrl, tmp_path, mon
                 os.kill(os.getpid(), number)
         return count(voting, group)
 
-    monkeypatch.setattr(Voting, "__call__", stop_at_the_second)
+    monkeypatch.setattr(Voting, "weighed", stop_at_the_second)
     with pytest.raises(RunInterrupted, match="--resume") as stop:
         stepwell.train(**ttrl)
     assert (stop.value.signal_number, len(counted), (run / "answers.jsonl").exists()) == (number, 2, False)
@@ -248,14 +274,17 @@ def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settin
 def test_a_model_that_writes_nothing_valid_still_finishes(ttrl, tiny_model, method):
     stepwell.train(**ttrl | {"model": tiny_model, "method": method, "steps": 1}, synthesizer_max_new_tokens=2)
     variants, [line] = table(ttrl["out"], "variants"), table(ttrl["out"], "metrics")
-    assert (len(variants), {v["question"] for v in variants}) == (3 * 4 * 4 + 5 * 4, {None})
+    pool = 15 * 4 // 4 if method == "ttcs" else 5 * 4
+    assert (len(variants), {v["question"] for v in variants}) == (3 * 4 * 4 + pool, {None})
     assert all(v["reward"] == 0 if method == "ttcs" else v["reward"] < -1 for v in variants if v["synthesizer_step"])
     assert {group["id"][0] for group in table(ttrl["out"], "rollouts")} == ({"t"} if method == "ttcs" else set())
     assert (line["synthesizer_valid_share"], line["updates"]) == (0, 0)
 
 
 def test_r_zero_sees_no_target_and_keeps_its_labels(ttcs):
-    stepwell.train(**ttcs | {"method": "rzero", "synthesizer_prompt": "~", "targets": None, "steps": 2})
+    stepwell.train(
+        **ttcs | {"method": "rzero", "synthesizer_prompt": "~", "targets": None, "steps": 2, "frontier": None}
+    )
     variants = {variant["id"]: variant for variant in table(ttcs["out"], "variants")}
     labels = {}
     for line in table(ttcs["out"], "rollouts"):
@@ -293,6 +322,34 @@ def test_ttc_and_then_ttrl(ttrl, tmp_path):
     assert outcome(ttrl["out"]) == outcome(tmp_path / "whole")
 
 
+def test_a_drift_too_small_to_stop_the_run_is_still_not_the_result(ttrl, monkeypatch):
+    targets, agreeing = [{"question": f"{n}+5?"} for n in range(100, 200)], [70, 80, 73]
+
+    def answers(count):
+        return ["1"] * count + [str(n) for n in range(1000, 1100 - count)]
+
+    script = (answer for count in agreeing for answer in answers(count))
+    monkeypatch.setattr("stepwell.methods.voting.guard.stated_answer", lambda *_: next(script))
+    monkeypatch.setattr(Voting, "__call__", lambda *_: majority(["1"]))
+    ttrl |= {"targets": targets, "guard": "stop", "guard_every": 1, "guard_questions": 100, "final_votes": 0}
+    summary = stepwell.train(**ttrl | {"steps": 2})
+    assert summary["guard"] == {"stopped": False, "last_step": 2, "kept_step": 1, "symptoms": []}
+    assert "agreed less with the starting votes" in (ttrl["out"] / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_guards_result_is_an_average_of_the_steps(ttrl, tmp_path, monkeypatch):
+    monkeypatch.setattr("stepwell.methods.voting.guard.near_the_best", lambda *_: True)
+    monkeypatch.setattr("stepwell.methods.voting.guard.symptoms", lambda *_: [])
+    results = []
+    for guard, steps in [("warn", 1), ("warn", 2), ("stop", 2)]:
+        out = tmp_path / f"{guard}-{steps}"
+        stepwell.train(**ttrl | {"guard": guard, "steps": steps, "out": out}, min_share=0)
+        results.append(load_file(out / "adapter/adapter_model.safetensors"))
+    first, second, average = results
+    assert not all(torch.equal(first[name], second[name]) for name in first)
+    assert all(torch.allclose(average[name], first[name].lerp(second[name], 5 / 6)) for name in first)
+
+
 def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp_path, caplog):
     targets = [{"question": f"{a}+{b}?"} for a in range(1, 5) for b in range(5, 15)]
 
@@ -301,7 +358,7 @@ def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp
     summary = stepwell.train(**ttrl)
     guard = summary["guard"]
     assert guard["stopped"]
-    assert guard["kept_step"] == summary["cost"]["steps"] - 2 < 28
+    assert guard["kept_step"] <= summary["cost"]["steps"] - 2 < 28
     assert "may be collapsing" in caplog.text
     kept = table(ttrl["out"], "guard")[guard["kept_step"]]
     assert not kept["symptoms"]

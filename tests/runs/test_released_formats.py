@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,7 @@ def test_released_methods_and_evaluations_go_on(method, log, tutored_model, tmp_
     old, new = ([line["question"] for line in tiny.lines(path / log)] for path in (folder, run))
     assert new[: len(old)] == old
     assert len(new) > len(old)
+    if method == "ttcs":
+        began, now = (tomllib.loads((path / "config.toml").read_text()) for path in (folder, run))
+        assert now["check_working"] is False
+        assert all(now[name] == began[name] for name in ("frontier", "solver_steps", "pool_size", "synthesizer_steps"))

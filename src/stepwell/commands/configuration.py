@@ -54,7 +54,7 @@ def read_request(flags: Mapping[str, Any], path: str | os.PathLike[str] | None) 
 
 def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder) -> tuple[Given, Method]:
     """A resumed run keeps what it derived at its start, except from the hardware."""
-    saved = saved_config(folder) if folder.holds_run else Config({}, frozenset())
+    saved = _with_former_rules(saved_config(folder)) if folder.holds_run else Config({}, frozenset())
     values = with_absolute_paths(Given.of(FLAGS, saved.chosen | request.values).values)
     begun = str(saved.values.get("method", ""))
     if "auto" in part_names(asked := values.get("method", "")) and begun.startswith(f"{asked}+"):
@@ -71,6 +71,12 @@ def run_settings(request: Request, objects: Mapping[str, Any], folder: RunFolder
         raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
     kept = {name: _constant(original[name]) for name in saved.derived if RULES[name].varies != "freely"}
     return replace(given, defaults={**given.defaults, **kept}), method
+
+
+def _with_former_rules(saved: Config) -> Config:
+    """A run goes on under the rules that it began with."""
+    former = {name: own.formerly for name, own in RULES.items() if own.formerly is not None}
+    return replace(saved, values=former | saved.values, derived=saved.derived | (former.keys() - saved.values.keys()))
 
 
 def _constant(value: Any) -> Derive:

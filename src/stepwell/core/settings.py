@@ -80,14 +80,18 @@ class Rules:
     """Whether a resumed run may change it. If freely, it doesn't tell two runs of a comparison apart either."""
     path: Callable[[str], str] | None = None
     """Finds the part of a value that may name a file or folder."""
+    formerly: Any = None
+    """What a run that began before there was such a setting goes on with, if not the default."""
 
 
-def setting(default: Any, description: str, *, varies: Varies = "never", path: Any = None, **limits: Any) -> Any:
+def setting(
+    default: Any, description: str, *, varies: Varies = "never", path: Any = None, formerly: Any = None, **limits: Any
+) -> Any:
     """The default may be a function of `Given`, for one that follows the model or other settings."""
     if limits.keys() & {"ge", "gt"} and "lt" not in limits:
         limits.setdefault("le", LARGEST)
     field: Any = Field(... if callable(default) else default, description=description, **limits)
-    field.metadata.append(Rules(default if callable(default) else None, varies, path))
+    field.metadata.append(Rules(default if callable(default) else None, varies, path, formerly))
     return field
 
 

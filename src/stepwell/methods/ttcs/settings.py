@@ -13,14 +13,16 @@ TOPIC = "The synthesizer"
 
 class PhaseSettings(Settings):
     topic = TOPIC
-    solver_steps: int = setting(by_size(5, 15), "Solver steps in an iteration. Default: by model size.", ge=1)
+    solver_steps: int = setting(by_size(5, 15), "Solver steps in an iteration. Default: 15; 5 for a small rzero.", ge=1)
     pool_size: int = setting(
         lambda s: s["solver_steps"] * s["prompts_per_step"],
-        "Variants written for each solver phase. Default: one a prompt.",
+        "Variants written for each solver phase. Default: as many as it may use.",
         ge=1,
         le=10**7,
     )
-    real_share: float = setting(0.5, "The least share of targets in the solver's pool, with ttcs.", ge=0, le=0.95)
+    real_share: float = setting(
+        0.5, "The least share of targets in a ttcs pool. It is 0.75 below 1B parameters.", ge=0, le=0.95
+    )
     phase_reset: bool = setting(False, "Begin each phase with a fresh optimizer, and its own KL reference.")
 
 

@@ -2,25 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, pstdev
+from statistics import fmean
 
 from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Verdict, log
 from stepwell.core.reward import without_trace
 from stepwell.grading.combined import Presumed
 from stepwell.loop import Context, Problems
+from stepwell.methods.validation.choosing import averaged, copied_weights, near_the_best
 
 SHARE_OF_ROLLOUTS = 0.05
-RECENCY = 4
-"""Step t counts in the average as t to this power, so about the last third of a run of any length makes it."""
 
 
 def holds_up(scores: Sequence[float], earlier: Sequence[Sequence[float]]) -> bool:
-    """No worse than the start, and within one standard error of the best.
-
-    So few questions can't rank close checks, and the best of them is mostly the luckiest. A later one has learnt more.
-    """
-    differences = [new - old for new, old in zip(scores, max(earlier, key=fmean), strict=True)]
-    return fmean(scores) >= fmean(earlier[0]) and fmean(differences) >= -pstdev(differences) / math.sqrt(len(scores))
+    return fmean(scores) >= fmean(earlier[0]) and near_the_best(scores, earlier)
 
 
 def _worth(verdict: Verdict) -> float:
@@ -52,12 +46,8 @@ class Keeper(Hook):
         self._step, self._groups = step.number, self._groups + len(step.sampled)
         self._with_signal += sum(group.has_signal for group in step.sampled)
         if self.averages:
-            rate, weights = (RECENCY + 1) / (RECENCY + step.number), self._copy()
-            self._average = {name: own.lerp(weights[name], rate) for name, own in (self._average or weights).items()}
+            self._average = averaged(self._average, self.solver, step.number)
         return {}
-
-    def _copy(self) -> State:
-        return {name: weight.to("cpu", copy=True) for name, weight in self.solver.learner.weights().items()}
 
     def _check(self, average: State) -> None:
         log.info("Checking %d validation questions.", len(self.questions))
@@ -66,7 +56,7 @@ class Keeper(Hook):
         with without_trace(self.grader):
             scores = [_worth(verdict) for [verdict] in self.grader.verdicts(groups)]
         if kept := not self.checks or holds_up(scores, [check["scores"] for check in self.checks]):
-            self._kept = average or self._copy()
+            self._kept = average or copied_weights(self.solver)
         found = {"score": fmean(scores), "kept": kept, "scores": scores}
         self.checks.append({"step": self._step, "averaged": bool(average), **found})
 

@@ -34,13 +34,17 @@ class Signals:
     """The chosen tokens' mean surprise, in nats."""
 
 
+def agreements(answers: Sequence[str | None], anchors: Sequence[str | None]) -> list[bool]:
+    return [bool(a and b and equivalent(a, b)) for a, b in zip(answers, anchors, strict=True)]
+
+
 def read_signals(groups: Sequence[Group], answers: Sequence[str | None], anchors: Sequence[str | None]) -> Signals:
     rollouts = [group.rollouts[0] for group in groups]
     return Signals(
         answered=fmean(answer is not None for answer in answers),
         converged=majority(answers).share,
         copied=fmean(a is not None and is_copied(a, group.task) for a, group in zip(answers, groups, strict=True)),
-        anchored=fmean(bool(a and b and equivalent(a, b)) for a, b in zip(answers, anchors, strict=True)),
+        anchored=fmean(agreements(answers, anchors)),
         length=fmean(len(rollout.token_ids) for rollout in rollouts),
         entropy=-fmean(logprob for rollout in rollouts for logprob in rollout.logprobs),
     )

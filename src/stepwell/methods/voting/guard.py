@@ -1,14 +1,16 @@
-"""Watches training on majority votes, and keeps the last weights that looked healthy."""
+"""Watches training on majority votes, and keeps the last weights that held to the starting model's votes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 
 from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, derive_seed, log
 from stepwell.core.given import Given
 from stepwell.data.overlap import question_key
-from stepwell.grading.voting import Voting, stated_answer
+from stepwell.grading.voting import stated_answer
 from stepwell.loop import Context, Problems, more_steps
-from stepwell.methods.voting.collapse import Signals, read_signals, symptoms
+from stepwell.methods.validation.choosing import averaged, copied_weights, near_the_best
+from stepwell.methods.voting.collapse import Signals, agreements, read_signals, symptoms
+from stepwell.methods.voting.scorer import voting_rule
 from stepwell.methods.voting.settings import GuardSettings
 
 ANCHOR_VOTES = 8
@@ -19,6 +21,10 @@ PATIENCE = 2
 def panel(targets: Sequence[Task], size: int) -> list[Task]:
     """By a hash, so that the file's order plays no part."""
     return sorted(targets, key=lambda task: derive_seed(question_key(task)))[:size]
+
+
+def _signals_of(check: Row) -> Signals:
+    return Signals(**{field.name: check[field.name] for field in fields(Signals)})
 
 
 class Guard(Hook):
@@ -32,6 +38,9 @@ class Guard(Hook):
         self.checks: list[Row] = []
         self._anchors: list[str | None] = []
         self._healthy_weights: State = {}
+        # Full weights would need two more models' memory.
+        self._averages = bool(self.panel and self.settings.guard == "stop" and self.given["lora_rank"])
+        self._average: State = {}
 
     def before_step(self, number: int) -> None:
         if self.checks or number < self.first_step or not self.panel:
@@ -41,11 +50,14 @@ class Guard(Hook):
         groups = self.solver.ask(
             self.panel, ANCHOR_VOTES, derive_seed(self.given["seed"], "anchors"), ANCHOR_TEMPERATURE
         )
-        self._anchors = [Voting(self.given["answer_format"], copied_votes=False)(group).answer for group in groups]
+        voting = replace(voting_rule(self.given), copied_votes=False)
+        self._anchors = [voting(group).answer for group in groups]
         self._check(number - 1)
 
     def after_step(self, step: Step) -> Metrics:
         due = (step.number - self.first_step + 1) % self.settings.guard_every == 0 or step.number == self.plan.steps
+        if self._averages and self.checks:
+            self._average = averaged(self._average, self.solver, step.number - self.checks[0]["step"])
         if not (self.panel and self.checks and due):
             return {}
         check = self._check(step.number)
@@ -54,15 +66,16 @@ class Guard(Hook):
         return {"guard": {name: value for name, value in check.items() if name not in ("step", "answers")}}
 
     def _check(self, step: int) -> Row:
-        groups = self.solver.ask(self.panel, 1, seed=0, temperature=0)
+        with self.solver.learner.trying(self._average):
+            groups = self.solver.ask(self.panel, 1, seed=0, temperature=0)
         answers = [stated_answer(group.task, group.rollouts[0], self.given["answer_format"]) for group in groups]
         signals = read_signals(groups, answers, self._anchors)
-        healthy = [Signals(**{f.name: c[f.name] for f in fields(Signals)}) for c in self.checks if not c["symptoms"]]
-        found = symptoms(healthy, signals, len(self.panel)) if healthy else []
-        if not found:
-            weights = self.solver.learner.weights()
-            self._healthy_weights = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
-        self.checks.append({"step": step, **asdict(signals), "symptoms": found, "answers": answers})
+        healthy = [check for check in self.checks if not check["symptoms"]]
+        found = symptoms(list(map(_signals_of, healthy)), signals, len(self.panel)) if healthy else []
+        earlier = [agreements(check["answers"], self._anchors) for check in healthy]
+        if kept := not found and (not earlier or near_the_best(agreements(answers, self._anchors), earlier)):
+            self._healthy_weights = self._average or copied_weights(self.solver)
+        self.checks.append({"step": step, **asdict(signals), "symptoms": found, "kept": kept, "answers": answers})
         return self.checks[-1]
 
     @property
@@ -70,14 +83,14 @@ class Guard(Hook):
         return self.settings.guard == "stop" and sum(bool(c["symptoms"]) for c in self.checks[-PATIENCE:]) == PATIENCE
 
     def conclude(self) -> Summary:
-        """Goes back to the last healthy weights if the latest are not. Returns the summary's account of that."""
+        """Takes the last weights that were kept. Returns the summary's account of that."""
         if not self.checks:
             return {}
         if self.panel and not self.stops and self.checks[-1]["step"] < self.plan.steps:  # Time ran out early.
             self._check(self.plan.steps)
         last = kept = self.checks[-1]
-        if last["symptoms"] and self.settings.guard == "stop":
-            kept = [check for check in self.checks if not check["symptoms"]][-1]
+        if self.settings.guard == "stop":
+            kept = [check for check in self.checks if check.get("kept", not check["symptoms"])][-1]
             self.solver.learner.load_weights(self._healthy_weights)
         steps = {"last_step": last["step"], "kept_step": kept["step"]}
         return {"guard": {"stopped": self.stops, **steps, "symptoms": last["symptoms"]}}
@@ -86,10 +99,12 @@ class Guard(Hook):
         return {"guard": self.checks} if self.checks else {}
 
     def state_dict(self) -> State:
-        return {"checks": self.checks, "anchors": self._anchors, "healthy_weights": self._healthy_weights}
+        weights = {"healthy_weights": self._healthy_weights, "average": self._average}
+        return {"checks": self.checks, "anchors": self._anchors, **weights}
 
     def load_state_dict(self, state: State) -> None:
         self.checks, self._anchors, self._healthy_weights = state["checks"], state["anchors"], state["healthy_weights"]
+        self._average = state.get("average", {}) if self._averages else {}
 
 
 def way_on(given: Given, summary: Summary) -> str | None:

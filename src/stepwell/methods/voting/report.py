@@ -21,6 +21,10 @@ def _sentences(summary: Summary) -> list[str]:
         lines.append(f"Signs of collapse at step {guard['last_step']}: {'; '.join(guard['symptoms'])}.")
         if guard["kept_step"] < guard["last_step"]:
             lines.append(f"The result is the model after step {guard['kept_step']}, the last that looked healthy.")
+    elif guard and guard["kept_step"] < guard["last_step"]:
+        lines.append(
+            f"The result is the model after step {guard['kept_step']}. Later ones agreed less with the starting votes."
+        )
     return lines
 
 

@@ -7,7 +7,7 @@ from stepwell.core import Group, InputError, Row, Scorer, Tables, Task, Verdict,
 from stepwell.core.given import Given
 from stepwell.core.terminal import progress_bar
 from stepwell.grading.equivalence import equivalent
-from stepwell.grading.voting import Voting, majority
+from stepwell.grading.voting import Voting, final_ballots, majority
 from stepwell.loop import Context
 from stepwell.methods.voting.settings import VoteSettings
 
@@ -22,7 +22,7 @@ class VotedTask(Task):
 
 
 def voting_rule(given: Given) -> Voting:
-    return Voting(given["answer_format"], given["copied_votes"])
+    return Voting(given["answer_format"], given["copied_votes"], given["check_working"])
 
 
 class MajorityScorer(Scorer):
@@ -52,15 +52,14 @@ class MajorityScorer(Scorer):
         return [self._by_vote(everyone)[: len(group.rollouts)] for group, everyone in zip(groups, voters, strict=True)]
 
     def _by_vote(self, group: Group) -> list[Verdict]:
-        ballots = self.voting.ballots(group)
+        ballots, weights = self.voting.weighed(group)
         if isinstance(group.task, VotedTask):
             label = group.task.label
             agrees = [ballot is not None and equivalent(label, ballot) for ballot in ballots]
             outcome = f"the label is {label!r:.80}"
         else:
-            vote = majority(ballots)
-            s, cast = self.settings, sum(ballot is not None for ballot in ballots)
-            decided = vote.count >= s.min_votes and vote.count > s.min_share * cast
+            vote, s = majority(ballots, weights), self.settings
+            decided = vote.count >= s.min_votes and vote.support > s.min_share * vote.cast
             agrees = [decided and agreed for agreed in vote.agrees]
             outcome = f"{vote.count} of {len(ballots)} say {vote.answer!r:.80}" if decided else "no majority"
         return [
@@ -81,14 +80,14 @@ class MajorityScorer(Scorer):
 
     def _final_answers(self) -> Iterator[Row]:
         count, targets, solver = self.settings.final_votes, self.context.targets, self.context.solver
-        # Every answer votes here. Keeping copies out protects training, but some of them are right.
-        voting, size = Voting(self.voting.answer_format), max(1, RESPONSES_AT_ONCE // count)
+        size = max(1, RESPONSES_AT_ONCE // count)
         log.info("The result is saved. Taking %d final votes on each of %d targets.", count, len(targets))
         with progress_bar("Final votes", count * len(targets)) as advance:
             for start in range(0, len(targets), size):
                 tasks, seed = targets[start : start + size], derive_seed(self.context.seed, "end") + start
                 groups = solver.extra.counted(solver.responder.respond(tasks, count, solver.sampling, seed, advance))
-                for task, vote in zip(tasks, map(voting, groups), strict=True):
+                for task, group in zip(tasks, groups, strict=True):
+                    vote = majority(*final_ballots(group, self.voting.answer_format, checked=self.voting.check_working))
                     yield {"id": task.id, "question": task.question, "answer": vote.answer, "vote_share": vote.share}
                 done, spent = start + len(tasks), solver.extra.generated_tokens
                 log.info("Final votes: %d/%d targets, %d tokens.", done, len(targets), spent)

@@ -24,9 +24,14 @@ class VoteSettings(Settings):
         by_size(False, True),
         "Let an answer vote even if it is a number from the question. Default: from 1B parameters.",
     )
+    check_working: bool = setting(
+        by_size(True, False),
+        "An answer gets two votes if its arithmetic is right, and none if wrong. Default: below 1B parameters.",
+        formerly=False,
+    )
     frontier: float = setting(
         lambda _: 0.5,
-        "Train on groups whose agreement is within this of 0.5. 0.5 is off. Default: by method.",
+        "Train on groups whose agreement is within this of 0.5. 0.5 is off. Default: by method and size.",
         ge=0,
         le=0.5,
     )
