@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM
 
 import stepwell
 from stepwell import InputError, RunInterrupted, StepwellError
+from stepwell.commands.train_settings import with_method
+from stepwell.core.given import ModelFacts
 from stepwell.engine.responder import Responder
 from stepwell.grading.voting import Voting, majority
 from stepwell.loop.step import Trainer
@@ -158,6 +160,13 @@ def test_min_votes_is_checked_against_the_group_that_the_model_gets(ttrl, monkey
         stepwell.train(**ttrl)
     monkeypatch.setattr("stepwell.core.given.LARGE_MODEL", 1)
     assert stepwell.train(**ttrl, final_votes=0)["cost"]["rollouts"] == 4 * 16
+
+
+@pytest.mark.parametrize(("steps", "rate"), [(1, 3e-4), (30, 1.5e-4), (100, 1e-4)])
+def test_a_small_model_takes_smaller_steps_in_a_longer_run(steps, rate):
+    facts = ModelFacts("small", 10**8, 2048, True, "cpu", "float32")
+    assert with_method({"method": "ttrl", "steps": steps})[0].fitted(facts)["lr"] == rate
+    assert with_method({"method": "ttc+ttrl", "steps": steps})[0].fitted(facts)["lr"] == 3e-4
 
 
 def test_the_refill_is_bounded(ttrl):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from stepwell.core import Curriculum, InputError, derive_seed, log
 from stepwell.core.given import Given, by_size
+from stepwell.engine.settings import usual_rate
 from stepwell.loop import Context, MakePicker, Method, Problems
 from stepwell.loop.settings import RefillSettings
 from stepwell.methods.voting.audit import VoteAudit
@@ -13,6 +14,15 @@ from stepwell.methods.voting.guard import Guard, way_on
 from stepwell.methods.voting.report import SECTION
 from stepwell.methods.voting.scorer import MajorityScorer
 from stepwell.methods.voting.settings import GuardSettings, VoteSettings
+
+STEPS_AT_FULL_RATE = 15
+
+
+def _rate(given: Given) -> float:
+    """Nothing pulls a small model back from its own wrong votes, so a longer run takes smaller steps."""
+    if given.facts.large or "needs data" in given.traits:
+        return usual_rate(given)
+    return float(f"{usual_rate(given) * min(1, max(1 / 3, STEPS_AT_FULL_RATE / given['steps'])):.3g}")
 
 
 def _check(given: Given, problems: Problems) -> Problems:
@@ -37,7 +47,7 @@ VOTING = Method(
     scorer=MajorityScorer,
     hooks=(Guard, VoteAudit),
     settings=(VoteSettings, GuardSettings, RefillSettings),
-    defaults={"temperature": by_size(0.7, 1.0)},
+    defaults={"temperature": by_size(0.7, 1.0), "lr": _rate},
     traits=frozenset({"asks targets"}),
     sections=(SECTION,),
     preparations=(_check,),
