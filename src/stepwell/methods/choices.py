@@ -15,6 +15,10 @@ from stepwell.methods.tarot.scorer import tiers_of
 
 SMALL_SET = 200
 TRIAL_TASKS, TRIAL_SAMPLES = 16, 4
+NO_ANSWERS = (
+    "no answers were found, so votes stand in (--answer-column names them, if there are any). "
+    "Below 1B parameters, try `stepwell answer` first: its vote, with no training, has done better"
+)
 
 Choices = dict[str, str]
 """Methods to add, each with the reason."""
@@ -28,7 +32,7 @@ def by_data(given: Given, named: Sequence[Method], data: Sequence[Task]) -> Choi
 
     graded = not (given["reward"] or named_has("scorer"))
     if graded and not named_has("source") and not any(task.labelled for task in data):
-        return {"ttrl": "no answers were found, so votes stand in (--answer-column names them, if there are any)"}
+        return {"ttrl": NO_ANSWERS}
     chosen = {}
     if given["targets"] and data and not named_has("source"):
         chosen["ttc"] = "there are targets to retrieve problems for"
