@@ -58,7 +58,7 @@ CODE = [
     for n in range(4)
 ]
 TTCS = {"method": "ttcs", "data": None, "targets": SUMS, "solver_steps": 1, "synthesizer_steps": 1, "guard": "warn"}
-TTCS |= {"guard_every": 1}
+TTCS |= {"guard_every": 1, "frontier": 0.25, "real_share": 0.5}
 TTCS |= {"synthesizer_questions": 2, "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
 FULL = {"lora_rank": 0, "lr": 1e-4, "synthesizer_lr": 1e-4}
 RUNS = {

@@ -20,6 +20,7 @@ from stepwell.engine.vllm.server import ServerClient
 SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(8)]
 TTCS = {"method": "ttcs", "data": None, "targets": SUMS, "solver_steps": 1, "synthesizer_steps": 1, "guard": "warn"}
 TTCS |= {"synthesizer_questions": 2, "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
+TTCS |= {"frontier": 0.25, "real_share": 0.5}  # Refills give every step an update.
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Verd
 from stepwell.core.reward import without_trace
 from stepwell.grading.combined import Presumed
 from stepwell.loop import Context, Problems
-from stepwell.methods.validation.choosing import averaged, copied_weights, near_the_best
+from stepwell.loop.keeping import averaged, copied_weights, near_the_best
 
 SHARE_OF_ROLLOUTS = 0.05
 

@@ -8,7 +8,7 @@ from stepwell.core.given import Given
 from stepwell.data.overlap import question_key
 from stepwell.grading.voting import stated_answer
 from stepwell.loop import Context, Problems, more_steps
-from stepwell.methods.validation.choosing import averaged, copied_weights, near_the_best
+from stepwell.loop.keeping import averaged, copied_weights, near_the_best
 from stepwell.methods.voting.collapse import Signals, agreements, read_signals, symptoms
 from stepwell.methods.voting.scorer import voting_rule
 from stepwell.methods.voting.settings import GuardSettings

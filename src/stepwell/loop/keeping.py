@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, pstdev
 
 from stepwell.core import State
-from stepwell.loop import Solver
+from stepwell.loop.solver import Solver
 
 RECENCY = 4
 """Step t counts in the average as t to this power, so about the last third of a run of any length makes it."""
