@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
+from stepwell.core.python_source import parse_quietly
 from stepwell.grading.numbers import parse_number, plain_text
 
 Working = Literal["holds", "fails", "unknown"]
@@ -65,7 +66,7 @@ def _sums(response: str) -> Iterator[_Sum]:
                 continue
             bare, stated = re.sub(f"{_WORD}|,", "", match[1]).replace("x", "*"), match[2].replace(",", "")
             try:
-                error = abs(_value(ast.parse(bare, mode="eval").body) - Fraction(stated))
+                error = abs(_value(parse_quietly(bare, "eval").body) - Fraction(stated))
             except (SyntaxError, ValueError, ZeroDivisionError):
                 continue
             rounded = ("/" in bare or "." in stated) and error < Fraction(1, 10 ** len(stated.partition(".")[2]))

@@ -72,11 +72,14 @@ class Guard(Hook):
         signals = read_signals(groups, answers, self._anchors)
         healthy = [check for check in self.checks if not check["symptoms"]]
         found = symptoms(list(map(_signals_of, healthy)), signals, len(self.panel)) if healthy else []
-        earlier = [agreements(check["answers"], self._anchors) for check in healthy]
-        if kept := not found and (not earlier or near_the_best(agreements(answers, self._anchors), earlier)):
+        if kept := not found and (not healthy or self._near_the_best(answers, healthy)):
             self._healthy_weights = self._average or copied_weights(self.solver)
         self.checks.append({"step": step, **asdict(signals), "symptoms": found, "kept": kept, "answers": answers})
         return self.checks[-1]
+
+    def _near_the_best(self, answers: Sequence[str | None], healthy: Sequence[Row]) -> bool:
+        best = max(healthy, key=lambda check: check["anchored"])
+        return near_the_best(agreements(answers, self._anchors), [agreements(best["answers"], self._anchors)])
 
     @property
     def stops(self) -> bool:
