@@ -367,7 +367,7 @@ def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp
     summary = stepwell.train(**ttrl)
     guard = summary["guard"]
     assert guard["stopped"]
-    assert guard["kept_step"] <= summary["cost"]["steps"] - 2 < 28
+    assert guard["kept_step"] == summary["cost"]["steps"] - 2 < 28
     assert "may be collapsing" in caplog.text
     kept = table(ttrl["out"], "guard")[guard["kept_step"]]
     assert not kept["symptoms"]
