@@ -79,8 +79,8 @@ def assemble(
     context = context_of(given, solver, method, reward, problems, started)
     trainer, policy = Trainer(method, context, problems), solver.learner.policy
     engines.begin_training()
-    if "self-tuning" in given.traits and not folder.holds_run and choices.can_hint(method, context):
-        given, method = adding(choices.by_trial(choices.trial(context)), given, method, engines.objects)
+    if "self-tuning" in given.traits and not folder.holds_run and (chosen := choices.by_trials(method, context)):
+        given, method = adding(chosen, given, method, engines.objects)
         trainer.collect_by(method, replace(context, given=given))
     trained = sum(weight.numel() for weight in policy.parameters.values())
     where = f"{engines.world.size} ranks" if engines.world else given["device"]

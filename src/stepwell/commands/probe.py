@@ -75,13 +75,12 @@ def _measure(
         found = measures.consensus(context, groups) if voters else measures.reach(scored(reward, groups))
         seconds += 0 if voters else (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
         update = measures.update_seconds(context, groups)
-        hints = "self-tuning" in given.traits and choices.can_hint(method, context)
         return {
             "questions": len(groups),
             "samples": given["group_size"],
             **found,
-            # The trial is the one that training would make, so that the two never disagree.
-            "reasons": choices.by_trial(choices.trial(context)) if hints else {},
+            # The trials are those that training would make, so that the two never disagree.
+            "reasons": choices.by_trials(method, context) if "self-tuning" in given.traits else {},
             "seconds_per_step": seconds + found["signal"] * update,
             "most_seconds_per_step": seconds + update,
             "memory_bytes": measures.peak_memory(given["device"]),

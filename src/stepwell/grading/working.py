@@ -1,4 +1,4 @@
-"""Whether a response's own arithmetic bears out its answer. No reference is needed, so votes can use it."""
+"""Whether a response's own arithmetic bears out an answer. No reference is needed, so votes can use it."""
 
 import ast
 import operator
@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 from typing import Literal
 
 from stepwell.core.python_source import parse_quietly
@@ -14,6 +15,7 @@ from stepwell.grading.numbers import parse_number, plain_text
 Working = Literal["holds", "fails", "unknown"]
 
 LAST_CHARACTERS = 4000
+MOST_SUMS_MENDED = 10
 
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?(?!\d|[.,]\d)"
 _WORD = r"[ /][^\W\d_]{2,30}"
@@ -36,6 +38,8 @@ class _Sum:
     operands: set[Fraction]
     result: Fraction
     right: bool
+    """Perhaps after rounding."""
+    exact: bool
 
 
 def check_working(question: str, response: str, answer: str) -> Working:
@@ -51,6 +55,16 @@ def check_working(question: str, response: str, answer: str) -> Working:
         if founded:
             known.add(own.result)
     return verdict
+
+
+def mended(question: str, response: str, answer: str) -> str | None:
+    """The response up to its first sum that comes to the answer, with that as the result. No sum may be wrong."""
+    # Ending inside LaTeX would leave it open.
+    for sign in islice(re.finditer("=", response[:LAST_CHARACTERS].partition("\\")[0]), MOST_SUMS_MENDED):
+        text = f"{response[: sign.end()]} {answer}"
+        if check_working(question, text, answer) == "holds" and all(own.exact for own in _sums(text)):
+            return text
+    return None
 
 
 def _numbers(text: str) -> set[Fraction]:
@@ -70,7 +84,7 @@ def _sums(response: str) -> Iterator[_Sum]:
             except (SyntaxError, ValueError, ZeroDivisionError):
                 continue
             rounded = ("/" in bare or "." in stated) and error < Fraction(1, 10 ** len(stated.partition(".")[2]))
-            yield _Sum(_numbers(bare), Fraction(stated), rounded or not error)
+            yield _Sum(_numbers(bare), Fraction(stated), rounded or not error, not error)
 
 
 def _plain(line: str) -> str:

@@ -8,13 +8,16 @@ from stepwell.core import Group, Task, derive_seed
 from stepwell.core.given import Given
 from stepwell.core.reward import scored, without_trace
 from stepwell.loop import Context, Method
-from stepwell.methods.auto.luck import chance
+from stepwell.methods.auto.luck import chance, grades_by_reference, is_aided
+from stepwell.methods.auto.mending import mended_lesson
 from stepwell.methods.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.hints.sft import share_too_long
+from stepwell.methods.nudge import OPENING, Nudging, asks_for_number
 from stepwell.methods.tarot.scorer import tiers_of
 
 SMALL_SET = 200
 TRIAL_TASKS, TRIAL_SAMPLES = 16, 4
+NUDGED_TASKS = 32
 NO_ANSWERS = (
     "no answers were found, so votes stand in (--answer-column names them, if there are any). "
     "Below 1B parameters, try `stepwell answer` first: its vote, with no training, has done better"
@@ -53,23 +56,45 @@ def _picker(given: Given, data: Sequence[Task]) -> Choices:
     return {"goldilocks": "its teacher seeks out the problems that are within reach"}
 
 
-def can_hint(method: Method, context: Context) -> bool:
-    """The user's own reward may want something other than what the solutions show."""
-    taken = method.collector or "asks targets" in method.traits or context.given["reward"]
-    return not taken and share_too_long(context) < 1
+def by_trials(method: Method, context: Context) -> Choices:
+    """What only the model's own replies can decide. They count in the run's cost."""
+    # The user's own reward may want something other than what solutions or sums show.
+    if method.collector or not grades_by_reference(context.given):
+        return {}
+    with without_trace(context.grader):
+        return _hints(context) or _nudge(context)
 
 
-def by_trial(groups: Sequence[Group]) -> Choices:
+def _hints(context: Context) -> Choices:
     """Solutions are for a model that can't find its own. One that can may be harmed by another's style."""
+    if share_too_long(context) == 1:
+        return {}
+    seed = derive_seed(context.seed, "trial")
+    groups = scored(context.grader, context.solver.ask(_some(context.data, TRIAL_TASKS, seed), TRIAL_SAMPLES, seed))
     unsolved = [not any(verdict.solved for verdict in group.verdicts) for group in groups if group.rewards]
     if sum(unsolved) <= len(unsolved) / 2:
         return {}
     return {"hints": f"there are worked solutions, and no reply solved {sum(unsolved)} of {len(unsolved)} problems"}
 
 
-def trial(context: Context, tasks: int = TRIAL_TASKS, samples: int = TRIAL_SAMPLES) -> list[Group]:
-    """Scored groups of a few random tasks. They count in the run's cost."""
-    seed = derive_seed(context.seed, "trial")
-    groups = context.solver.ask(random.Random(seed).sample(context.data, min(tasks, len(context.data))), samples, seed)
-    with without_trace(context.grader):
-        return scored(context.grader, groups)
+def _nudge(context: Context) -> Choices:
+    given, sums = context.given, list(filter(asks_for_number, context.data))
+    if not is_aided(given) or given["reply_start"] or len(sums) <= len(context.data) / 2:
+        return {}
+    # On questions that are out of reach both ways fail, and short ones are more often within it.
+    drawn = _some(sums, 4 * NUDGED_TASKS, derive_seed(context.seed, "nudge"))
+    tasks = sorted(drawn, key=lambda task: len(task.question))[:NUDGED_TASKS]
+    plain = _on_track(context, context.solver.ask(tasks, 1, seed=0, temperature=0))
+    nudged = _on_track(context, Nudging(context).greedy(tasks))
+    if nudged < max(1, plain):
+        return {}
+    found = f"{nudged} of {len(tasks)} replies that began with {OPENING!r} had the right sum or answer"
+    return {"nudge": f"{found}, against {plain} without it"}
+
+
+def _on_track(context: Context, groups: Sequence[Group]) -> int:
+    return sum(g.verdicts[0].solved or bool(mended_lesson(g, context)) for g in scored(context.grader, groups))
+
+
+def _some(tasks: Sequence[Task], count: int, seed: int) -> list[Task]:
+    return random.Random(seed).sample(tasks, min(count, len(tasks)))

@@ -16,6 +16,7 @@ from stepwell.methods.dapo import DAPO
 from stepwell.methods.goldilocks import GOLDILOCKS
 from stepwell.methods.hints import HINTS, SFT
 from stepwell.methods.labels import LABELS
+from stepwell.methods.nudge import NUDGE
 from stepwell.methods.own import own_method
 from stepwell.methods.staged import StagedSettings, in_turn
 from stepwell.methods.tarot import TAROT
@@ -33,6 +34,7 @@ METHODS = {
     "dapo": DAPO,
     "hints": HINTS,
     "sft": SFT,
+    "nudge": NUDGE,
     "ttc": TTC,
     "ttrl": TTRL,
     "ttcs": TTCS,

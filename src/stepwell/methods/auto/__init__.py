@@ -2,12 +2,12 @@
 
 from stepwell.core.given import by_size
 from stepwell.loop import Method
-from stepwell.methods.auto.attempts import Attempts
 from stepwell.methods.auto.luck import Discount, without_lucky
+from stepwell.methods.auto.mending import Mending
 from stepwell.methods.auto.rehearsal import Rehearsal
 
 AUTO = Method(
-    hooks=(Discount, Attempts, Rehearsal),
+    hooks=(Discount, Mending, Rehearsal),
     preparations=(without_lucky,),
     traits=frozenset({"self-tuning"}),
     defaults={

@@ -22,12 +22,9 @@ def grades_by_reference(given: Given) -> bool:
     return not given["reward"] and "asks targets" not in given.traits
 
 
-def lacks_signal(given: Given) -> bool:
-    """Whether a small model has to search the data for what it can solve.
-
-    A large one gains by reasoning at length and exploring, which the aids for this case would narrow.
-    """
-    return grades_by_reference(given) and "selective" in given.traits and not given.facts.large
+def is_aided(given: Given) -> bool:
+    """A large model gains by reasoning at length and exploring, which the aids for small ones would narrow."""
+    return grades_by_reference(given) and not given.facts.large
 
 
 def chance(task: Task) -> float:

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 
 from stepwell.core import Group, Hook, Rollout, State, Step, derive_seed
 from stepwell.loop import Context, Problems
-from stepwell.methods.auto.luck import can_be_copied, chance, lacks_signal
+from stepwell.methods.auto.luck import can_be_copied, chance, is_aided
+from stepwell.methods.auto.mending import mended_lesson
 
 USES = 4
 WEIGHT = 2.0
@@ -16,7 +17,7 @@ STEPS_REMEMBERED = 16
 
 @dataclass
 class Memory:
-    """A task's right replies, from the last time that it had any."""
+    """A task's right or mended replies, from the last time that it had any."""
 
     prompt: tuple[int, ...]
     replies: list[tuple[int, ...]]
@@ -29,12 +30,14 @@ class Rehearsal(Hook):
 
     def __init__(self, context: Context, problems: Problems) -> None:
         given = context.given
-        self.count, self.seed = given["prompts_per_step"], context.seed
-        self.tasks = {task.key: task for task in context.data} if lacks_signal(given) else {}
+        self.context, self.count = context, given["prompts_per_step"]
+        # A method that visits every task comes back to each soon enough.
+        applies = is_aided(given) and "selective" in given.traits
+        self.tasks = {task.key: task for task in context.data} if applies else {}
         self.memories: dict[int, Memory] = {}
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
-        rng = random.Random(derive_seed(self.seed, "rehearsal", step.number))
+        rng = random.Random(derive_seed(self.context.seed, "rehearsal", step.number))
         rehearsed = []
         for key in rng.sample(list(self.memories), min(self.count, len(self.memories))):
             memory = self.memories[key]
@@ -48,9 +51,13 @@ class Rehearsal(Hook):
 
     def _remember(self, step: Step) -> None:
         for group in step.admitted:
-            task, pairs = group.task, zip(group.rollouts, group.verdicts, strict=True)
+            if (task := group.task).key not in self.tasks or group.hinted or chance(task) or can_be_copied(task):
+                continue
+            pairs = zip(group.rollouts, group.verdicts, strict=True)
             right = [rollout.token_ids for rollout, verdict in pairs if verdict.solved and rollout.finish == "stop"]
-            if right and task.key in self.tasks and not (group.hinted or chance(task) or can_be_copied(task)):
+            if lesson := mended_lesson(group, self.context):
+                self.memories[task.key] = Memory(lesson.prompt_ids, [lesson.rollouts[0].token_ids], step.number)
+            elif right:
                 self.memories[task.key] = Memory(group.prompt_ids, right, step.number)
         self.memories = {
             key: own

@@ -1,0 +1,43 @@
+"""Learns from a reply that sets up the right sum, even if it gets the result wrong.
+
+A small model miscalculates about half of its sums. Rewards alone would count each of those against the choice of sum.
+"""
+
+from collections.abc import Sequence
+
+from stepwell.core import Group, Hook, Rollout, Step
+from stepwell.core.reward import without_trace
+from stepwell.grading.working import mended
+from stepwell.loop import Context, Problems
+from stepwell.methods.auto.luck import can_be_copied, is_aided
+
+
+def mended_lesson(group: Group, context: Context) -> Group | None:
+    """The shortest of the group's replies that can be mended, for the update to imitate."""
+    task, prompter = group.task, context.solver.responder.prompter
+    if task.kind != "math" or not task.answer or can_be_copied(task):
+        return None
+    texts = (mended(task.question, rollout.text, task.answer) for rollout in group.rollouts)
+    if not (text := min(filter(None, texts), key=len, default=None)):
+        return None
+    start = prompter.form.reply_start
+    tokens = (*prompter.reply_tokens(text.removeprefix(start) if start else text.lstrip()), prompter.end_token)
+    if len(tokens) > context.solver.sampling.max_new_tokens:
+        return None
+    reply, weight = Rollout(text=text, token_ids=tokens), context.given["group_size"] / 2
+    lesson = Group(task=task, prompt_ids=prompter.encode(task), rollouts=(reply,), imitated=True, weight=weight)
+    with without_trace(context.grader):  # It may want the answer in a box, or after the thinking has ended.
+        [[verdict]] = context.grader.verdicts([lesson])
+    return lesson if verdict.solved else None
+
+
+class Mending(Hook):
+    name = "mending"
+
+    def __init__(self, context: Context, problems: Problems) -> None:
+        self.context = context
+
+    def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
+        if not is_aided(self.context.given):
+            return groups
+        return [*groups, *filter(None, (mended_lesson(group, self.context) for group in step.sampled))]
