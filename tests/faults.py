@@ -68,6 +68,7 @@ RETRIEVED = {"targets": "sums.jsonl", "embedder": "policy", "decontaminate": Fal
 RUNS = {
     "auto": LABELLED | {"teacher_model": "model", "validation": 2},
     "hints": LABELLED | {"max_new_tokens": 24},
+    "nudge": LABELLED | {"max_new_tokens": 16},
     "sft": LABELLED | {"max_new_tokens": 24},
     "goldilocks": LABELLED | {"teacher_model": "model"},
     "uniform": LABELLED | {"lora_rank": 0, "lr": 1e-4, "kl": 0.1, "eval_every": 2},

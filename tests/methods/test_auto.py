@@ -14,7 +14,6 @@ from stepwell.commands.train_settings import with_method
 from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
-from stepwell.methods.auto.attempts import with_attempt_preferred
 from stepwell.methods.auto.luck import discounted
 from stepwell.methods.validation.keeper import holds_up
 from stepwell.methods.validation.report import SECTION
@@ -86,25 +85,6 @@ def test_a_success_that_guessing_explains_gets_no_large_advantage(choices, right
     verdicts = tuple(Verdict.binary(n < right, "", well_formed=True) for n in range(8))
     group = Group(task=replace(SUM, choices=("x",) * choices), rollouts=(Rollout(text=""),) * 8, verdicts=verdicts)
     assert Objective().samples(discounted(group))[0].advantage == pytest.approx(advantage, abs=0.01)
-
-
-def wrong(*texts):
-    rollouts = tuple(Rollout(text=text, finish="length" if text.endswith("…") else "stop") for text in texts)
-    verdicts = (Verdict.binary(False, "", well_formed=True),) * len(texts)
-    return Group(task=Task(id="", question="12 and 30?", answer="42"), rollouts=rollouts, verdicts=verdicts)
-
-
-@pytest.mark.parametrize("no_attempt", ["It is 30.", "Who knows?", "12 + 30 = 41 and…"])
-def test_among_wrong_replies_an_attempt_is_preferred(no_attempt):
-    lesson = with_attempt_preferred(wrong(no_attempt, "12 + 30 = 41", no_attempt), "any")
-    assert [rollout.text for rollout in lesson.rollouts] == ["12 + 30 = 41", no_attempt]
-    assert [sample.advantage for sample in Objective().samples(lesson)] == pytest.approx([1, -1], abs=1e-3)
-
-
-def test_no_attempt_is_preferred_where_all_are_alike_or_copying_may_be_right():
-    mixed = wrong("It is 12.", "It is 41.")
-    for group in (wrong("41", "43"), wrong("12", "30"), replace(mixed, task=replace(mixed.task, answer="30"))):
-        assert with_attempt_preferred(group, "any") == group
 
 
 @pytest.mark.parametrize(

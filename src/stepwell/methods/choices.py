@@ -81,11 +81,13 @@ def _nudge(context: Context) -> Choices:
     given, sums = context.given, list(filter(asks_for_number, context.data))
     if not is_aided(given) or given["reply_start"] or len(sums) <= len(context.data) / 2:
         return {}
+    if len((nudging := Nudging(context)).opening) >= given["max_new_tokens"] / 2:
+        return {}
     # On questions that are out of reach both ways fail, and short ones are more often within it.
     drawn = _some(sums, 4 * NUDGED_TASKS, derive_seed(context.seed, "nudge"))
     tasks = sorted(drawn, key=lambda task: len(task.question))[:NUDGED_TASKS]
     plain = _on_track(context, context.solver.ask(tasks, 1, seed=0, temperature=0))
-    nudged = _on_track(context, Nudging(context).greedy(tasks))
+    nudged = _on_track(context, nudging.greedy(tasks))
     if nudged < max(1, plain):
         return {}
     found = f"{nudged} of {len(tasks)} replies that began with {OPENING!r} had the right sum or answer"
