@@ -57,6 +57,7 @@ def test_only_questions_that_ask_for_a_number_are_opened_and_within_the_limit(su
     ("plain", "nudged", "flags", "method", "trial"),
     [
         (WRONG_SUM, RIGHT_SUM, {}, "auto+goldilocks+nudge", 12),
+        ("30", RIGHT_SUM, {}, "auto+goldilocks+nudge", 12),
         ("30", WRONG_SUM, {}, "auto+goldilocks", 12),
         (WRONG_SUM, WRONG_SUM, {}, "auto+goldilocks", 12),
         (WRONG_SUM, RIGHT_SUM, {"reply_start": "So"}, "auto+goldilocks", 0),

@@ -8,6 +8,7 @@ from stepwell.core import Group, Task, derive_seed
 from stepwell.core.given import Given
 from stepwell.core.reward import scored, without_trace
 from stepwell.loop import Context, Method
+from stepwell.loop.keeping import near_the_best
 from stepwell.methods.auto.luck import chance, grades_by_reference, is_aided
 from stepwell.methods.auto.mending import mended_lesson
 from stepwell.methods.goldilocks.settings import GoldilocksSettings
@@ -88,14 +89,15 @@ def _nudge(context: Context) -> Choices:
     tasks = sorted(drawn, key=lambda task: len(task.question))[:NUDGED_TASKS]
     plain = _on_track(context, context.solver.ask(tasks, 1, seed=0, temperature=0))
     nudged = _on_track(context, nudging.greedy(tasks))
-    if nudged < max(1, plain):
+    # So few replies can only show that the opening harms. Where it ties, its sums still give more to learn from.
+    if not (any(nudged) and near_the_best(nudged, [plain])):
         return {}
-    found = f"{nudged} of {len(tasks)} replies that began with {OPENING!r} had the right sum or answer"
-    return {"nudge": f"{found}, against {plain} without it"}
+    found = f"{sum(nudged)} of {len(tasks)} had the right sum or answer with it, and {sum(plain)} without"
+    return {"nudge": f"replies that begin with {OPENING!r} show their sums, and do about as well or better: {found}"}
 
 
-def _on_track(context: Context, groups: Sequence[Group]) -> int:
-    return sum(g.verdicts[0].solved or bool(mended_lesson(g, context)) for g in scored(context.grader, groups))
+def _on_track(context: Context, groups: Sequence[Group]) -> list[bool]:
+    return [g.verdicts[0].solved or bool(mended_lesson(g, context)) for g in scored(context.grader, groups)]
 
 
 def _some(tasks: Sequence[Task], count: int, seed: int) -> list[Task]:
