@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell.grading.working import check_working, mended
+from stepwell.grading.working import check_working
 
 QUESTION = "A shop has 1,200 pens in 8 boxes, and sells 7 at $2.50 each over 2 days."
 
@@ -63,21 +63,3 @@ def test_what_is_not_plain_arithmetic_on_the_question_is_not_judged(response, an
 @given(st.text("0189 +-*/x=().,\n٣ab\\", max_size=40))
 def test_any_text_gets_a_verdict(text):
     assert check_working(text, f"{text} = 1", "1") in ("holds", "fails", "unknown")
-
-
-@pytest.mark.parametrize(
-    ("response", "answer", "result"),
-    [
-        ("So 8 + 7 = 16 pens. That is all.", "15", "So 8 + 7 = 15"),
-        ("8 boxes x 7 pens =", "56", "8 boxes x 7 pens = 56"),
-        ("8 * 7 = 56.\nThen 1200 - 56 = 1,100 are left.", "1144", "8 * 7 = 56.\nThen 1200 - 56 = 1144"),
-        ("8 - 7 = 15", "15", None),
-        ("9 + 6 = 14", "15", None),
-        ("8 / 7 = 2", "1", None),
-        ("8 + 2 = 11, and 8 + 7 = 16", "15", None),
-        ("\\[ 8 + 7 = 16 \\]", "15", None),
-        ("8 + 7 = 16", "x", None),
-    ],
-)
-def test_only_an_exact_sum_of_the_questions_numbers_is_mended(response, answer, result):
-    assert mended(QUESTION, response, answer) == result

@@ -9,7 +9,7 @@ from stepwell.engine.prompts import Prompter
 from stepwell.methods.nudge import OPENING
 
 ROWS = [{"question": f"{'Now, ' * n}10+20?", "answer": 30} for n in range(6)]
-RIGHT_SUM, WRONG_SUM = "10 + 20 = 31. Done.", "10 * 20 = 200"
+RIGHT_SUM, WRONG_SUM = "10 + 20 = 31. Done.", "10 * 10 = 100"
 
 
 @pytest.fixture

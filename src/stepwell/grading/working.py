@@ -1,4 +1,4 @@
-"""Whether a response's own arithmetic bears out an answer. No reference is needed, so votes can use it."""
+"""Whether a response's own arithmetic bears out its answer. No reference is needed, so votes can use it."""
 
 import ast
 import operator
@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import islice
 from typing import Literal
 
 from stepwell.core.python_source import parse_quietly
@@ -15,12 +14,11 @@ from stepwell.grading.numbers import parse_number, plain_text
 Working = Literal["holds", "fails", "unknown"]
 
 LAST_CHARACTERS = 4000
-MOST_SUMS_MENDED = 10
 
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?(?!\d|[.,]\d)"
 _WORD = r"[ /][^\W\d_]{2,30}"
-_TERM = rf"(?:\( ?){{0,4}}{_NUMBER}(?:{_WORD}){{0,4}}(?: ?\)){{0,4}}"
-_SUM = re.compile(rf"(?<![\w.,])({_TERM}(?: ?[-+*/x] ?{_TERM}){{1,12}}) ?= ?(-?{_NUMBER})")
+TERM = rf"(?:\( ?){{0,4}}{_NUMBER}(?:{_WORD}){{0,4}}(?: ?\)){{0,4}}"
+_SUM = re.compile(rf"(?<![\w.,])({TERM}(?: ?[-+*/x] ?{TERM}){{1,12}}) ?= ?(-?{_NUMBER})")
 # Beside these, a match is only a piece of some longer expression.
 _LEADS_IN = re.compile(r"(?:[-+*/^{_)\d]|\bx|\bof|\\\w+) ?$")
 _GOES_ON = re.compile(rf"\w|(?:{_WORD}){{0,4}} ?(?:[-+*/x] ?[\d(]|[%^\\(])| \d| (?:with a )?r(?:emainder)?\b", re.I)
@@ -34,7 +32,7 @@ _OPERATIONS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
 
 
 @dataclass(frozen=True)
-class _Sum:
+class Sum:
     operands: set[Fraction]
     result: Fraction
     right: bool
@@ -46,9 +44,9 @@ def check_working(question: str, response: str, answer: str) -> Working:
     """Looks at the last sum that ends in the answer. It holds if it is right, and rests on the question's numbers."""
     if (number := parse_number(answer)) is None:
         return "unknown"
-    known = _numbers(question)
+    known = numbers_in(question)
     verdict: Working = "unknown"
-    for own in _sums(response[-LAST_CHARACTERS:]):
+    for own in sums_in(response[-LAST_CHARACTERS:]):
         founded = own.right and own.operands <= known
         if own.result == number.value:
             verdict = "holds" if founded else "unknown" if own.right else "fails"
@@ -57,21 +55,11 @@ def check_working(question: str, response: str, answer: str) -> Working:
     return verdict
 
 
-def mended(question: str, response: str, answer: str) -> str | None:
-    """The response up to its first sum that comes to the answer, with that as the result. No sum may be wrong."""
-    # Ending inside LaTeX would leave it open.
-    for sign in islice(re.finditer("=", response[:LAST_CHARACTERS].partition("\\")[0]), MOST_SUMS_MENDED):
-        text = f"{response[: sign.end()]} {answer}"
-        if check_working(question, text, answer) == "holds" and all(own.exact for own in _sums(text)):
-            return text
-    return None
-
-
-def _numbers(text: str) -> set[Fraction]:
+def numbers_in(text: str) -> set[Fraction]:
     return {Fraction(number.replace(",", "")) for number in re.findall(_NUMBER, text)}
 
 
-def _sums(response: str) -> Iterator[_Sum]:
+def sums_in(response: str) -> Iterator[Sum]:
     for line in map(_plain, response.splitlines()):
         at = 0
         while match := _SUM.search(line, at):
@@ -84,7 +72,7 @@ def _sums(response: str) -> Iterator[_Sum]:
             except (SyntaxError, ValueError, ZeroDivisionError):
                 continue
             rounded = ("/" in bare or "." in stated) and error < Fraction(1, 10 ** len(stated.partition(".")[2]))
-            yield _Sum(_numbers(bare), Fraction(stated), rounded or not error, not error)
+            yield Sum(numbers_in(bare), Fraction(stated), rounded or not error, not error)
 
 
 def _plain(line: str) -> str:

@@ -92,7 +92,7 @@ def _nudge(context: Context) -> Choices:
     # So few replies can only show that the opening harms. Where it ties, its sums still give more to learn from.
     if not (any(nudged) and near_the_best(nudged, [plain])):
         return {}
-    found = f"{sum(nudged)} of {len(tasks)} had the right sum or answer with it, and {sum(plain)} without"
+    found = f"{sum(nudged)} of {len(tasks)} were right or nearly so with it, and {sum(plain)} without"
     return {"nudge": f"replies that begin with {OPENING!r} show their sums, and do about as well or better: {found}"}
 
 

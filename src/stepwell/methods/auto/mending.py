@@ -1,24 +1,24 @@
-"""Learns from a reply that sets up the right sum, even if it gets the result wrong.
+"""Learns from replies whose sum is nearly right.
 
-A small model miscalculates about half of its sums. Rewards alone would count each of those against the choice of sum.
+A small model miscalculates about half of its sums, which rewards alone count against the choice of sum. And if it
+learnt only from the operations that it already picks, it would soon pick the commonest one for everything.
 """
 
 from collections.abc import Sequence
 
 from stepwell.core import Group, Hook, Rollout, Step
 from stepwell.core.reward import without_trace
-from stepwell.grading.working import mended
+from stepwell.grading.mending import mended
 from stepwell.loop import Context, Problems
 from stepwell.methods.auto.luck import can_be_copied, is_aided
 
 
 def mended_lesson(group: Group, context: Context) -> Group | None:
-    """The shortest of the group's replies that can be mended, for the update to imitate."""
+    """One of the group's replies, put right, for the update to imitate."""
     task, prompter = group.task, context.solver.responder.prompter
     if task.kind != "math" or not task.answer or can_be_copied(task):
         return None
-    texts = (mended(task.question, rollout.text, task.answer) for rollout in group.rollouts)
-    if not (text := min(filter(None, texts), key=len, default=None)):
+    if not (text := mended(task.question, [rollout.text for rollout in group.rollouts], task.answer)):
         return None
     start = prompter.form.reply_start
     tokens = (*prompter.reply_tokens(text.removeprefix(start) if start else text.lstrip()), prompter.end_token)
