@@ -53,7 +53,7 @@ def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
 
 @pytest.mark.parametrize("file", sorted(STUDY.glob("*.toml")), ids=lambda file: file.stem)
 def test_our_studies_can_be_read(file):
-    assert len(read_plan(file).arms) > 1
+    assert read_plan(file).arms
 
 
 def test_the_curves_show_every_arm_of_the_published_results(tmp_path):

@@ -13,9 +13,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import stepwell
-from stepwell import InputError, RunInterrupted, StepwellError
+from stepwell import InputError, Rollout, RunInterrupted, StepwellError
 from stepwell.commands.train_settings import with_method
 from stepwell.core.given import ModelFacts
+from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
 from stepwell.grading.voting import Voting, majority
 from stepwell.loop.step import Trainer
@@ -359,11 +360,17 @@ def test_the_guards_result_is_an_average_of_the_steps(ttrl, tmp_path, monkeypatc
     assert all(torch.allclose(average[name], first[name].lerp(second[name], 5 / 6)) for name in first)
 
 
-def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp_path, caplog):
-    targets = [{"question": f"{a}+{b}?"} for a in range(1, 5) for b in range(5, 15)]
+def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp_path, caplog, monkeypatch):
+    # Where the tiny model's own votes lead differs between processors, so the updates teach it to copy the 7.
+    copy = (Rollout(text="7", token_ids=tuple(tiny.tokenizer()("7<end>", add_special_tokens=False).input_ids)),)
+    update = Learner.update
 
-    ttrl |= {"targets": targets, "guard": "stop", "guard_every": 1, "steps": 30, "lr": 0.02, "copied_votes": True}
-    ttrl |= {"min_share": 0}
+    def towards_copying(learner, groups, rate):
+        return update(learner, [replace(group, rollouts=copy, imitated=True) for group in groups], rate)
+
+    monkeypatch.setattr(Learner, "update", towards_copying)
+    targets = [{"question": f"7+{b}?"} for b in range(10, 30)]
+    ttrl |= {"targets": targets, "guard": "stop", "guard_every": 1, "steps": 30, "lr": 0.02, "min_share": 0}
     summary = stepwell.train(**ttrl)
     guard = summary["guard"]
     assert guard["stopped"]
