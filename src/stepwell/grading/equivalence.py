@@ -27,6 +27,7 @@ _FOLD = re.compile(
     r"|#(?:[-+*/^,=<>]|\\cdot|\\times|\\cup)?#|(?<![^({\[,=])-#"
 )
 _NUMERIC_EXPRESSION = re.compile(r"[-+*/×÷\d\s.,()]+")
+_ABOUT = re.compile(r"[≈≃≅∼]|\\(?:approx|simeq|cong|sim)(?![a-z])")
 
 
 class Verbatim(str):
@@ -56,12 +57,14 @@ def quick_compare(reference: str, answer: str) -> bool | None:
         return same
     if _name_other_variables(reference, answer):
         return False
+    if wanted and len(sides := _ABOUT.split(answer)) > 1:
+        return _estimate_is_right(reference, wanted, sides[0].rpartition("=")[2].strip(), sides[-1])
     if (
         wanted
         and "=" in answer
-        and _NUMERIC_EXPRESSION.fullmatch((sides := answer.rpartition("="))[0].replace("=", ""))
+        and _NUMERIC_EXPRESSION.fullmatch((parts := answer.rpartition("="))[0].replace("=", ""))
     ):
-        return quick_compare(reference, sides[2])
+        return quick_compare(reference, parts[2])
     if (letter := _LETTER.fullmatch(reference)) and letter[1].isupper():
         other = _LETTER.fullmatch(answer) or re.match(r"\(([A-Z])\)\s(?!.*\b(?:or|and|[A-Z])\b)", answer)
         return other is not None and other[1].upper() == letter[1]
@@ -73,6 +76,12 @@ def quick_compare(reference: str, answer: str) -> bool | None:
     if wanted and _NUMBER_THEN_WORDS.fullmatch(answer):
         return False  # These words are no unit, but math-verify would drop them as one.
     return None
+
+
+def _estimate_is_right(reference: str, wanted: Number, exact: str, estimate: str) -> bool:
+    """In "1/3 ≈ 0.33" the answer comes first. In "8 + 4 ≈ 10" it is just the sum, which math-verify would work out."""
+    is_result = parse_number(exact) and (wanted.value.denominator != 1 or not re.search("/|frac", exact))
+    return bool(quick_compare(reference, estimate) or (is_result and quick_compare(reference, exact)))
 
 
 def _with_decimal_comma(answer: str) -> Number | None:

@@ -1,0 +1,24 @@
+"""A wrong estimate after the question's own sum, which training finds within minutes if it is rewarded."""
+
+import pytest
+
+from stepwell.grading.equivalence import quick_compare
+
+
+@pytest.mark.parametrize("sign", ["≈", "≃", "\\approx", "\\sim"])
+@pytest.mark.parametrize(
+    ("reference", "exact", "estimate", "right"),
+    [
+        ("12", "8 + 4", "10", False),
+        ("12", "8 + 4", "1,0.2", False),
+        ("155", "5 \\times 31", "125", False),
+        ("12", "144 / 12", "10", False),
+        ("12", "8 + 4", "12", True),
+        ("12", "x", "12", True),
+        ("1234", "1234", "1200", True),
+        ("1/3", "\\frac{1}{3}", "0.33", True),
+        ("1/3", "2 / 6 = 1/3", "0.33", True),
+    ],
+)
+def test_an_estimate_is_not_excused_by_its_sum(sign, reference, exact, estimate, right):
+    assert quick_compare(reference, f"{exact} {sign} {estimate}") is right
