@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from stepwell.core import Group, Hook, Task
+from stepwell.core import Group, Hook, Rollout, Task
 
 if TYPE_CHECKING:
     from stepwell.engine.engines import Engines, PolicyConfig
@@ -47,6 +47,14 @@ class Solver:
         """Unscored groups beyond the step's own. They count in the run's cost."""
         sampling = self.sampling if temperature is None else replace(self.sampling, temperature=temperature)
         return self.extra.counted(self.responder.respond(tasks, count, sampling, seed))
+
+    def lesson(self, task: Task, text: str, weight: float = 1.0) -> Group | None:
+        """A whole reply to imitate. One longer than a response may be would teach the model to be cut off."""
+        prompter = self.responder.prompter
+        if len(tokens := prompter.reply_tokens(text)) >= self.sampling.max_new_tokens:
+            return None
+        reply = Rollout(text=text, token_ids=(*tokens, prompter.end_token))
+        return Group(task=task, rollouts=(reply,), prompt_ids=prompter.encode(task), imitated=True, weight=weight)
 
 
 class Collector(Hook):

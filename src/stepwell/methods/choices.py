@@ -79,8 +79,9 @@ def _hints(context: Context) -> Choices:
 
 
 def _nudge(context: Context) -> Choices:
-    given, sums = context.given, list(filter(asks_for_number, context.data))
-    if not is_aided(given) or given["reply_start"] or len(sums) <= len(context.data) / 2:
+    if not is_aided(given := context.given) or given["reply_start"]:
+        return {}
+    if len(sums := list(filter(asks_for_number, context.data))) <= len(context.data) / 2:
         return {}
     if len((nudging := Nudging(context)).opening) >= given["max_new_tokens"] / 2:
         return {}

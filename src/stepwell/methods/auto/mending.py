@@ -15,19 +15,16 @@ from stepwell.methods.auto.luck import can_be_copied, is_aided
 
 def mended_lesson(group: Group, context: Context) -> Group | None:
     """One of the group's replies, put right, for the update to imitate."""
-    task, prompter = group.task, context.solver.responder.prompter
+    task, start = group.task, context.solver.responder.prompter.form.reply_start
     if task.kind != "math" or not task.answer or can_be_copied(task):
         return None
     if not (text := mended(task.question, [rollout.text for rollout in group.rollouts], task.answer)):
         return None
-    start = prompter.form.reply_start
-    tokens = (*prompter.reply_tokens(text.removeprefix(start) if start else text.lstrip()), prompter.end_token)
-    if len(tokens) > context.solver.sampling.max_new_tokens:
+    written = text.removeprefix(start) if start else text.lstrip()
+    if not (lesson := context.solver.lesson(task, written, weight=context.given["group_size"] / 2)):
         return None
-    reply, weight = Rollout(text=text, token_ids=tokens), context.given["group_size"] / 2
-    lesson = Group(task=task, prompt_ids=prompter.encode(task), rollouts=(reply,), imitated=True, weight=weight)
     with without_trace(context.grader):  # It may want the answer in a box, or after the thinking has ended.
-        [[verdict]] = context.grader.verdicts([lesson])
+        [[verdict]] = context.grader.verdicts([Group(task=task, rollouts=(Rollout(text=text),))])
     return lesson if verdict.solved else None
 
 

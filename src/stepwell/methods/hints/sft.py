@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from stepwell.core import Group, InputError, Rollout, Step, Task, log
+from stepwell.core import Group, InputError, Step, Task, log
 from stepwell.loop import Collector, Context
 from stepwell.methods.hints.solutions import worked_reply
 
@@ -15,12 +15,7 @@ SOLUTIONS_MEASURED = 200
 
 
 def as_lesson(task: Task, context: Context) -> Group | None:
-    """A solution longer than a response may be would teach the model to be cut off."""
-    prompter = context.solver.responder.prompter
-    if len(tokens := prompter.reply_tokens(text := worked_reply(task))) >= context.solver.sampling.max_new_tokens:
-        return None
-    reply = Rollout(text=text, token_ids=(*tokens, prompter.end_token))
-    return Group(task=task, rollouts=(reply,), prompt_ids=prompter.encode(task), imitated=True)
+    return context.solver.lesson(task, worked_reply(task))
 
 
 def share_too_long(context: Context) -> float:
