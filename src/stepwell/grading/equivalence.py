@@ -26,7 +26,7 @@ _FOLD = re.compile(
     r"\\frac\{#\}\{#\}|\\sqrt\{#\}|\\(?:sqrt|sin|cos|tan|ln|log)#|#\^\{#\}|#\^\\circ|[(\[]#[)\]]|\\\{#\\\}"
     r"|#(?:[-+*/^,=<>]|\\cdot|\\times|\\cup)?#|(?<![^({\[,=])-#"
 )
-_NUMERIC_EXPRESSION = re.compile(r"[-+*/×÷\d\s.,()]+")
+_NUMERIC_EXPRESSION = re.compile(r"(?:[-+*/×÷·\d\s.,()]|\\(?:times|cdot|div))+")
 _ABOUT = re.compile(r"[≈≃≅∼]|\\(?:approx|simeq|cong|sim)(?![a-z])")
 
 
