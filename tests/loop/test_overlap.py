@@ -38,9 +38,9 @@ def column(run, name):
 def around_updates(monkeypatch, before=lambda *_: None, after=lambda *_: None):
     update, numbers = Learner.update, iter(range(1, 100))
 
-    def watched(learner, groups, rate):
+    def watched(learner, groups, *rest):
         before(number := next(numbers), learner, groups)
-        figures = update(learner, groups, rate)
+        figures = update(learner, groups, *rest)
         after(number)
         return figures
 

@@ -52,6 +52,12 @@ def test_solutions_teach_what_sampling_would_not_find_and_then_fade(hints):
     assert max(last["hint_need"], last["hint_length"]) < 1
 
 
+@pytest.mark.parametrize(("mini_batches", "updates"), [(1, 3), (4, 4)])
+def test_a_step_learns_from_its_solutions_in_several_updates(hints, mini_batches, updates):
+    stepwell.train(**hints | {"steps": 1, "prompts_per_step": 4, "mini_batches": mini_batches})
+    assert tiny.lines(hints["out"] / "metrics.jsonl")[0]["updates"] == updates
+
+
 def test_a_hinted_run_resumes_exactly(hints, tmp_path):
     stepwell.train(**hints | {"out": tmp_path / "whole", "steps": 4})
     for steps in (2, 4):

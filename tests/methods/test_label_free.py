@@ -365,8 +365,8 @@ def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp
     copy = (Rollout(text="7", token_ids=tuple(tiny.tokenizer()("7<end>", add_special_tokens=False).input_ids)),)
     update = Learner.update
 
-    def towards_copying(learner, groups, rate):
-        return update(learner, [replace(group, rollouts=copy, imitated=True) for group in groups], rate)
+    def towards_copying(learner, groups, *rest):
+        return update(learner, [replace(group, rollouts=copy, imitated=True) for group in groups], *rest)
 
     monkeypatch.setattr(Learner, "update", towards_copying)
     targets = [{"question": f"7+{b}?"} for b in range(10, 30)]

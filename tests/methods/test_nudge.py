@@ -22,9 +22,9 @@ def replying(monkeypatch):
     """Scripts the text of the replies, and returns what the updates then imitate."""
     imitated, update, response = [], Learner.update, Prompter.response
 
-    def spy(learner, groups, rate):
+    def spy(learner, groups, *rest):
         imitated.extend(tiny.tokenizer().decode(group.rollouts[0].token_ids) for group in groups if group.imitated)
-        return update(learner, groups, rate)
+        return update(learner, groups, *rest)
 
     def script(plain, nudged=""):
         def scripted(*given):

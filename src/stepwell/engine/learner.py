@@ -54,14 +54,14 @@ class Learner:
     def begin_training(self) -> None:
         """Called once the rest of the run has been built."""
 
-    def update(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
+    def update(self, groups: Sequence[Group], rate: float, least_batches: int = 1) -> dict[str, float | None]:
         """One optimizer step for each mini-batch of whole groups that has something to teach."""
         self.optimizer.param_groups[0]["lr"] = rate
         totals: Totals = defaultdict(float)
         norms: list[float] = []
         losses, gap, refused = [], None, 0
-        for index in range(self.mini_batches):
-            batch = self.backward(groups[index :: self.mini_batches])
+        for index in range(count := max(self.mini_batches, least_batches)):
+            batch = self.backward(groups[index::count])
             if not batch["run_tokens"]:
                 continue
             norm = self._step()

@@ -61,6 +61,8 @@ class Collector(Hook):
     """Asks a step's tasks; as it stands, for one group each."""
 
     name = "collector"
+    least_batches = 1
+    """Mini-batches in a step, for a collector that adds lessons enough for several."""
 
     def __init__(self, solver: Solver) -> None:
         self.solver = solver

@@ -62,7 +62,8 @@ class Trainer:
         taught = step.admitted
         for hook in self.hooks:
             taught = hook.lessons(step, taught)
-        figures |= self._update(number, partial(self.solver.learner.update, taught, rate), progress)
+        update = partial(self.solver.learner.update, taught, rate, self.collector.least_batches)
+        figures |= self._update(number, update, progress)
         for hook in self.hooks:
             figures |= hook.after_step(step)
         metrics = {

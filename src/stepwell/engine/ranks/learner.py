@@ -35,13 +35,13 @@ class DataParallelLearner(Learner):
         """While this lasts, a rank can run the model by itself."""
         yield
 
-    def update(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
+    def update(self, groups: Sequence[Group], rate: float, least_batches: int = 1) -> dict[str, float | None]:
         # Tasks hold tests and the user's columns, which the other ranks don't need.
-        return self.update_together([replace(group, task=NO_TASK) for group in groups], rate)
+        return self.update_together([replace(group, task=NO_TASK) for group in groups], rate, least_batches)
 
     @everywhere
-    def update_together(self, groups: Sequence[Group], rate: float) -> dict[str, float | None]:
-        return super().update(groups, rate)
+    def update_together(self, groups: Sequence[Group], rate: float, least_batches: int) -> dict[str, float | None]:
+        return super().update(groups, rate, least_batches)
 
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         totals: Totals = defaultdict(float)

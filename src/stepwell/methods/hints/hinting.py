@@ -19,9 +19,15 @@ MOST_HINTED = 0.5
 AIM = 0.5
 """The success rate of hinted replies that the hints' length aims at."""
 PACE = 0.2
+BATCHES = 3
+"""Of solutions in a step. Where rewards are rare, a solution teaches more than a group does, and costs less."""
+WEIGHT = 0.75
+"""The most that a solution weighs in the mean over tokens, as a share of a group."""
 
 
 class Hinting(Collector):
+    least_batches = BATCHES
+
     def __init__(self, context: Context) -> None:
         super().__init__(context.solver)
         self.context = context
@@ -48,10 +54,9 @@ class Hinting(Collector):
         return tuple(tokens[: round(self.length * len(tokens))])
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> list[Group]:
-        tasks = self.solved.propose(self.context.given["prompts_per_step"])
+        tasks = self.solved.propose(min(BATCHES * self.context.given["prompts_per_step"], len(self.solved.tasks)))
         solutions = [lesson for task in tasks if (lesson := as_lesson(task, self.context))]
-        # In the mean over tokens, a solution then weighs up to half as much as a group.
-        weight = self.need * self.context.given["group_size"] / 2
+        weight = WEIGHT * self.need * self.context.given["group_size"]
         return [*groups, *(replace(solution, weight=weight) for solution in solutions)]
 
     def after_step(self, step: Step) -> Metrics:
