@@ -14,7 +14,7 @@ from stepwell.commands.train_settings import with_method
 from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
-from stepwell.methods.auto.luck import discounted
+from stepwell.methods.auto.luck import discounted, without_constants
 from stepwell.methods.validation.keeper import holds_up
 from stepwell.methods.validation.report import SECTION
 from stepwell.runs.checkpoints import load_checkpoint
@@ -85,6 +85,30 @@ def test_a_success_that_guessing_explains_gets_no_large_advantage(choices, right
     verdicts = tuple(Verdict.binary(n < right, "", well_formed=True) for n in range(8))
     group = Group(task=replace(SUM, choices=("x",) * choices), rollouts=(Rollout(text=""),) * 8, verdicts=verdicts)
     assert Objective().samples(discounted(group))[0].advantage == pytest.approx(advantage, abs=0.01)
+
+
+ASSERTS = [CodeTest(style="assert", input=f"assert f({n}) == {n // 2}") for n in (2, 3, 4, 6)]
+PRINTS = [CodeTest(style="stdio", input=str(n), expected=(str(n // 2),)) for n in (2, 3, 4, 6)]
+
+
+@pytest.mark.parametrize(
+    ("tests", "passed", "score"),
+    [
+        (ASSERTS, "1000", 0),
+        (ASSERTS, "1100", 0),
+        (PRINTS, "1100", 0),
+        (ASSERTS, "1010", 0.5),
+        (PRINTS, "1010", 0.5),
+        (ASSERTS[:2], "11", 1),
+        ([replace(test, tier="basic") for test in ASSERTS], "1100", 0.5),
+        ([replace(test, input=f"assert f(9) == 4\n{test.input}") for test in ASSERTS], "1100", 0.5),
+    ],
+)
+def test_a_program_earns_nothing_by_tests_that_a_constant_would_pass(tests, passed, score):
+    marks = tuple(mark == "1" for mark in passed)
+    verdict = Verdict(score=sum(marks) / len(marks), correct=all(marks), tests=marks)
+    task = Task(id="", question="Halve it.", kind="code", suite=CodeSuite(tests=tuple(tests)))
+    assert without_constants(Group(task=task, rollouts=(Rollout(text=""),), verdicts=(verdict,))).rewards == [score]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Only success beyond guessing is signal.
 
 A lone success gets a group's largest advantage, whether it was worked out or guessed. Among problems that are too hard,
-guesses are most of the successes, and the model learns to guess.
+guesses are most of the successes, and the model learns to guess. In code, the guess is a constant, and the prompt's
+example even shows one that passes a test.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
-from stepwell.core import Group, Hook, Step, Task, log
+from stepwell.core import Group, Hook, Step, Task, Verdict, log
+from stepwell.core.code_tests import CodeTest
 from stepwell.core.given import Given
 from stepwell.grading.voting import is_copied
 from stepwell.loop import Context, Problems
@@ -47,6 +50,27 @@ def discounted(group: Group) -> Group:
     return replace(group, weight=group.weight * math.sqrt(right / (tried - right)))
 
 
+def _wanted(test: CodeTest) -> tuple[str, ...]:
+    """The results that pass the test. Empty for a script, which may check many."""
+    if test.style != "assert":
+        return test.expected
+    _, sign, result = (source := test.input.strip()).rpartition("==")
+    return (result.strip(),) if sign and "\n" not in source else ()
+
+
+def _is_like_a_constant(tests: Sequence[CodeTest], verdict: Verdict) -> bool:
+    results = {_wanted(test) for test in compress(tests, verdict.tests)}
+    return bool(verdict.score) and not verdict.solved and len(results) == 1 and () not in results
+
+
+def without_constants(group: Group) -> Group:
+    """A wrong program earns nothing by tests that all want one result. Tiers have their own rule, and more tests."""
+    if not (suite := group.task.suite) or any(test.tier for test in suite.tests):
+        return group
+    verdicts = (replace(own, score=0.0) if _is_like_a_constant(suite.tests, own) else own for own in group.verdicts)
+    return replace(group, verdicts=tuple(verdicts))
+
+
 class Discount(Hook):
     name = "luck"
 
@@ -54,7 +78,7 @@ class Discount(Hook):
         self.applies = grades_by_reference(context.given)
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
-        return list(map(discounted, groups)) if self.applies else groups
+        return [discounted(without_constants(group)) for group in groups] if self.applies else groups
 
 
 def without_lucky(given: Given, problems: Problems) -> Problems:
