@@ -71,6 +71,13 @@ def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto
     assert second["cost"]["rollouts"] == 64 + 2 * 16
 
 
+def test_solutions_that_the_grader_would_reject_are_not_used(auto, caplog):
+    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
+    summary = stepwell.train(**auto | {"data": rows, "max_new_tokens": 12, "method": "auto", "steps": 1}, stop="is")
+    assert "hints" not in summary["method"]
+    assert "16 of 16 fail as replies" in caplog.text
+
+
 def test_data_without_answers_is_voted_on(auto):
     auto |= {"data": [{"question": row["question"]} for row in FOURS[:6]], "steps": 1}
     assert stepwell.train(**auto)["method"] == "auto+ttrl"

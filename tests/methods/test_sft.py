@@ -1,8 +1,9 @@
 import pytest
+import tiny
 
 import stepwell
 from stepwell import Task
-from stepwell.methods.hints.solutions import worked_reply
+from stepwell.methods.hints.solutions import after_start, worked_reply
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 
@@ -18,10 +19,42 @@ def sft(quick, tutored_model):
         ("( 76.0 - 25.0 )", "math", "( 76.0 - 25.0 )\nThe answer is 51."),
         ("Half of 102 is <<102/2=51>>51.\n#### 51", "math", "Half of 102 is 51.\n#### 51"),
         ("print(1 << 2 == 4 >> 0)", "code", "```python\nprint(1 << 2 == 4 >> 0)\n```"),
+        ("x = 1\r\nprint(x)", "code", "```python\nx = 1\nprint(x)\n```"),
     ],
 )
 def test_a_solution_becomes_a_reply_that_ends_in_the_answer(solution, kind, reply):
     assert worked_reply(Task(id="", question="?", answer="51", kind=kind, solution=solution)) == reply
+
+
+@pytest.mark.parametrize(("solution", "ending"), [("So 51.", "\nThe answer is \\boxed{51}."), ("So \\boxed{51}.", "")])
+def test_a_solution_ends_in_a_box_where_only_boxes_count(solution, ending):
+    assert worked_reply(Task(id="", question="?", answer="51", solution=solution), "boxed") == solution + ending
+
+
+PROGRAM = "```python\ndef f(): pass\n```"
+
+
+@pytest.mark.parametrize(
+    ("reply", "start", "rest"),
+    [
+        (PROGRAM, "", PROGRAM),
+        (PROGRAM, "```python\n", "def f(): pass\n```"),
+        (PROGRAM, "Sure:\n```py", "\ndef f(): pass\n```"),
+        (f"Like this:\n{PROGRAM}", "```python\ndef", " f(): pass\n```"),
+        (PROGRAM, "```python\nclass", None),
+        (PROGRAM, "Here it is:", f"\n{PROGRAM}"),
+        ("3 + 4 = 7", "The sum is", " 3 + 4 = 7"),
+        ("3 + 4 = 7", "Working:\n", "3 + 4 = 7"),
+    ],
+)
+def test_a_solution_continues_the_start_of_the_reply(reply, start, rest):
+    assert after_start(reply, start) == rest
+
+
+def test_the_start_of_a_reply_is_not_taught_a_second_time(sft):
+    sft |= {"lora_rank": 0, "steps": 40, "lr": 0.005, "reply_start": "so it"}
+    stepwell.train(**sft, eval=[{"question": "25+20?", "answer": 7}])
+    assert tiny.lines(sft["out"] / "evaluations/final.jsonl")[1]["responses"] == ["so it is 7"]
 
 
 def test_solutions_teach_what_sampling_would_not_find(sft):

@@ -2,9 +2,11 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from statistics import fmean
 
-from stepwell.core import Group, Task, derive_seed
+from stepwell.core import Group, Rollout, Task, derive_seed, log
 from stepwell.core.given import Given
 from stepwell.core.reward import scored, without_trace
 from stepwell.loop import Context, Method
@@ -12,7 +14,7 @@ from stepwell.loop.keeping import near_the_best
 from stepwell.methods.auto.luck import chance, grades_by_reference, is_aided
 from stepwell.methods.auto.mending import mended_lesson
 from stepwell.methods.goldilocks.settings import GoldilocksSettings
-from stepwell.methods.hints.sft import share_too_long
+from stepwell.methods.hints.sft import SOLUTIONS_MEASURED, as_lesson
 from stepwell.methods.nudge import OPENING, Nudging, asks_for_number
 from stepwell.methods.tarot.scorer import tiers_of
 
@@ -68,14 +70,28 @@ def by_trials(method: Method, context: Context) -> Choices:
 
 def _hints(context: Context) -> Choices:
     """Solutions are for a model that can't find its own. One that can may be harmed by another's style."""
-    if share_too_long(context) == 1:
-        return {}
     seed = derive_seed(context.seed, "trial")
+    if not _solutions_earn_the_reward(context, seed):
+        return {}
     groups = scored(context.grader, context.solver.ask(_some(context.data, TRIAL_TASKS, seed), TRIAL_SAMPLES, seed))
     unsolved = [not any(verdict.solved for verdict in group.verdicts) for group in groups if group.rewards]
     if sum(unsolved) <= len(unsolved) / 2:
         return {}
     return {"hints": f"there are worked solutions, and no reply solved {sum(unsolved)} of {len(unsolved)} problems"}
+
+
+def _solutions_earn_the_reward(context: Context, seed: int) -> bool:
+    """As the grader would see them from the model. Imitating what it rejects would only undo what rewards teach."""
+    drawn = _some([task for task in context.data if task.solution], SOLUTIONS_MEASURED, seed)
+    lessons = list(islice(filter(None, (as_lesson(task, context) for task in drawn)), TRIAL_TASKS))
+    as_seen = context.solver.responder.prompter.response
+    replies = [replace(g, rollouts=(Rollout(text=as_seen(g.prompt_ids, g.rollouts[0].token_ids)),)) for g in lessons]
+    rejected = [g.verdicts[0] for g in scored(context.grader, replies) if not g.verdicts[0].solved]
+    if len(rejected) > len(lessons) / 2:
+        found = len(rejected), len(lessons), rejected[0].reason
+        log.warning("The worked solutions are not used, since %d of %d fail as replies (the first: %s).", *found)
+        return False
+    return bool(lessons)
 
 
 def _nudge(context: Context) -> Choices:

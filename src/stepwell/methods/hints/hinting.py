@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from stepwell.core import Group, Metrics, State, Step, Task, derive_seed, mean_or_none
 from stepwell.loop import Collector, Context
 from stepwell.methods.hints.sft import as_lesson, check_lengths
-from stepwell.methods.hints.solutions import longest_hint
+from stepwell.methods.hints.solutions import after_start, longest_hint
 from stepwell.methods.uniform import Uniform
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ class Hinting(Collector):
         return [replace(group, hinted=bool(hint)) for group, hint in zip(groups, hints, strict=True)]
 
     def _hint(self, task: Task) -> tuple[int, ...]:
-        if not ((text := longest_hint(task)) and (lesson := as_lesson(task, self.context))):
+        text = (shown := longest_hint(task)) and after_start(shown, self.context.given["reply_start"])
+        if not (text and (lesson := as_lesson(task, self.context))):
             return ()
         # Only tokens that the whole reply has too, so that the hint ends where the model would draw a token.
         pairs = zip(lesson.rollouts[0].token_ids, self.solver.responder.prompter.reply_tokens(text), strict=False)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from stepwell.core import Group, InputError, Step, Task, log
 from stepwell.loop import Collector, Context
-from stepwell.methods.hints.solutions import worked_reply
+from stepwell.methods.hints.solutions import after_start, worked_reply
 
 if TYPE_CHECKING:
     from stepwell.engine.sampling import Progress
@@ -15,21 +15,25 @@ SOLUTIONS_MEASURED = 200
 
 
 def as_lesson(task: Task, context: Context) -> Group | None:
-    return context.solver.lesson(task, worked_reply(task))
+    text = after_start(worked_reply(task, context.given["answer_format"]), context.given["reply_start"])
+    return None if text is None else context.solver.lesson(task, text)
 
 
-def share_too_long(context: Context) -> float:
+def share_skipped(context: Context) -> float:
     """Of the solutions, by a sample."""
     solved = [task for task in context.data if task.solution]
     return fmean([as_lesson(task, context) is None for task in solved[:: 1 + len(solved) // SOLUTIONS_MEASURED]] or [1])
 
 
 def check_lengths(context: Context) -> None:
-    if (share := share_too_long(context)) == 1:
-        longest = context.solver.sampling.max_new_tokens
-        raise InputError(f"The solutions don't fit in {longest} tokens. Raise --max-new-tokens.")
+    share, longest = share_skipped(context), context.solver.sampling.max_new_tokens
+    cause = f"don't fit in {longest} tokens" + (
+        " or can't follow --reply-start" if context.given["reply_start"] else ""
+    )
+    if share == 1:
+        raise InputError(f"The solutions {cause}. Raise --max-new-tokens.")
     if share:
-        log.warning("About %.0f%% of the solutions exceed --max-new-tokens, and are skipped.", 100 * share)
+        log.warning("About %.0f%% of the solutions %s, and are skipped.", 100 * share, cause)
 
 
 class Supervised(Collector):
