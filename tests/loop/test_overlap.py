@@ -170,3 +170,10 @@ def test_a_method_that_cannot_overlap_says_so_once(ahead, settings, caplog):
 def test_it_needs_a_server(quick):
     with pytest.raises(stepwell.InputError, match="--overlap needs --vllm-url"):
         stepwell.train(**quick, overlap=True)
+
+
+def test_nothing_is_sampled_ahead_for_a_step_that_only_imitates(ahead):
+    data = [row | {"question": f"{n + 10}+21?"} for n, row in enumerate(SUMS * 3)]
+    stepwell.train(**ahead | {"method": "auto+hints", "data": data, "max_new_tokens": 8, "steps": 4})
+    assert column(ahead["out"], "stale_groups") == [0, 0, 0, 2]
+    assert [bool(count) for count in column(ahead["out"], "rollouts")] == [False, False, False, True]

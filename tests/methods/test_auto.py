@@ -68,7 +68,24 @@ def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto
     first = stepwell.train(**auto | {"steps": 1})
     second = stepwell.train(**auto | {"steps": 2}, resume=True)
     assert first["method"] == second["method"] == method
-    assert second["cost"]["rollouts"] == 64 + 2 * 16
+    assert second["cost"]["rollouts"] == 64 + (1 if "hints" in method else 2) * 16
+
+
+def test_a_small_model_imitates_every_solution_before_it_samples(auto, tmp_path):
+    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
+    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto+hints", "prompts_per_step": 2}
+    stepwell.train(**auto | {"out": tmp_path / "whole", "steps": 3})
+    for steps in (1, 3):
+        stepwell.train(**auto | {"steps": steps}, resume=True)
+    steps = lines(auto["out"], "metrics")
+    assert [(bool(step["rollouts"]), step["updates"]) for step in steps] == [(False, 7), (False, 7), (True, 3)]
+    assert tiny.outcome(auto["out"]) == tiny.outcome(tmp_path / "whole")
+
+
+def test_a_run_that_only_imitated_is_not_blamed_on_its_groups(auto):
+    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
+    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto+hints", "steps": 1, "lr": 1e-9, "validation": 4}
+    assert "No step sampled" in SECTION.sentences(stepwell.train(**auto))[1]
 
 
 def test_solutions_that_the_grader_would_reject_are_not_used(auto, caplog):

@@ -63,6 +63,8 @@ class Collector(Hook):
     name = "collector"
     least_batches = 1
     """Mini-batches in a step, for a collector that adds lessons enough for several."""
+    samples = True
+    """Whether the coming step asks any tasks. One that doesn't has only lessons."""
 
     def __init__(self, solver: Solver) -> None:
         self.solver = solver

@@ -51,7 +51,7 @@ class Trainer:
         grader.begin_step(number, steps)
         for hook in self.hooks:
             hook.before_step(number)
-        step = self._fill(number, progress)
+        step = self._fill(number, progress) if self.collector.samples else Step(number, [], [])
         rate = learning_rate(self.rate.lr, self.rate.lr_schedule, number, steps, self.rate.warmup_steps)
         # The user's code runs before the update, while the last step can still be saved if it fails.
         with self._picking():
@@ -77,7 +77,7 @@ class Trainer:
     def _update(self, number: int, update: Callable[[], Metrics], progress: Progress) -> Metrics:
         if not (overlap := self._overlap):
             return update()
-        if number < self.context.plan.steps and overlap.is_possible():
+        if number < self.context.plan.steps and self.collector.samples and overlap.is_possible():
             propose = partial(self._propose, self.settings.prompts_per_step)
             collect = partial(self._collect, self._seed(number + 1, 0))
             return overlap.metrics() | overlap.update(update, propose, collect, progress)

@@ -23,11 +23,18 @@ BATCHES = 3
 """Of solutions in a step. Where rewards are rare, a solution teaches more than a group does, and costs less."""
 WEIGHT = 0.75
 """The most that a solution weighs in the mean over tokens, as a share of a group."""
+FIRST_SOLUTIONS, FIRST_BATCHES = 1000, 7
+"""Imitated before anything is sampled. That many batches take about as long as a step that samples."""
+
+
+def _imitates_first(context: Context) -> bool:
+    """Only where it was measured: until a small model has seen the solutions, they teach more than its replies do."""
+    given = context.given
+    in_math = all(task.kind == "math" for task in context.data)
+    return "self-tuning" in given.traits and in_math and not (given.facts.large or given["targets"])
 
 
 class Hinting(Collector):
-    least_batches = BATCHES
-
     def __init__(self, context: Context) -> None:
         super().__init__(context.solver)
         self.context = context
@@ -38,6 +45,10 @@ class Hinting(Collector):
         """The recent share of unhinted groups in which no reply was right."""
         self.length = 1.0
         """As a share of the longest hint."""
+        self._set_first(min(FIRST_SOLUTIONS, len(self.solved.tasks)) if _imitates_first(context) else 0)
+
+    def _set_first(self, left: int) -> None:
+        self.first, self.samples = left, not left
 
     def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
         rng = random.Random(derive_seed(seed, "hints"))
@@ -55,9 +66,12 @@ class Hinting(Collector):
         return tuple(tokens[: round(self.length * len(tokens))])
 
     def lessons(self, step: Step, groups: Sequence[Group]) -> list[Group]:
-        tasks = self.solved.propose(min(BATCHES * self.context.given["prompts_per_step"], len(self.solved.tasks)))
+        given = self.context.given
+        self.least_batches = FIRST_BATCHES if self.first else BATCHES
+        weight = 1.0 if self.first else WEIGHT * self.need * given["group_size"]
+        tasks = self.solved.propose(min(self.least_batches * given["prompts_per_step"], len(self.solved.tasks)))
+        self._set_first(max(0, self.first - len(tasks)))
         solutions = [lesson for task in tasks if (lesson := as_lesson(task, self.context))]
-        weight = WEIGHT * self.need * self.context.given["group_size"]
         return [*groups, *(replace(solution, weight=weight) for solution in solutions)]
 
     def after_step(self, step: Step) -> Metrics:
@@ -71,10 +85,11 @@ class Hinting(Collector):
         return metrics
 
     def state_dict(self) -> State:
-        return {"need": self.need, "length": self.length, "solved": self.solved.state_dict()}
+        return {"need": self.need, "length": self.length, "first": self.first, "solved": self.solved.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         self.need, self.length = state["need"], state["length"]
+        self._set_first(state.get("first", 0))
         self.solved.load_state_dict(state["solved"])
 
 

@@ -43,7 +43,7 @@ class Keeper(Hook):
             self._check(self._average)
 
     def after_step(self, step: Step) -> Metrics:
-        self._step, self._groups = step.number, self._groups + len(step.sampled)
+        self._step, self._groups = step.number, self._groups + sum(bool(group.rollouts) for group in step.sampled)
         self._with_signal += sum(group.has_signal for group in step.sampled)
         if self.averages:
             self._average = averaged(self._average, self.solver, step.number)
@@ -75,7 +75,7 @@ class Keeper(Hook):
         account = {"questions": len(self.questions), "start": self.checks[0]["score"], "score": kept["score"]}
         account |= {"kept_step": kept["step"], "averaged": kept["averaged"]}
         account["is_accuracy"] = {score for check in self.checks for score in check["scores"]} <= {0, 1}
-        return {"validation": account | {"signal": self._with_signal / max(1, self._groups)}}
+        return {"validation": account | {"signal": self._with_signal / self._groups if self._groups else None}}
 
     def tables(self) -> Tables:
         return {"validation": self.checks} if self.checks else {}

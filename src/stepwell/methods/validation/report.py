@@ -23,7 +23,9 @@ def _sentences(summary: Summary) -> list[str]:
     start, score = (format(found[when], ".0%" if found["is_accuracy"] else ".2f") for when in ("start", "score"))
     if found["score"] > found["start"]:
         return [f"The result is {result}: {score} on {scores}, from {start} at the start."]
-    if found["signal"] < LITTLE_SIGNAL:
+    if found["signal"] is None:
+        why = "No step sampled replies. If the worked solutions don't suit this model, try --method goldilocks."
+    elif found["signal"] < LITTLE_SIGNAL:
         why = f"Only {found['signal']:.0%} of groups had signal: the problems are too hard or too easy for this model."
     else:
         why = f"{found['signal']:.0%} of groups had signal, so try more --steps, a lower --lr or a larger --validation."
