@@ -88,6 +88,16 @@ def test_a_run_that_only_imitated_is_not_blamed_on_its_groups(auto):
     assert "No step sampled" in SECTION.sentences(stepwell.train(**auto))[1]
 
 
+def test_steps_that_only_imitate_show_no_reward_and_draw_no_warning(auto, caplog):
+    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:40]]
+    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto+hints", "prompts_per_step": 1, "steps": 5}
+    with caplog.at_level("INFO", "stepwell"):
+        stepwell.train(**auto, validation=4, kl=0.1)
+    assert "step 1/5" in caplog.text
+    assert "groups with signal" not in caplog.text
+    assert "No learning signal" not in caplog.text
+
+
 def test_solutions_that_the_grader_would_reject_are_not_used(auto, caplog):
     rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
     summary = stepwell.train(**auto | {"data": rows, "max_new_tokens": 12, "method": "auto", "steps": 1}, stop="is")

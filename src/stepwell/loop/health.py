@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stepwell.core import Metrics, StepwellError, log
+from stepwell.loop.progress import has_replies
 
 SILENT_STEPS = 5
 REPEAT_EVERY = 20
@@ -27,7 +28,7 @@ class Health:
                     f"No response could be scored in {self.unscored_steps} steps, so nothing was learnt. "
                     "rollouts.jsonl gives the reasons."
                 )
-        taught = metrics["updates"] and "kl" not in metrics
+        taught = metrics["updates"] and not ("kl" in metrics and has_replies(metrics))
         self.silent_steps = (
             self.silent_steps + 1 if metrics["zero_variance_fraction"] in (1, None) and not taught else 0
         )
@@ -54,7 +55,7 @@ class Health:
 
 
 def _advice(metrics: Metrics) -> str:
-    if not metrics["rollouts"]:
+    if not has_replies(metrics):
         return "The curriculum proposed no tasks."
     if metrics["reward"] is None:
         return "No response could be scored; rollouts.jsonl gives the reasons."

@@ -8,10 +8,15 @@ SHOW_EVERY = 10
 WIDTH = 110
 
 
+def has_replies(metrics: Metrics) -> bool:
+    """Of its own. A step's `rollouts` also count those of trials and validation."""
+    return metrics["response_tokens"] is not None
+
+
 def step_line(metrics: Metrics, steps: int, mean_seconds: float) -> str:
     reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
     silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
-    sampled = f"reward {reward}  groups with signal {1 - silent:4.0%}  " if metrics["rollouts"] else ""
+    sampled = f"reward {reward}  groups with signal {1 - silent:4.0%}  " if has_replies(metrics) else ""
     return (
         f"step {metrics['step']:>{len(str(steps))}}/{steps}  {sampled}"
         f"{metrics['seconds']:5.1f} s  {(steps - metrics['step']) * mean_seconds / 60:.1f} min left"
