@@ -53,8 +53,8 @@ def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
 
 @pytest.mark.parametrize("file", sorted(STUDY.glob("*.toml")), ids=lambda file: file.stem)
 def test_our_studies_can_be_read(file):
-    # Its prompt differs from too-hard's, so that baseline can't be paired with any arm there.
-    assert len(read_plan(file).arms) > (0 if file.stem == "too-hard-prompted" else 1)
+    # These baselines have a prompt or a grading of their own, so they can't be paired with other arms.
+    assert len(read_plan(file).arms) > (0 if file.stem in ("too-hard-prompted", "code-pass-all") else 1)
 
 
 def test_the_curves_show_every_arm_of_the_published_results(tmp_path):
