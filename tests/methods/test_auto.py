@@ -71,9 +71,13 @@ def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto
     assert second["cost"]["rollouts"] == 64 + (1 if "hints" in method else 2) * 16
 
 
+def with_solutions(count):
+    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:count]]
+    return {"data": rows, "max_new_tokens": 12, "method": "auto+hints"}
+
+
 def test_a_small_model_imitates_every_solution_before_it_samples(auto, tmp_path):
-    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
-    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto+hints", "prompts_per_step": 2}
+    auto |= with_solutions(20) | {"prompts_per_step": 2}
     stepwell.train(**auto | {"out": tmp_path / "whole", "steps": 3})
     for steps in (1, 3):
         stepwell.train(**auto | {"steps": steps}, resume=True)
@@ -83,14 +87,12 @@ def test_a_small_model_imitates_every_solution_before_it_samples(auto, tmp_path)
 
 
 def test_a_run_that_only_imitated_is_not_blamed_on_its_groups(auto):
-    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
-    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto+hints", "steps": 1, "lr": 1e-9, "validation": 4}
+    auto |= with_solutions(20) | {"steps": 1, "lr": 1e-9, "validation": 4}
     assert "No step sampled" in SECTION.sentences(stepwell.train(**auto))[1]
 
 
 def test_steps_that_only_imitate_show_no_reward_and_draw_no_warning(auto, caplog):
-    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:40]]
-    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto+hints", "prompts_per_step": 1, "steps": 5}
+    auto |= with_solutions(40) | {"prompts_per_step": 1, "steps": 5}
     with caplog.at_level("INFO", "stepwell"):
         stepwell.train(**auto, validation=4, kl=0.1)
     assert "step 1/5" in caplog.text

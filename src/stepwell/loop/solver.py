@@ -63,11 +63,14 @@ class Collector(Hook):
     name = "collector"
     least_batches = 1
     """Mini-batches in a step, for a collector that adds lessons enough for several."""
-    samples = True
-    """Whether the coming step asks any tasks. One that doesn't has only lessons."""
 
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
+
+    @property
+    def samples(self) -> bool:
+        """Whether the coming step asks any tasks. One that doesn't has only lessons."""
+        return True
 
     def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
         return self.solver.responder.respond(tasks, count, self.solver.sampling, seed, progress)

@@ -45,10 +45,12 @@ class Hinting(Collector):
         """The recent share of unhinted groups in which no reply was right."""
         self.length = 1.0
         """As a share of the longest hint."""
-        self._set_first(min(FIRST_SOLUTIONS, len(self.solved.tasks)) if _imitates_first(context) else 0)
+        self.first = min(FIRST_SOLUTIONS, len(self.solved.tasks)) if _imitates_first(context) else 0
+        """Solutions still to imitate before anything is sampled."""
 
-    def _set_first(self, left: int) -> None:
-        self.first, self.samples = left, not left
+    @property
+    def samples(self) -> bool:
+        return not self.first
 
     def collect(self, tasks: Sequence[Task], count: int, seed: int, progress: "Progress") -> list[Group]:
         rng = random.Random(derive_seed(seed, "hints"))
@@ -70,7 +72,7 @@ class Hinting(Collector):
         self.least_batches = FIRST_BATCHES if self.first else BATCHES
         weight = 1.0 if self.first else WEIGHT * self.need * given["group_size"]
         tasks = self.solved.propose(min(self.least_batches * given["prompts_per_step"], len(self.solved.tasks)))
-        self._set_first(max(0, self.first - len(tasks)))
+        self.first = max(0, self.first - len(tasks))
         solutions = [lesson for task in tasks if (lesson := as_lesson(task, self.context))]
         return [*groups, *(replace(solution, weight=weight) for solution in solutions)]
 
@@ -89,7 +91,7 @@ class Hinting(Collector):
 
     def load_state_dict(self, state: State) -> None:
         self.need, self.length = state["need"], state["length"]
-        self._set_first(state.get("first", 0))
+        self.first = state.get("first", 0)
         self.solved.load_state_dict(state["solved"])
 
 
