@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepwell.commands.evaluate import ENGINE, model_identity
+from stepwell.commands.evaluate import ENGINE
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, derive_seed, log
@@ -18,6 +18,7 @@ from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import BackendSettings, PromptSettings
 from stepwell.evaluation.answer_files import AnswerFile
 from stepwell.evaluation.answers import Answer, agreed_answer
+from stepwell.evaluation.reuse import model_identity
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.settings import AnswerFormat
 from stepwell.runs.config import PYTHON_OBJECT

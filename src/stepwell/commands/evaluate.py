@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.commands.trained import Trained
-from stepwell.core import InputError, Reward, Summary, Task, derive_seed, log
+from stepwell.core import InputError, Reward, Summary, Task, log
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
@@ -17,7 +16,7 @@ from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import BackendSettings, HardwareSettings, LoadingSettings, PromptSettings
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import task_key
+from stepwell.evaluation.reuse import continued, model_identity
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.choosing import build_reward, instructions_for, reads_columns, scorable
 from stepwell.grading.settings import RewardSettings
@@ -92,27 +91,10 @@ def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: li
     path = Path(given["out"]).expanduser() if given["out"] else None
     evaluation = Evaluation(model_identity(model, given["seed"]), evaluator.protocol(usable), len(usable))
     if path:
-        evaluation = _continued(path, evaluation, usable) if path.exists() else evaluation
+        evaluation = continued(path, evaluation, usable) if path.exists() else evaluation
         evaluation.save(path)
     for batch in evaluator.batches(usable, len(evaluation.results)):
         evaluation.extend(path, batch)
     if evaluator.settle([evaluation], usable) and path:
         evaluation.save(path)
     return {**evaluator.summary(evaluation.results), "left_out": len(tasks) - len(usable)}
-
-
-def model_identity(model: Any, seed: int) -> str:
-    """Changes when a folder's weights do. A model in memory may have changed at any time."""
-    if not isinstance(model, str):
-        return PYTHON_OBJECT
-    sizes = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(model).glob("*"))]
-    return f"{Path(model).resolve() if sizes else model} {derive_seed(sizes, seed):016x}"
-
-
-def _continued(path: Path, wanted: Evaluation, tasks: list[Task]) -> Evaluation:
-    found = Evaluation.load(path)
-    keys = [result.key for result in found.results]
-    same = replace(found, results=[]) == wanted and keys == [task_key(task) for task in tasks[: len(keys)]]
-    if not same or wanted.model == PYTHON_OBJECT:
-        raise InputError(f"{path} holds an evaluation of another model, data or settings. Choose another --out.")
-    return found

@@ -41,6 +41,8 @@ class QuestionResult:
     greedy: bool | None
     presumed: bool | None = None
     """Whether a reward of 1 was taken for right. The oldest files don't say."""
+    trained_on: bool = False
+    """Whether the model's run, or one before it, trained on this question. It then doesn't count as held out."""
 
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
