@@ -1,6 +1,6 @@
 """Asks a policy every question."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -36,6 +36,8 @@ class Evaluator:
     samples: int
     sampling: Sampling
     sources: Sequence[str]
+    trained_on: Collection[int] = ()
+    """The keys of the tasks that the model has been trained on."""
 
     @classmethod
     def of(cls, given: Given, responder: Responder, reward: Reward, sources: Sequence[str], prefix: str = "") -> Self:
@@ -84,7 +86,8 @@ class Evaluator:
                 yield results
 
     def _result(self, group: Group, greedy: Group | None) -> QuestionResult:
-        return QuestionResult.of(group, greedy, self._dataset(group.task), Voting(self.grading.answer_format))
+        result = QuestionResult.of(group, greedy, self._dataset(group.task), Voting(self.grading.answer_format))
+        return replace(result, trained_on=group.task.key in self.trained_on)
 
     def settle(self, evaluations: Sequence[Evaluation], tasks: Sequence[Task]) -> bool:
         """Marks the responses again if a reward of 1 turns out not to mean right. Returns whether it did."""
