@@ -1,27 +1,39 @@
 """How a run, or its export, was asked in training. The commands that use the result ask in the same way."""
 
+import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
 
 from stepwell.commands.paths import saved_config
-from stepwell.core import InputError, Task, log
-from stepwell.core.given import Given
-from stepwell.core.settings import validated
+from stepwell.core import InputError, Task, derive_seed, log
+from stepwell.core.atomic import absolute, exists, write_text
+from stepwell.core.cache import cache_folder
+from stepwell.core.errors import StepwellError
+from stepwell.core.given import Derive, Given
+from stepwell.core.settings import flag, validated
 from stepwell.data.forms import QuestionForm
 from stepwell.data.instructions import instructions
 from stepwell.data.kinds import with_labels_of
-from stepwell.data.reading import read_sources
+from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
-from stepwell.engine.settings import PromptSettings
+from stepwell.data.sources import split_options
+from stepwell.engine.settings import EXPORT_NOTE, PromptSettings
 from stepwell.grading.settings import REFERENCE
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, check_version
 from stepwell.runs.folder import RunFolder, run_at
+from stepwell.runs.history import History, trained_by_logs
+from stepwell.runs.migrations import Rules, rules_of
 
 ASKING = (*PromptSettings.model_fields, "answer_format")
+TOKENIZER_CONFIG = "tokenizer_config.json"
+COLUMNS = tuple(name for name in DataSettings.model_fields if name.endswith("_column"))
+READING = (*COLUMNS, "kind", "choice_answers", "decimal")
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class Trained:
     recorded_form: Any = None
     tokenizer: Any = None
     """The one to ask with, or its name. None is the model's own."""
+    is_export: bool = False
 
     @classmethod
     def of_run(cls, run: RunFolder) -> Self:
@@ -43,35 +56,100 @@ class Trained:
 
     @classmethod
     def of(cls, model: Any, tokenizer: Any) -> Self:
-        if run := run_at(model):
+        if run := run_at(model) or _run_around(model):
             return replace(cls.of_run(run), tokenizer=tokenizer)
 
-        from stepwell.engine.exported_prompt import without_prompt
-        from stepwell.engine.loading import load_tokenizer
-
-        try:
-            plain, note = without_prompt(load_tokenizer(model, tokenizer))
-        except InputError:  # Loading the model will name the cause.
-            return cls(tokenizer=tokenizer)
+        note = _export_note(tokenizer or model)
         check_version(note.get("format_version", FORMAT_VERSION), model)
-        return cls(note.get("settings", {}), None, note.get("question_form"), plain)
+        return cls(note.get("settings", {}), _exported_run(note), note.get("question_form"), tokenizer, bool(note))
 
     def note(self, form: QuestionForm) -> dict[str, Any]:
-        """What an export keeps. It names no file."""
+        """What an export keeps. It names no file, so the way back to the run's questions is left in the cache."""
         settings = {name: self.settings[name] for name in (*ASKING, "eval_max_new_tokens") if name in self.settings}
+        settings |= self._reading()
         settings |= {"reward": [PYTHON_OBJECT]} if self.own_reward else {}
-        return {"format_version": FORMAT_VERSION, "settings": settings, "question_form": form.model_dump(mode="json")}
+        note: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "settings": settings,
+            "question_form": form.model_dump(mode="json"),
+        }
+        if self.run:
+            note["run"] = _run_identity(self.run)
+            with suppress(StepwellError):  # The export is whole without it.
+                write_text(_pointer(note["run"]), str(absolute(self.run.path)))
+        return note
 
     @property
     def own_reward(self) -> bool:
         return bool(self.settings.get("reward")) and REFERENCE not in self.settings["reward"]
 
     def inherited(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        values = {name: self.settings[name] for name in ASKING if name in self.settings}
-        if "max_new_tokens" in given:
+        values = {name: self.settings[name] for name in ASKING if name in self.settings} | self._reading()
+        if given.keys() & {"max_new_tokens", "eval_max_new_tokens"}:
             values.pop("max_prompt_tokens", None)
         length = self.settings.get("eval_max_new_tokens")
         return values | ({"max_new_tokens": length} if length else {})
+
+    def _reading(self) -> dict[str, Any]:
+        """Also what every source's own options said, as in data.csv?answer_column=fixed."""
+        values = {name: self.settings[name] for name in READING if name in self.settings}
+        options = [split_options(source)[1] for source in self.settings.get("data", ())]
+        for name in READING:
+            stated = {each.get(name) or each.get(name.replace("_", "-")) for each in options}
+            if len(stated) == 1 and None not in stated:
+                values[name] = stated.pop()
+        return values
+
+    def defaults(self, stated: Mapping[str, Any]) -> dict[str, Derive]:
+        """The run's task, for every setting that the user leaves open."""
+        defaults = {name: _constant(value) for name, value in self.inherited(stated).items()}
+        if self.settings and "instruction" not in defaults:
+            defaults["instruction"] = self._instruction
+        return defaults
+
+    def _instruction(self, given: Given) -> str | None:
+        """The usual one depends on the reward, and must not change with it."""
+        if self.own_reward == (bool(given["reward"]) and REFERENCE not in given["reward"]):
+            return None
+        boxed = given["answer_format"] == "boxed"
+        texts = instructions(None, large=given.facts.large, own_reward=self.own_reward, boxed_only=boxed)
+        return texts.get((self.form({}) or QuestionForm()).kind, "")
+
+    def warn_of_lost_code(self, stated: Mapping[str, Any]) -> None:
+        for name in ("reward", "measure"):
+            if self.settings.get(name) and not stated.get(name):  # Opening a run must never run code that it names.
+                log.warning("The run had its own %s. Pass --%s again to score in the same way.", name, name)
+
+    def read(self, source: Any, stated: Mapping[str, Any], **options: Any) -> list[Reading]:
+        """With the run's columns, where the file has them."""
+        inherited = {name: value for name, value in self._reading().items() if name not in stated}
+        chosen = {name: value for name, value in stated.items() if name in DataSettings.model_fields}
+        while True:
+            try:
+                return read_sources(source, validated(DataSettings, inherited | chosen), **options)
+            except InputError as error:
+                if not (missing := [name for name in inherited if f"for {flag(name)}," in str(error)]):
+                    raise
+                del inherited[missing[0]]
+
+    def history(self) -> History:
+        if self.is_export and not self.run:
+            log.warning("An export holds no questions, and its run can't be found, so what it trained on is unknown.")
+        found = (History.read(self.run) or self._history_from_logs(self.run)) if self.run else History()
+        return replace(found, form=self.form({}))
+
+    def _history_from_logs(self, run: RunFolder) -> History:
+        """For a run that kept none."""
+        try:
+            data, targets = self._read("data", "train"), self._read("targets", "test")
+        except InputError:  # The logs still have the questions themselves.
+            data, targets = [Task(id="", question=row["question"]) for row in run.table("rollouts")], []
+        if {"ttrl", "ttcs", "rzero"} & set(self.settings.get("method", "").split("+")):
+            data, targets = [t for t in data if t.labelled], [*targets, *(t for t in data if not t.labelled)]
+        trained = trained_by_logs(run, data)
+        start = run_at(self.settings.get("model"))
+        earlier = Trained.of_run(start).history() if start else History()
+        return History([*earlier.trained, *trained], [*earlier.targets, *(task.without_labels() for task in targets)])
 
     def instructions(self, given: Given) -> Mapping[str, str]:
         boxed = given["answer_format"] == "boxed"
@@ -81,7 +159,7 @@ class Trained:
         """Where the run didn't record it, its data shows it."""
         with suppress(ValidationError):
             return QuestionForm.model_validate(self.recorded_form)
-        if not self.run:
+        if not self.run or self.is_export:
             return None
         try:
             data = self._read("data", "train")
@@ -89,8 +167,7 @@ class Trained:
         except InputError as error:
             log.warning("The run's data can't be read, so its kind of question and labels are unknown. %s", error)
             return None
-        record = self.run.last_record()
-        if record.get("first_rules", bool(record)):  # The first release knew no labels.
+        if rules_of(self.run.last_record()) == Rules.WITHOUT_LABELS:
             tasks = [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
         return QuestionForm.of(tasks, instructions)
 
@@ -101,3 +178,44 @@ class Trained:
             raise InputError("It was passed from Python.")
         reading = validated(DataSettings, {k: v for k, v in self.settings.items() if k in DataSettings.model_fields})
         return [task for own in read_sources(sources, reading, split=split) for task in own.tasks]
+
+
+def _constant(value: Any) -> Derive:
+    return lambda _: value
+
+
+def _run_around(model: Any) -> RunFolder | None:
+    """The run whose result this folder is."""
+    is_result = isinstance(model, str | os.PathLike) and Path(model).name in ("adapter", "model")
+    return run_at(Path(model).parent) if is_result else None
+
+
+def _export_note(source: Any) -> dict[str, Any]:
+    """Read without loading the tokenizer, so that bad input is still refused before torch loads."""
+    if hasattr(source, "init_kwargs"):
+        config = source.init_kwargs
+    else:
+        from huggingface_hub import hf_hub_download
+
+        name = os.path.expanduser(getattr(source, "name_or_path", source))  # noqa: PTH111 - Path raises on odd names.
+        try:
+            file = Path(name, TOKENIZER_CONFIG) if exists(name) else Path(hf_hub_download(name, TOKENIZER_CONFIG))
+            config = dict(json.loads(file.read_bytes()))
+        except Exception:  # Loading the model will name the cause.
+            return {}
+    return note if isinstance(note := config.get(EXPORT_NOTE), dict) else {}
+
+
+def _run_identity(run: RunFolder) -> str:
+    return f"{derive_seed(run.last_record().get('data_fingerprint'), str(absolute(run.path))):016x}"
+
+
+def _pointer(identity: str) -> Path:
+    return cache_folder() / "exports" / Path(identity).name
+
+
+def _exported_run(note: Mapping[str, Any]) -> RunFolder | None:
+    if not (identity := note.get("run")) or not exists(pointer := _pointer(str(identity))):
+        return None
+    run = run_at(pointer.read_text(encoding="utf-8"))
+    return run if run and _run_identity(run) == identity else None

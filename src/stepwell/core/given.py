@@ -59,6 +59,8 @@ class Given:
     idle: Mapping[str, Any] = field(default_factory=dict)
     """What the user set for other methods. It is saved, but no part sees it."""
     loaded: ModelFacts | None = None
+    inherited: Mapping[str, Derive] = field(default_factory=dict)
+    """From the run that made the model. These come before any other default."""
 
     @classmethod
     def of(cls, flags: type[Settings], values: Mapping[str, Any]) -> "Given":
@@ -75,7 +77,7 @@ class Given:
         return replace(self, loaded=facts)
 
     def deriver(self, name: str) -> Derive | None:
-        return self.defaults.get(name) or rules(self.flags.model_fields[name]).derive
+        return self.inherited.get(name) or self.defaults.get(name) or rules(self.flags.model_fields[name]).derive
 
     def __getitem__(self, name: str) -> Any:
         if name in self.values:

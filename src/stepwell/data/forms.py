@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from stepwell.core.records import Kind, Task
 from stepwell.data.instructions import conversation
 from stepwell.data.kinds import GUESSED
+from stepwell.data.labels import label_key
 
 
 class QuestionForm(BaseModel, frozen=True):
@@ -45,3 +46,24 @@ class QuestionForm(BaseModel, frozen=True):
             return task
         turns = (("system", self.system_message), ("user", task.question))
         return replace(task, messages=tuple({"role": role, "content": text} for role, text in turns if text))
+
+    def applied(self, tasks: Sequence[Task], *, as_conversations: bool) -> list[Task]:
+        """Tasks from another file, asked as the run asked its own. Those of another kind stay as they are."""
+        tasks = [task if task.labelled else self.with_kind(task) for task in self._with_labels(tasks)]
+        return [self.as_conversation(t) if as_conversations and t.kind == self.kind else t for t in tasks]
+
+    def _with_labels(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        """A file that shows only some of the labels must not give those away. Any new ones join the list."""
+        names = {label_key(label): label for label in self.labels}
+        answers = [task.answer for task in tasks if task.answer and task.kind in (*GUESSED, "label")]
+        if 2 * sum(label_key(answer) in names for answer in answers) < max(1, len(answers)):
+            return tasks
+        for answer in sorted(set(answers)):
+            names.setdefault(label_key(answer), answer)
+        labels = tuple(names.values())
+        return [
+            replace(task, kind="label", labels=labels, answer=task.answer and names[label_key(task.answer)])
+            if task.kind in (*GUESSED, "label")
+            else task
+            for task in tasks
+        ]

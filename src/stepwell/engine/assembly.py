@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwell.core import log
 from stepwell.core.given import Given, ModelFacts
+from stepwell.engine.exported_prompt import without_prompt
 from stepwell.engine.hardware import Hardware, choose_hardware
 from stepwell.engine.loading import load_for_inference, load_tokenizer
 from stepwell.engine.policy import Policy
@@ -40,7 +41,7 @@ def sampling_of(given: Given, prefix: str = "") -> Sampling:
 def load_fitted(given: Given, model: Any, tokenizer: Any) -> tuple[Given, Policy, Any]:
     """A model that only answers, and its tokenizer, after the settings with the defaults that fit it."""
     policy = load_for_inference(model, hardware_of(given), four_bit=given.values.get("load_in_4bit", False))
-    tokenizer = load_tokenizer(model, tokenizer)
+    tokenizer, _ = without_prompt(load_tokenizer(model, tokenizer))
     given = given.fitted(model_facts(policy, tokenizer))
     if "max_new_tokens" in given.flags.model_fields:
         policy.fix_frequencies(given["max_prompt_tokens"] + given["max_new_tokens"])

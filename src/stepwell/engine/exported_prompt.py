@@ -5,9 +5,7 @@ import json
 from typing import Any
 
 from stepwell.engine.prompts import PromptFormat
-
-NOTE = "stepwell"
-"""The key in tokenizer_config.json."""
+from stepwell.engine.settings import EXPORT_NOTE
 
 _ARGUMENT = "{{%- set {name} = {name} if {name} is defined and {name} is not none else {value} -%}}\n"
 _SYSTEM = """{{%- if messages[0]["role"] != "system" -%}}
@@ -43,14 +41,14 @@ def with_prompt(tokenizer: Any, form: PromptFormat, instruction: str, note: dict
         template = {name: _wrapped(text, form, instruction) for name, text in own.items()}
     else:
         template = _wrapped(own, form, instruction)
-    return _copy(tokenizer, template, tokenizer.init_kwargs | {NOTE: note | {"chat_template": own}})
+    return _copy(tokenizer, template, tokenizer.init_kwargs | {EXPORT_NOTE: note | {"chat_template": own}})
 
 
 def without_prompt(tokenizer: Any) -> tuple[Any, dict[str, Any]]:
     """An export's tokenizer as it was in training, since we add the prompt ourselves, and its note."""
-    if not isinstance(note := tokenizer.init_kwargs.get(NOTE), dict):
+    if not isinstance(note := tokenizer.init_kwargs.get(EXPORT_NOTE), dict):
         return tokenizer, {}
-    config = {name: value for name, value in tokenizer.init_kwargs.items() if name != NOTE}
+    config = {name: value for name, value in tokenizer.init_kwargs.items() if name != EXPORT_NOTE}
     return _copy(tokenizer, note.get("chat_template"), config), note
 
 

@@ -9,6 +9,8 @@ from stepwell.core.given import Given
 from stepwell.core.settings import MANY, EndpointUrl, JsonObject, KeyVariable, PathText, Settings, TextList, setting
 
 LONG_RESPONSE = 2048
+EXPORT_NOTE = "stepwell"
+"""The key in an export's tokenizer_config.json."""
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
