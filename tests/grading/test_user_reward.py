@@ -1,6 +1,9 @@
 import pytest
 
 import stepwell
+from stepwell import Group, Rollout, Task
+from stepwell.grading.choosing import build_reward, scorable
+from stepwell.grading.settings import RewardSettings
 
 CHAT = [{"role": "user", "content": "Q"}]
 
@@ -93,3 +96,20 @@ def test_verls_compute_score(tmp_path, prefix):
     assert marks(rows, reward=f"{tmp_path}/verl.py:compute_score") == [(1, True), (-1, False), (0.1, False)]
     with pytest.raises(stepwell.InputError, match="a dict with a score"):
         marks(rows, reward=lambda solution_str: {"reward": 1})
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "probe"])
+@pytest.mark.parametrize("role", ["reward", "measure"])
+def test_a_missing_column_is_named_before_the_model_loads(tmp_path, command, role):
+    rows = [{"question": f"{n}?", "answer": n, "query": "SELECT 1"} for n in range(4)]
+    settings = {role: lambda completions, querry, **_: []} | ({"out": tmp_path / "run"} if command == "train" else {})
+    with pytest.raises(stepwell.InputError, match=r"takes 'querry'.*Did you mean 'query'"):
+        getattr(stepwell, command)(str(tmp_path / "no model"), rows, **settings)
+
+
+def test_a_column_that_only_some_rows_have_is_none_for_the_others():
+    reward = build_reward(RewardSettings(), {"reward": lambda completions, gold, scale=1: [g is None for g in gold]})
+    tasks = [Task(id="1", question="Q", columns={"gold": 1}), Task(id="2", question="R")]
+    assert scorable(tasks, reward, "training") == tasks
+    [[verdict]] = reward.verdicts([Group(task=tasks[1], rollouts=(Rollout(text="a"),))])
+    assert verdict.score == 1

@@ -43,6 +43,8 @@ def _term(item: Any, flag: str) -> Reward:
 
 
 def scorable(tasks: Sequence[Task], reward: Reward, role: str, *, keep_ungradable: bool = False) -> list[Task]:
+    if tasks and isinstance(reward, CombinedReward):
+        reward.check_columns(tasks)
     obstacles = [reward.obstacle(task) for task in tasks]
     if keep_ungradable and isinstance(reward, ReferenceReward):
         obstacles = [

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from stepwell.core import Group, Reward, State, StepwellError, Task, Verdict
 from stepwell.core.reward import with_verdicts
-from stepwell.grading.user import NO_VALUE
+from stepwell.grading.user import NO_VALUE, FunctionReward
 
 UNMEASURED = Verdict.unscorable("nothing says what is right")
 
@@ -98,6 +98,11 @@ class CombinedReward(Reward):
         with suppress(StepwellError):  # A machine that can't confine code can still train on the user's reward.
             return task.labelled and not self._reference.obstacle(task)
         return False
+
+    def check_columns(self, tasks: Sequence[Task]) -> None:
+        for part in self._parts:
+            if isinstance(part, FunctionReward):
+                part.check_columns(tasks)
 
     def obstacle(self, task: Task) -> str | None:
         obstacles = [term.obstacle(task) for term in self.terms.values()]

@@ -5,16 +5,18 @@ import inspect
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
 from stepwell.core import Group, InputError, Reward, Rollout, Row, State, Task, Verdict, describe
+from stepwell.core.settings import suggestion
 from stepwell.core.user_code import object_name, where
 
 NO_VALUE = "the reward function gave no finite value"
+TRL_KEYWORDS = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
 
 Pairs = Sequence[tuple[Task, Rollout]]
 
@@ -30,10 +32,28 @@ class FunctionReward(Reward):
         self.function, self.name = function, object_name(function)
         self._step = SimpleNamespace(global_step=0, max_steps=0)
         self._logged: defaultdict[str, list[float]] = defaultdict(list)
+        self._required: list[str] = []
         owner = getattr(function, "__self__", function)
         # A torch module's state is its weights, which scoring doesn't change.
         keeps_state = hasattr(owner, "load_state_dict") and not hasattr(owner, "named_parameters")
         self._owner: Any = owner if keeps_state else None
+
+    def check_columns(self, tasks: Sequence[Task]) -> None:
+        """Refuses a function with a parameter that none of the tasks would fill."""
+        # A decorator may fill some of the parameters of the function inside it.
+        parameters = inspect.signature(self.function, follow_wrapped=False).parameters.values()
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        self._required = [p.name for p in named if p.default is p.empty]
+        keywords = self._keywords(tasks)
+        for name in self._required:
+            if name not in keywords:
+                raise InputError(
+                    f"The reward function {self.name} takes {name!r}, which is no column that it gets."
+                    f"{suggestion(name, keywords)} The keywords are: {', '.join(keywords)}."
+                )
+
+    def _keywords(self, tasks: Sequence[Task]) -> list[str]:
+        return [*map(str, _column_names(map(_row, tasks))), *TRL_KEYWORDS]
 
     def begin_step(self, step: int, steps: int) -> None:
         self._step = SimpleNamespace(global_step=step - 1, max_steps=steps)
@@ -56,7 +76,7 @@ class FunctionReward(Reward):
 
     def _score(self, pairs: Pairs) -> list[Verdict]:
         rows = [_row(task) for task, _ in pairs]
-        names = dict.fromkeys(name for row in rows for name in row if name not in ("prompt", "completion"))
+        names = [*_column_names(rows), *self._required]  # Of mixed data, these rows may all lack a column.
         arguments = {
             **{str(name): [row.get(name) for row in rows] for name in names},
             "prompts": [[dict(turn) for turn in t.messages] if t.messages else t.question for t, _ in pairs],
@@ -100,6 +120,9 @@ class FunctionReward(Reward):
 
 class VerlReward(FunctionReward):
     """verl's `compute_score`, which scores one response at a time."""
+
+    def _keywords(self, tasks: Sequence[Task]) -> list[str]:
+        return list(_verl_arguments(tasks[0], Rollout(text="")))
 
     def _score(self, pairs: Pairs) -> list[Verdict]:
         calls = [_verl_arguments(task, rollout) for task, rollout in pairs]
@@ -146,6 +169,10 @@ def _awaited(coroutines: Sequence[Any]) -> list[Any]:
 
 def _row(task: Task) -> Row:
     return {"question": task.question, "answer": task.answer, **(task.columns or {})}
+
+
+def _column_names(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row if name not in ("prompt", "completion")))
 
 
 def _verdict(value: Any, correct: bool | None = None) -> Verdict:
