@@ -7,6 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from stepwell.commands.choosing import adding
+from stepwell.commands.paths import starting_model
 from stepwell.core import Reward, log
 from stepwell.core.given import Given, ModelFacts
 from stepwell.core.user_code import object_identity
@@ -21,11 +22,12 @@ from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
 from stepwell.methods import choices
 from stepwell.runs.checkpoints import WEIGHTS
-from stepwell.runs.folder import RunFolder, model_source
+from stepwell.runs.folder import RunFolder
 
 
 def load_solver(given: Given, engines: Engines) -> ModelFacts:
-    loading = given.part(settings.LoadingSettings).model_copy(update={"model": model_source(given["model"])})
+    model = starting_model(RunFolder(given["out"]), given["model"])
+    loading = given.part(settings.LoadingSettings).model_copy(update={"model": model})
     device, dtype = map(given.values.get, ("device", "dtype"))
     if (out := given.values.get("out")) and (folder := RunFolder(out)).holds_run:
         dtype = dtype or dtype_on_resuming(device, folder.saved_settings().get("dtype"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from stepwell.commands.hub import check_repository, upload
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, log
-from stepwell.core.atomic import exists, new_folder
+from stepwell.core.atomic import check_free, exists, new_folder, sole_writer
 from stepwell.core.given import Given, flat
 from stepwell.core.terminal import show_messages
 from stepwell.data.forms import QuestionForm
@@ -16,7 +16,7 @@ from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.settings import RewardSettings
 from stepwell.reports.card import Card
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import RunFolder, check_outside_runs, kept_checkpoints
 
 if TYPE_CHECKING:
     from stepwell.engine.prompts import Prompter
@@ -43,47 +43,56 @@ def export(
     - `push` names a repository on the Hugging Face Hub to upload to. A new one is private.
     """
     show_messages()
-    folder, destination = RunFolder(run), Path(out).expanduser().resolve()
+    folder, destination = RunFolder(run), Path(os.path.realpath(Path(out).expanduser()))
     if not folder.holds_run:
         raise InputError(f"{run} is not a run folder: it has no config.toml.")
     trained = Trained.of_run(folder)  # This also refuses a newer format.
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise InputError(f"{out} already exists. Choose a new or empty --out.")
     if dtype not in DTYPES:
         raise InputError(f"--dtype can't be {dtype!r}. Choose from {', '.join(DTYPES)}.")
     if push is not None:
         check_repository(push)
     source = _result(folder) if checkpoint is None else _checkpoint(folder, checkpoint)
+    check_outside_runs(destination)
+    if not _is_empty_folder(destination):
+        check_free(destination)
 
     import torch
 
     from stepwell.commands.export_weights import merged_checkpoint, merged_result
 
-    moved = os.fspath(Path(model).expanduser()) if model else None
-    merged = (merged_result if checkpoint is None else merged_checkpoint)(folder, source, trained.settings, moved)
-    prompter, form = _prompter(trained, merged.model, merged.tokenizer)
-    merged.model.generation_config = _generation_config(prompter, trained.settings)
-    name = push or destination.name
-    card = Card(name=name, weights="export", settings=trained.settings, summary=merged.summary, form=form, dtype=dtype)
-    with new_folder(destination) as partial:
-        merged.model.to(getattr(torch, dtype)).save_pretrained(partial)
-        _prompting_tokenizer(prompter, form, trained.note(form)).save_pretrained(partial)
-        card.write(partial)
+    with sole_writer(destination):
+        moved = os.fspath(Path(model).expanduser()) if model else None
+        merged = (merged_result if checkpoint is None else merged_checkpoint)(folder, source, trained.settings, moved)
+        prompter, form = _prompter(trained, merged.model, merged.tokenizer)
+        merged.model.generation_config = _generation_config(prompter, trained.settings)
+        name, settings = push or destination.name, trained.settings
+        card = Card(name=name, weights="export", settings=settings, summary=merged.summary, form=form, dtype=dtype)
+        with new_folder(destination, replace=False) as partial:
+            merged.model.to(getattr(torch, dtype)).save_pretrained(partial)
+            _prompting_tokenizer(prompter, form, trained.note(form)).save_pretrained(partial)
+            card.write(partial)
     if push:
         upload(destination, push)
     return destination
+
+
+def _is_empty_folder(path: Path) -> bool:
+    try:
+        return not any(path.iterdir())
+    except OSError:
+        return False
 
 
 def _result(run: RunFolder) -> Path:
     try:
         return run.result()
     except InputError as error:
-        hint = "\nOr export its newest weights, with --checkpoint last." * any(run.checkpoints.glob("step-*"))
+        hint = "\nOr export its newest weights, with --checkpoint last." * any(kept_checkpoints(run.checkpoints))
         raise InputError(f"{error}{hint}") from None
 
 
 def _checkpoint(run: RunFolder, wanted: PathLike | int) -> Path:
-    if not (kept := sorted(run.checkpoints.glob("step-*"))) and not exists(str(wanted)):
+    if not (kept := kept_checkpoints(run.checkpoints)) and not exists(str(wanted)):
         raise InputError(f"The run in {run.path} has no checkpoint.")
     steps = {str(int(path.name.split("-")[1])): path for path in kept}
     if found := (kept[-1] if kept and wanted == "last" else steps.get(str(wanted))):

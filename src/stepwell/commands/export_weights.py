@@ -20,6 +20,7 @@ from stepwell.evaluation.scores import summarise
 from stepwell.runs.checkpoints import read_checkpoint
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import RunFolder, model_source
+from stepwell.runs.start import kept_base, kept_start
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,13 @@ class Merged:
 def merged_result(run: RunFolder, result: Path, settings: Mapping[str, Any], moved: str | None) -> Merged:
     # The oldest adapters don't note where their base lies, but their run does.
     noted = settings["model"] if exists(Path(settings["model"], "config.json")) else None
-    model = _merged(result, (moved or noted) if result.name == "adapter" else None)
+    base = moved or kept_base(run) or noted
+    model = _merged(result, str(base) if base and result.name == "adapter" else None)
     return Merged(model, _tokenizer(str(result), None), run.whole_summary() or {})
 
 
 def merged_checkpoint(run: RunFolder, path: Path, settings: Mapping[str, Any], moved: str | None) -> Merged:
-    if (start := model_source(moved or settings["model"])) == PYTHON_OBJECT:
+    if (start := model_source(moved or kept_start(run) or settings["model"])) == PYTHON_OBJECT:
         raise InputError("That run's model was a Python object, which is not saved. Name it with --model.")
     checkpoint = read_checkpoint(path)
     record, base = checkpoint.record, checkpoint.record.get("base_model")

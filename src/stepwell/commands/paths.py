@@ -1,5 +1,6 @@
 """The files that a run's settings name: from any working directory, and after a move."""
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.train_settings import RULES
-from stepwell.core import log
+from stepwell.core import InputError, log
 from stepwell.core.atomic import absolute, exists
+from stepwell.core.settings import flag
 from stepwell.runs.config import Config, read_config
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import RunFolder, model_source
 
 
 def _mapped(values: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
@@ -26,7 +28,16 @@ def _mapped(values: Mapping[str, Any], change: Callable[[str], str]) -> dict[str
 
 
 def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
-    return _mapped(values, lambda path: str(whole) if exists(whole := absolute(path)) else path)
+    """The values as a run saves them."""
+    saved = _mapped(values, lambda path: str(whole) if exists(whole := absolute(path)) else path)
+    for name, value in saved.items():
+        try:
+            json.dumps(value, ensure_ascii=False, default=str).encode()
+        except UnicodeEncodeError:
+            raise InputError(
+                f"{flag(name)} {value!r} is not UTF-8, so a run's config.toml can't hold it. Rename or retype it."
+            ) from None
+    return saved
 
 
 def with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,6 +74,18 @@ def relocated(config: Config, folder: Path) -> Config:
 
 def saved_config(run: RunFolder) -> Config:
     return relocated(read_config(run.config), run.path)
+
+
+def starting_model(run: RunFolder, model: str) -> str:
+    """Where a run loads its --model from. If that is another run's result, this one keeps it."""
+    from stepwell.runs.start import hold_start, kept_start
+
+    kept = kept_start(run)
+    if kept and (not run.holds_run or saved_config(run).values.get("model") == model):
+        return kept
+    source: str = model_source(model)
+    hold_start(run, source)
+    return source
 
 
 def has_moved(name: str, old: Any, new: Any) -> bool:

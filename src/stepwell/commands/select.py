@@ -11,7 +11,7 @@ from stepwell.core.given import Given, flat
 from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
-from stepwell.data.rows import check_destination, task_row, write_rows
+from stepwell.data.rows import check_destination, task_row, write_new_rows
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import EMBEDDING_MODEL, HardwareSettings, LoadingSettings
 from stepwell.methods.ttc.retriever import Retriever, cleaned
@@ -60,7 +60,7 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(row["kind"] for row in rows).most_common())
     log.info("Picked %s; %d distinct. Uncertainty left: %.3f of 1.", kinds, len(set(picks)), rows[-1]["uncertainty"])
     if chosen.out:
-        write_rows(Path(chosen.out).expanduser(), rows)
+        write_new_rows(Path(chosen.out).expanduser(), rows)
     return rows
 
 

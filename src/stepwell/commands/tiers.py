@@ -14,7 +14,7 @@ from stepwell.core import TIERS, InputError, Row, Task
 from stepwell.core.given import Given, flat
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
-from stepwell.data.rows import check_destination, suite_fields, write_rows
+from stepwell.data.rows import check_destination, suite_fields, write_new_rows
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import HardwareSettings, LoadingSettings
 from stepwell.grading.settings import SandboxSettings
@@ -67,7 +67,7 @@ def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
             f"No problem got a tiered test: {'; '.join(f'{cause} ({n})' for cause, n in causes.most_common(5))}. "
             "--solution-column names the reference solutions, and --tests-column the tests."
         )
-    write_rows(path, rows)
+    write_new_rows(path, rows)
     return report | ({"requests": written.requests} if written else {})
 
 

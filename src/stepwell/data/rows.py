@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.core import CodeSuite, CodeTest, InputError, Task
-from stepwell.core.atomic import new_file
+from stepwell.core.atomic import check_free, new_file, sole_writer
 
 FORMAT_VERSION = 1
 SUFFIXES = (".jsonl", ".parquet")
@@ -49,8 +49,14 @@ def _case(test: CodeTest) -> dict[str, Any]:
 def check_destination(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"--out {path} must end in {' or '.join(SUFFIXES)}.")
-    if path.exists():
-        raise InputError(f"{path} already exists. Choose another --out.")
+    check_free(path)
+
+
+def write_new_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """A file may have appeared there while the rows were made."""
+    with sole_writer(path):
+        check_free(path)
+        write_rows(path, rows)
 
 
 def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:

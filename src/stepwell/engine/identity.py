@@ -14,6 +14,7 @@ from stepwell.core.atomic import absolute, exists
 from stepwell.engine.four_bit import packed_on_loading
 
 NOTE = "stepwell_base.json"
+ADAPTER_CONFIG = "adapter_config.json"
 CHUNK = 2**24
 
 _OF_AN_ADAPTER = re.compile("lora_|modules_to_save|trainable_tokens")
@@ -50,8 +51,14 @@ def check_same(then: BaseModel | None, now: BaseModel | None) -> None:
         )
 
 
-def note_base(adapter: Path, base: BaseModel) -> None:
-    place = os.path.relpath(absolute(base["name"]), absolute(adapter)) if exists(base["name"]) else None
+def note_base(adapter: Path, base: BaseModel, folder: str | Path | None = None) -> None:
+    """`folder` holds the base from here on, if that isn't where it was loaded from."""
+    folder = folder or base["name"]
+    if folder != base["name"] and Path(folder).is_absolute():  # PEFT reads only its own file.
+        config = json.loads((adapter / ADAPTER_CONFIG).read_bytes()) | {"base_model_name_or_path": str(folder)}
+        (adapter / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2))
+    is_local = Path(folder).is_absolute() or exists(base["name"])
+    place = os.path.relpath(absolute(folder), absolute(adapter)) if is_local else None
     (adapter / NOTE).write_text(json.dumps({"base_model": base, "relative_path": place}, indent=2) + "\n")
 
 

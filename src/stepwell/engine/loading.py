@@ -17,7 +17,7 @@ from stepwell.core.atomic import exists
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.four_bit import is_packed, keep_differentiable, packed_on_loading, packing_options
 from stepwell.engine.hardware import Hardware
-from stepwell.engine.identity import check_same, identify, noted_base
+from stepwell.engine.identity import ADAPTER_CONFIG, check_same, identify, noted_base
 from stepwell.engine.policy import Policy
 
 LOAD_ERRORS = (OSError, ValueError, KeyError, RuntimeError, SafetensorError)
@@ -31,7 +31,7 @@ def load_error(what: str, name: object, error: Exception) -> InputError:
 
 
 def adapter_base(name: str) -> str | None:
-    if not (config := Path(name) / "adapter_config.json").is_file():
+    if not (config := Path(name) / ADAPTER_CONFIG).is_file():
         return None
     return noted_base(Path(name))[1] or json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"]
 

@@ -3,21 +3,21 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from stepwell.core import InputError, log
-from stepwell.core.atomic import exists, new_file, write_text, writing
+from stepwell.core.atomic import check_free, exists, new_file, sole_writer, working_name, write_text, writing
 from stepwell.evaluation.answers import Answer
 from stepwell.runs.config import FORMAT_VERSION
-from stepwell.runs.folder import read_lines
+from stepwell.runs.folder import check_outside_runs, read_lines
 
+LONGEST_NAME = 255
 _FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _DATE_OR_CODE = re.compile(r"\d+(?: ?[-/:] ?\d+)+|0\d+|\d{16,}")
 """A spreadsheet would turn these into dates, or lose digits."""
@@ -29,34 +29,39 @@ class AnswerFile:
 
     @property
     def journal(self) -> Path:
-        return self.path.with_name(f"{self.path.name}.unfinished")
+        name = f"{self.path.name}.unfinished"
+        fits = len(os.fsencode(name)) <= LONGEST_NAME
+        return self.path.with_name(name) if fits else working_name(self.path, ".unfinished")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         if self.path.suffix.lower() not in (".csv", ".jsonl"):
             raise InputError(f"--out {self.path} must end in .csv or .jsonl.")
-        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"))
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another process is writing {self.path}. Wait, or choose another --out.") from None
-        except OSError as error:
-            raise InputError(f"Can't write {self.path}: {error.strerror}. Choose another --out.") from error
-        try:
-            if exists(self.path):
-                raise InputError(f"{self.path} already exists. Choose another --out.")
-            yield
-        except KeyboardInterrupt:
-            log.info("Stopped. The same command goes on from here.")
-            raise
-        finally:
-            lock.release()
-            Path(lock.lock_file).unlink(missing_ok=True)
+        check_outside_runs(self.path)
+        with sole_writer(self.path):
+            check_free(self.path)
+            self._journal_lines()
+            try:
+                yield
+            except KeyboardInterrupt:
+                log.info("Stopped. The same command goes on from here.")
+                raise
+
+    def _journal_lines(self) -> list[Any]:
+        if not exists(self.journal):
+            return []
+        with suppress(InputError):
+            head = next(read_lines(self.journal), None)
+            if isinstance(head, dict) and head.keys() == {"format_version", "job"}:
+                return list(read_lines(self.journal))
+        raise InputError(
+            f"{self.journal} is damaged, or is no file of `stepwell answer`. Move it away, or choose another --out."
+        )
 
     def begin(self, job: str | None) -> list[Answer]:
         """Returns what an earlier attempt at the same job has answered. None is a job that can't be recognized."""
         head = {"format_version": FORMAT_VERSION, "job": job}
-        found, *done = (exists(self.journal) and list(read_lines(self.journal))) or [head]
+        found, *done = self._journal_lines() or [head]
         if done and (found != head or job is None):
             raise InputError(
                 f"{self.journal} holds answers from another model, data or settings. "
@@ -71,7 +76,7 @@ class AnswerFile:
 
     def finish(self, answers: Sequence[Answer]) -> None:
         text = _table(answers) if self.path.suffix.lower() == ".csv" else _lines(answers)
-        with new_file(self.path) as partial:
+        with new_file(self.path, replace=False) as partial:
             partial.write_text(text, encoding="utf-8", newline="")
         self.journal.unlink()
 

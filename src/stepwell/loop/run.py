@@ -33,6 +33,7 @@ from stepwell.reports.card import Card
 from stepwell.reports.sentences import headline
 from stepwell.runs.config import FORMAT_VERSION, resolved_values
 from stepwell.runs.folder import RunFolder
+from stepwell.runs.start import keep_start, kept_base
 
 
 class Run:
@@ -136,8 +137,10 @@ class Run:
             path.unlink(missing_ok=True)
         if self.record.step < self.settings.steps:
             self.evaluations.rewind(self.record.step)
-            self.folder.answers.unlink(missing_ok=True)
+            if "asks targets" in self.given.traits:  # Any other run's file of that name is the user's.
+                self.folder.answers.unlink(missing_ok=True)
         self.folder.save_config(self.given)
+        keep_start(self.folder)
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
         if self.record.before or any(self.record.position) or not self.problems.evaluation:
@@ -204,7 +207,7 @@ class Run:
             self.learner.save(partial)
             self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
             if policy.adapter and self.record.base_model:
-                note_base(partial, self.record.base_model)
+                note_base(partial, self.record.base_model, kept_base(self.folder))
 
     def _summary(self) -> Summary:
         summary: Summary = {"format_version": FORMAT_VERSION, "method": self.given["method"]}

@@ -1,12 +1,14 @@
 """The page about a run, and the one about a comparison."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from stepwell.core import InputError, describe
-from stepwell.core.atomic import write_text
+from stepwell.core.atomic import exists, write_text
 from stepwell.core.terminal import printable
 from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples
@@ -14,12 +16,15 @@ from stepwell.reports.comparison import learning_curve, measure_of
 from stepwell.reports.sections import Section
 from stepwell.reports.sentences import training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import RunFolder, check_outside_runs
 
 GENERATOR = '<meta name="generator" content="Stepwell">'
+COMPARISON = "Comparison"
 
 
 def run_page(folder: RunFolder, sections: Sequence[Section], out: Path) -> Path:
+    if os.path.realpath(out) != os.path.realpath(folder.report):
+        check_outside_runs(out)
     try:
         parts = _run_parts(folder, sections)
     except InputError:
@@ -63,17 +68,20 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
 
 
 def comparison_page(comparison: dict[str, Any], out: Path) -> Path:
+    check_outside_runs(out)
     first, *more = verdicts(comparison)
     drawn = charts.accuracy_charts({arm["name"]: arm["curve"] for arm in comparison["arms"]}, comparison["measure"])
-    return _write(out, title="Comparison", verdict=first, lines=more, figures=tables(comparison), charts=drawn)
+    return _write(out, title=COMPARISON, verdict=first, lines=more, figures=tables(comparison), charts=drawn)
 
 
 def _write(path: Path, *, figures: Sequence[Table] = (), **parts: Any) -> Path:
     from jinja2 import Environment
     from plotly.offline import get_plotlyjs
 
-    if path.exists() and not (path.is_file() and _is_ours(path)):
-        raise InputError(f"{path} already exists, and is no page of Stepwell's. Choose another name.")
+    kind = "comparison" if parts["title"] == COMPARISON else "report"
+    if exists(path) and (found := _kind_of_page(path)) != kind:
+        what = f"a {found}, not a {kind}" if found else "no page of Stepwell's"
+        raise InputError(f"{path} already exists, and is {what}. Choose another name.")
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
@@ -81,6 +89,12 @@ def _write(path: Path, *, figures: Sequence[Table] = (), **parts: Any) -> Path:
     return path
 
 
-def _is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        return GENERATOR.encode() in file.read(200)
+def _kind_of_page(path: Path) -> str | None:
+    head = ""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8", errors="replace") as file:
+                head = file.read(1000)
+    if GENERATOR not in head:
+        return None
+    return "comparison" if f"<title>{COMPARISON}</title>" in head else "report"

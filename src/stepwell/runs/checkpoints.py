@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from stepwell.core import InputError, State, describe
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
 from stepwell.runs.config import FORMAT_VERSION, check_version
+from stepwell.runs.folder import kept_checkpoints
 
 RECORD, WEIGHTS, STATE = "record.json", "weights.safetensors", "state.pt"
 OLDEST_KEYS = {
@@ -44,14 +45,14 @@ def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, side_steps:
             )
         record = {"format_version": FORMAT_VERSION, **checkpoint.record}
         (partial / RECORD).write_text(json.dumps(record | {"checksums": _checksums(partial, record)}))
-    for older in set(folder.glob("step-*")) - {path}:
+    for older in set(kept_checkpoints(folder)) - {path}:
         remove_folder(older)
 
 
 def load_checkpoint(folder: Path) -> Checkpoint | None:
     for leftover in folder.glob(f".*{PARTIAL}"):
         shutil.rmtree(leftover)
-    path = max(folder.glob("step-*"), default=None)
+    path = max(kept_checkpoints(folder), default=None)
     return read_checkpoint(path) if path else None
 
 

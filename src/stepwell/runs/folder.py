@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,12 +12,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stepwell.core import InputError, Row, Summary, describe, log
-from stepwell.core.atomic import PARTIAL, sync, write_text, writing
+from stepwell.core.atomic import PARTIAL, sync, working_name, write_text, writing
 from stepwell.core.given import Given
 from stepwell.runs.config import config_text, read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")
 LOCK = ".lock"
+RESULTS = ("adapter", "model")
+
+_CHECKPOINT = re.compile(r"step-\d{8,}(-\d{6,})?")
+_EVALUATION = re.compile(r"(\d{8,}|final)\.jsonl")
 
 
 class RunFolder:
@@ -26,6 +32,12 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.answers = self.path / "answers.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.start = self.path / "start"
+
+    @property
+    def pending_start(self) -> Path:
+        """What becomes `start` once the run has begun."""
+        return working_name(self.start, PARTIAL)
 
     @property
     def holds_run(self) -> bool:
@@ -64,7 +76,8 @@ class RunFolder:
     def last_record(self) -> dict[str, Any]:
         """Of the newest checkpoint, or an inner run's. It is loading that names any damage."""
         with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads(max(self.path.glob("**/checkpoints/step-*/record.json")).read_bytes()))
+            kept = [path for folder in self.path.glob("**/checkpoints") for path in kept_checkpoints(folder)]
+            return dict(json.loads((max(kept) / "record.json").read_bytes()))
         return {}
 
     def evaluation(self, step: int | None) -> Path:
@@ -73,7 +86,7 @@ class RunFolder:
 
     def evaluations(self) -> list[Path]:
         """In order, the final one last."""
-        return sorted((self.path / "evaluations").glob("[0-9f]*.jsonl"))
+        return sorted(path for path in self.path.glob("evaluations/*") if _EVALUATION.fullmatch(path.name))
 
     def table(self, name: str) -> Iterator[Row]:
         path = self.path / f"{name}.jsonl"
@@ -81,7 +94,7 @@ class RunFolder:
 
     def result(self) -> Path:
         """The folder with the trained adapter or model."""
-        for name in ("adapter", "model"):
+        for name in RESULTS:
             if (self.path / name).is_dir():
                 if not self.summary.exists():
                     log.warning("The run in %s is unfinished. This is its result as of an earlier step.", self.path)
@@ -117,6 +130,7 @@ class RunFolder:
                 )
             yield
         finally:
+            shutil.rmtree(self.pending_start, ignore_errors=True)
             if created and [entry.name for entry in self.path.iterdir()] == [LOCK] and os.name == "posix":
                 (self.path / LOCK).unlink()
                 self.path.rmdir()
@@ -150,6 +164,11 @@ class RunFolder:
                 log.warning("%s has lost its last lines. The checkpoint holds their steps all the same.", name)
 
 
+def kept_checkpoints(folder: Path) -> list[Path]:
+    """The newest last. A copy under another name is the user's."""
+    return sorted(path for path in folder.glob("step-*") if _CHECKPOINT.fullmatch(path.name))
+
+
 def read_lines(path: Path) -> Iterator[Any]:
     """The JSON lines that are whole. The last may be half written."""
     try:
@@ -167,6 +186,17 @@ def read_lines(path: Path) -> Iterator[Any]:
 
 def run_at(model: Any) -> RunFolder | None:
     return RunFolder(model) if isinstance(model, str | os.PathLike) and RunFolder(model).holds_run else None
+
+
+def check_outside_runs(path: Path) -> None:
+    """A run that goes on replaces its report, its result and its checkpoints, with whatever lies in them."""
+    whole = Path(os.path.realpath(path))
+    places = [whole] if whole.name == "report.html" else []
+    places += [folder for folder in whole.parents if folder.name in (*RESULTS, "checkpoints")]
+    for place in places:
+        run = RunFolder(place.parent)
+        if run.holds_run and kept_checkpoints(run.checkpoints):
+            raise InputError(f"{place} belongs to the run in {run.path}, which may replace it. Choose another place.")
 
 
 def model_source(model: Any) -> Any:
