@@ -157,7 +157,7 @@ class Columns:
         self.paths = {
             field: (self.named[field],) if field in self.named else known for field, known in KNOWN_COLUMNS.items()
         }
-        self._report = report
+        self.report = report
 
     def get(self, row: Mapping[Any, Any], field: str, paths: tuple[str, ...] | None = None) -> tuple[str | None, Any]:
         label, value = find(row, self.paths[field] if paths is None else paths)
@@ -166,9 +166,9 @@ class Columns:
         return label, value
 
     def note(self, field: str, label: str) -> None:
-        self._report.mapping[field].add(label)
+        self.report.mapping[field].add(label)
 
     def unused(self, row: Mapping[Any, Any]) -> list[str]:
-        paths = tuple(label for labels in self._report.mapping.values() for label in labels)
-        used = {key for _, key, _ in _present(tuple(row), (*paths, *BESIDE_TESTS * ("tests" in self._report.mapping)))}
+        paths = tuple(label for labels in self.report.mapping.values() for label in labels)
+        used = {key for _, key, _ in _present(tuple(row), (*paths, *BESIDE_TESTS * ("tests" in self.report.mapping)))}
         return [str(key) for key in row if key not in used]

@@ -1,9 +1,11 @@
 """One row, in any known layout, into one task."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from stepwell.core import InputError
 from stepwell.core.records import Kind, Task
 from stepwell.data.answers import is_prose, scalar_text
 from stepwell.data.columns import Columns, find, has_column
@@ -12,7 +14,7 @@ from stepwell.data.fields import fields_of
 from stepwell.data.options import Options, read_options
 from stepwell.data.questions import read_question, with_interface, with_options
 from stepwell.data.references import Reference, ReferenceReader
-from stepwell.data.report import Report
+from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.solutions import worked_solution
 from stepwell.data.suites import read_suite
@@ -28,11 +30,14 @@ class Draft(NamedTuple):
 
 
 class RowReader:
-    def __init__(self, settings: DataSettings, report: Report, *, keep_columns: bool, responses: str | None) -> None:
+    def __init__(
+        self, settings: DataSettings, report: Report, *, keep_columns: bool, questions_only: bool, responses: str | None
+    ) -> None:
         self.report = report
         self.columns = Columns(settings, report)
         self.references = ReferenceReader(settings, self.columns, report)
         self.keep_columns = keep_columns
+        self.questions_only = questions_only
         self.fields = lru_cache(maxsize=256)(lambda keys: fields_of(keys, self.columns, responses))
 
     def identify(self, row: Mapping[Any, Any], ordinal: int) -> str:
@@ -42,7 +47,11 @@ class RowReader:
     def read(self, row: Mapping[Any, Any], identifier: str, place: str) -> Draft:
         fields = self.fields(tuple(row))
         text, messages, reply = read_question(row, fields.question, self.columns)
-        suite = read_suite(row, text, self.columns) if fields.may_have_tests else None
+        # What only grading needs may be unreadable in a row that is only asked.
+        tolerated = (RowProblem, InputError) if self.questions_only else ()
+        suite = None
+        with suppress(*tolerated):
+            suite = read_suite(row, text, self.columns) if fields.may_have_tests else None
         options = None if suite else read_options(row, self.columns, fields.options)
         if suite:
             reference = Reference(kind="code")
@@ -50,7 +59,11 @@ class RowReader:
         elif options and options.right:
             reference = Reference((options.right,), "choice")
         else:
-            reference = self.references.read(row, fields, reply, place, "choice" if options else None)
+            reference = Reference(kind="choice" if options else self.references.settings.kind)
+            with suppress(*tolerated):
+                reference = self.references.read(row, fields, reply, place, "choice" if options else None)
+            if options and self.questions_only:
+                reference = Reference(kind="choice")
         if options:
             text, messages = with_options(text, messages, options)
         answers = reference.answers

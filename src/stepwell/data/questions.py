@@ -39,6 +39,8 @@ def read_question(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Colum
     columns.note("question", label)
     turns = structured(value)
     if isinstance(turns, list) and turns and all(map(_is_turn, turns)):
+        if turns[-1].get("tool_calls") or turns[-1].get("function_call") or turns[-1].get("from") == "function_call":
+            columns.report.answer_like.add(label)
         return _conversation(turns)
     if isinstance(value, Mapping) and "stem" in value:
         value = value["stem"]

@@ -1,7 +1,8 @@
 """Reads sources into tasks, and accounts for every row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 from stepwell.core import InputError, Task, log
@@ -15,20 +16,23 @@ from stepwell.data.options import Options
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import Source, each_source, open_source
+from stepwell.data.unused import filled, may_hold_answers
 
 COLUMNS_LISTED = 30
+SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
     id: str
     reason: str
+    columns: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Reading:
     entries: list[Task | Skipped]
-    """One for each row that isn't empty, in order."""
+    """One for each row that isn't empty, in order. With `questions_only`, empty rows before the last have one too."""
     report: Report
 
     @property
@@ -46,14 +50,21 @@ def read_tasks(data: Any, settings: DataSettings, *, split: str = "train", keep_
 
 
 def read_sources(
-    data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False
+    data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False, questions_only: bool = False
 ) -> list[Reading]:
+    """With `questions_only`, entries line up with the rows, and an answer that can't be read costs no question."""
     specs = each_source(data)
     responses = getattr(settings, "response_column", None)
     readings = []
     for number, spec in enumerate(specs, 1):
         source = open_source(spec, settings, split)
-        reader = RowReader(source.settings, source.report, keep_columns=keep_columns, responses=responses)
+        reader = RowReader(
+            source.settings,
+            source.report,
+            keep_columns=keep_columns,
+            questions_only=questions_only,
+            responses=responses,
+        )
         # Ids from different sources would collide.
         entries, seen = _read(source, reader, f"{number}:" if len(specs) > 1 else "")
         _check_found(reader, seen, needs_solutions=split == "train" and len(specs) == 1)
@@ -68,16 +79,12 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
     unresolved: list[tuple[int, str, Task, Options]] = []
     arrays: dict[int, Any] = {}
     seen_columns: dict[Any, Any] = {}
-    for place, row in source.rows:
+    rows = _checked_rows(source, keep_empty=reader.questions_only)
+    opening = list(islice(rows, SAMPLE_ROWS))
+    sample = [row for _, row in opening if isinstance(row, Mapping)]
+    for place, row in chain(opening, rows):
         if isinstance(row, Task):
             entries.append(replace(row, id=id_prefix + row.id))
-            continue
-        if not isinstance(row, Mapping):
-            message = f'expected an object with named columns, such as {{"question": ...}}, not {type(row).__name__}.'
-            raise row_error(report.source, place, message)
-        if problem := excess(row):
-            raise row_error(report.source, place, problem)
-        if all(map(is_blank, row.values())):
             continue
         if len(seen_columns) < 1000:
             seen_columns.update(row)
@@ -86,7 +93,7 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
             task, options, array = reader.read(row, identifier, place)
         except RowProblem as problem:
             report.skipped[str(problem)].add(place)
-            entries.append(Skipped(identifier, str(problem)))
+            entries.append(Skipped(identifier, str(problem), row if reader.keep_columns else None))
             continue
         if options and task.answer is not None:
             unresolved.append((len(entries), place, task, options))
@@ -107,7 +114,27 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
                 entries = entries[:count]
                 break
     report.unused = reader.columns.unused(seen_columns)
+    if report.unlabelled == report.kinds.total():
+        report.answer_like.update(name for name in report.unused if may_hold_answers(name, filled(sample, name)))
     return entries, seen_columns
+
+
+def _checked_rows(source: Source, *, keep_empty: bool) -> Iterator[tuple[str, Any]]:
+    """Empty rows at the end are always left out."""
+    empty: list[tuple[str, Any]] = []
+    for place, row in source.rows:
+        if not isinstance(row, Mapping | Task):
+            message = f'expected an object with named columns, such as {{"question": ...}}, not {type(row).__name__}.'
+            raise row_error(source.report.source, place, message)
+        if isinstance(row, Mapping) and all(map(is_blank, row.values())):
+            if keep_empty:
+                empty.append((place, row))
+            continue
+        if problem := excess(row):
+            raise row_error(source.report.source, place, problem)
+        yield from empty
+        empty.clear()
+        yield place, row
 
 
 def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader: RowReader) -> None:
@@ -128,7 +155,8 @@ def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, T
         if letter is None:
             reason = "the answer names none of the choices"
             source.report.skipped[reason].add(place)
-            entries[index] = Skipped(task.id, reason)
+            source.report.answer_like.update(source.report.mapping["answer"])
+            entries[index] = Skipped(task.id, reason, task.columns)
         else:
             entries[index] = replace(task, answer=letter, other_answers=())
 

@@ -54,7 +54,11 @@ class ReferenceReader:
             return Reference(
                 classes[value : value + 1] if isinstance(value, int) and value >= 0 else (), "label", classes
             )
-        reference = Reference(kind=kind) if column is None or value is None else self._cell(column, value, kind, place)
+        try:
+            reference = Reference(kind=kind) if not column or value is None else self._cell(column, value, kind, place)
+        except RowProblem:
+            self.report.answer_like.add(str(column))
+            raise
         if kind == "label" and fields.declares_kind:
             # A part of a data set need not use all of its labels.
             listed = structured(self.columns.get(row, "labels", ("labels",))[1])
@@ -84,6 +88,7 @@ class ReferenceReader:
             if not kind and isinstance(value, Mapping) and column.startswith("reward_model."):
                 note = "the ground truth is an object, so it is left for --reward; --kind json makes it the answer"
                 self.report.notes[note].add(place)
+                self.report.answer_like.add(column)
                 return Reference()
             if not kind and is_record(data):
                 return Reference((json_text(value),), "json")
@@ -101,6 +106,7 @@ class ReferenceReader:
         if not answers:
             note = f"{column!r} holds no final answer in a box or after ####, so there is no label"
             self.report.notes[note].add(place)
+            self.report.answer_like.add(column)
         elif self.report.is_table and isinstance(value, str) and kind != "choice":
             if self.report.format == SEMICOLONS or not has_marked_answer(value):
                 check_cell(answers[0], self.settings, self.report, place)

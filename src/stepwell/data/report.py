@@ -42,6 +42,19 @@ class Report:
     skipped: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     notes: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     """Rows that were kept, but read in a way that the user should know of."""
+    answer_like: set[str] = field(default_factory=set)
+    """The columns that seem to hold answers, but gave none in some row. One without a heading has an empty name."""
+
+    def unread_answers(self) -> str | None:
+        """Says so if the source seems to have answers, though no task got one."""
+        if not self.answer_like or self.unlabelled < self.kinds.total():
+            return None
+        names = ", ".join(repr(name) if name else "a column without a heading" for name in sorted(self.answer_like))
+        return (
+            f"{self.source} seems to have answers in {names}, but none could be read. "
+            "Name the column of final answers with --answer-column, or score the replies with --reward. "
+            "If those are not answers, remove them from the file."
+        )
 
     def warnings(self) -> list[str]:
         return [

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
@@ -54,6 +55,7 @@ def named_rows(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     for place, cells in rows:
         if all(map(is_blank, cells)):
+            yield place, {name: "" for name in header if name}
             continue
         if str(cells[0]).strip() == header[0] and [str(cell).strip() for cell in cells] == header:
             report.notes["repeats the header, so not read as a task"].add(place)
@@ -64,6 +66,9 @@ def named_rows(
         if len(cells) < len(header):
             report.notes["fewer cells than headings, so the last columns are empty"].add(place)
             cells += [""] * (len(header) - len(cells))
+        # A first column without a heading is a data frame's index.
+        if any(not name and not is_blank(cell) for name, cell in zip_longest(header[1:], cells[1:])):
+            report.answer_like.add("")
         yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
 
 
