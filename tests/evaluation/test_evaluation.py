@@ -47,7 +47,8 @@ def test_several_data_sets_and_every_figure(tutored_model, tmp_path):
 def test_the_protocol_of_a_math_evaluation_is_the_released_one(tutored_model, tmp_path):
     stepwell.evaluate(tutored_model, SUMS[:1], max_new_tokens=3, out=tmp_path / "new.jsonl")
     released = Path(__file__).parents[1] / "released/format-1-ttcs/evaluations/final.jsonl"
-    assert tiny.lines(tmp_path / "new.jsonl")[0]["protocol"] == tiny.lines(released)[0]["protocol"]
+    protocol = tiny.lines(tmp_path / "new.jsonl")[0]["protocol"]
+    assert protocol == tiny.lines(released)[0]["protocol"] | {"digests": protocol["digests"]}
 
 
 def test_an_evaluation_resumes_and_keeps_to_its_own_file(tutored_model, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,9 @@ from pytest import approx
 import stepwell
 from stepwell import InputError
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import QuestionResult
+from stepwell.evaluation.scores import QuestionResult, summarise
 from stepwell.methods.uniform import Uniform
+from stepwell.reports.sentences import evaluation_text
 from stepwell.reports.tables import tables, verdicts
 from stepwell.runs.folder import RunFolder
 
@@ -168,3 +170,67 @@ def test_arms_go_by_the_picker_and_the_datas_content_but_not_its_path_or_the_dty
         ("Uniform data=here.jsonl", 1),
         ("Uniform data=less.jsonl", 1),
     ]
+
+
+def with_digests(**digests):
+    return PROTOCOL | {"digests": digests}
+
+
+def edit_final(run, change):
+    path = RunFolder(run).evaluation(None)
+    evaluation = Evaluation.load(path)
+    replace(evaluation, results=[replace(r, **change(int(r.id))) for r in evaluation.results]).save(path)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("code", "code differs"), ("references", "accepted answers"), ("messages", "the labels")]
+)
+def test_unlike_scores_are_refused_even_beside_an_older_run(run, name, message):
+    runs = [run("uniform", 0, 50), *(run("dapo", 0, 50, protocol=with_digests(**{name: value})) for value in "ab")]
+    assert len(stepwell.compare(runs[:2])["arms"]) == 2
+    with pytest.raises(InputError, match=message):
+        stepwell.compare(runs)
+
+
+@pytest.mark.parametrize(("name", "caveat"), [("start", "different models"), ("tokens", "prompted differently")])
+def test_other_weights_or_templates_under_one_name_are_no_seeds_of_one_arm(run, name, caveat):
+    comparison = stepwell.compare([run("ttc", n, 50, protocol=with_digests(**{name: "aab"[n]})) for n in range(3)])
+    assert [len(arm["runs"]) for arm in comparison["arms"]] == [2, 1]
+    assert caveat in verdicts(comparison)[0]
+
+
+def test_older_runs_are_told_apart_by_their_base(run):
+    runs = [run("ttc", seed, 50) for seed in range(2)]
+    for folder, weights in zip(runs, "ab", strict=True):
+        RunFolder(folder).save_summary({"base_model": {"weights": weights}})
+    assert stepwell.compare(runs)["arms"][1]["difference"]["models_differ"]
+
+
+@pytest.mark.parametrize(("cut", "explains"), [(100, True), (4, False)])
+def test_cut_off_replies_are_named_where_they_could_explain_a_difference(run, cut, explains):
+    wordy = edit_final(run("dapo", 0, 100), lambda n: {"finish": ["length" if n >= QUESTIONS - cut else "stop"]})
+    comparison = stepwell.compare([run("uniform", 0, 200), wordy])
+    arm = comparison["arms"][1]
+    assert (arm["cut_off"], arm["difference"]["cut_off_explains"]) == (cut / QUESTIONS, explains)
+    assert ("cut off may explain that: 50% for dapo" in verdicts(comparison)[0]) == explains
+
+
+@pytest.mark.parametrize(("seen", "accuracy", "verdict"), [(100, 0, "within noise"), (200, 0.5, "not held out")])
+def test_questions_that_any_model_was_trained_on_count_for_none(run, seen, accuracy, verdict):
+    memorised = edit_final(run("dapo", 0, 0, 100), lambda n: {"trained_on": n < seen})
+    comparison = stepwell.compare([run("uniform", 0, 0, 20), memorised])
+    arm = comparison["arms"][1]
+    assert (comparison["trained_on"], arm["accuracy"], arm["difference"]["verdict"]) == (seen, accuracy, verdict)
+    assert arm["trained_on"]["accuracy"] == 100 / seen
+    assert "a model here was trained on" in " ".join(verdicts(comparison)).lower()
+    figures = summarise(Evaluation.load(RunFolder(memorised).evaluation(None)).results)
+    assert (figures["accuracy"], figures["trained_on"], figures["held_out"]) == (accuracy, seen, seen < QUESTIONS)
+    text = evaluation_text(figures | {"samples": 1, "sampling": {"temperature": 0}, "transductive": False})
+    assert ("Accuracy on those: 100.0%" if seen < QUESTIONS else "These are training questions") in text
+
+
+def test_other_reward_objects_are_not_pooled_and_are_paired_with_a_caveat(run):
+    objects = {"grading": {"reward": ["<python object>"]}}
+    runs = [run("ttc", seed, 50, protocol=with_digests(code="ab"[seed]) | objects) for seed in range(2)]
+    assert "rewards or measures differ" in verdicts(stepwell.compare(runs))[0]

@@ -41,3 +41,14 @@ def test_response_length_is_charted_for_older_runs_too():
     totals = [{"step": step, "rollouts": count, "generated_tokens": 40} for step, count in enumerate([4, 0, 8], 1)]
     [chart] = length_chart([*totals[:2], totals[2] | {"response_tokens": 7}])
     assert [chart.figure["data"][0][axis] for axis in "xy"] == [[1, 3], [10, 7]]
+
+
+def test_a_run_says_what_it_did_not_do_and_what_it_left_out():
+    summary = {"before": measured(0.2, 1), "after": measured(0.2, 1), "change": {"accuracy": 0, "interval": [-1, 1]}}
+    summary |= {"cost": {"steps": 1, "rollouts": 8, "seconds": 1}, "data": {"overlong_eval": 9, "trained_on_eval": 3}}
+    assert training_text(summary).startswith("Trained for 1 step: 8 rollouts")
+    text = training_text(summary | {"updates": 0})
+    assert ("made no update" in text, "more steps" in text, "Trained" in text) == (True, False, False)
+    assert text.endswith("left out: 9 as longer than --max-prompt-tokens; 3 because an earlier run trained on them.")
+    cut = summary | {"before": measured(0.2, 1) | {"cut_off": 0.8}, "cut_off_explains": True}
+    assert "may explain that: 80% before training, and 0% after" in training_text(cut)

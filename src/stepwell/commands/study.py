@@ -29,7 +29,11 @@ def study(file: str | os.PathLike[str], out: str | os.PathLike[str]) -> dict[str
     plan, folder = read_plan(Path(file).expanduser()), StudyFolder(Path(out))
     for arm in plan.arms.values():
         folder.check_unchanged(arm)
-    failures = _work(plan, folder) if _unfinished(plan, folder) else {}
+    failures: dict[tuple[str, int], str] = {}
+    if _unfinished(plan, folder):
+        failures = _work(plan, folder)
+    else:
+        _check_finished(plan, folder)
     folder.gather(plan)
     if failures:
         causes = "".join(f"\n{arm}, seed {seed}: {error}" for (arm, seed), error in failures.items())
@@ -43,6 +47,15 @@ def _unfinished(plan: Plan, folder: StudyFolder) -> list[tuple[ArmPlan, int]]:
     """Seed by seed, so that a study that is stopped early is balanced."""
     runs = ((arm, seed) for seed in plan.seeds for arm in plan.arms.values())
     return [(arm, seed) for arm, seed in runs if not folder.result(arm.name, seed).exists()]
+
+
+def _check_finished(plan: Plan, folder: StudyFolder) -> None:
+    for arm in plan.arms.values():
+        try:
+            data = check_arm(arm).data
+        except InputError:  # The results outlive their files.
+            continue
+        folder.check_unchanged(arm, data)
 
 
 def _work(plan: Plan, folder: StudyFolder) -> dict[tuple[str, int], str]:

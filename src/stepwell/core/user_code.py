@@ -3,15 +3,21 @@
 import importlib.util
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from stepwell.core.atomic import absolute
+from stepwell.core.digests import digest, local_sources
 from stepwell.core.errors import InputError, describe
 from stepwell.core.seeds import derive_seed
 from stepwell.core.settings import suggestion
 
 PACKAGE = str(Path(__file__).parents[1])
 MODULE_PREFIX = "stepwell_user_"
+
+_loaded: dict[Path, dict[Path, str]] = {}
+"""The sources of each file, as they were when it was last loaded."""
 
 
 def file_of(spec: str) -> str:
@@ -21,22 +27,41 @@ def file_of(spec: str) -> str:
 def load_object(spec: str, flag: str, form: str) -> Any:
     """What `FILE.py:NAME` names."""
     file, _, name = spec.rpartition(":")
-    path = Path(file).expanduser().absolute()
+    path = absolute(file)
     if not file or not name.isidentifier():
         raise InputError(f"{flag} {spec!r} names no {form.lower()}. Write it as FILE.py:{form}.")
     module_spec = importlib.util.spec_from_file_location(f"{MODULE_PREFIX}{derive_seed(str(path))}", path)
-    if not path.is_file() or module_spec is None or module_spec.loader is None:
+    if not path.is_file() or module_spec is None:
         raise InputError(f"{flag}: there is no Python file {file}.")
     module = sys.modules[module_spec.name] = importlib.util.module_from_spec(module_spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # The file may import its neighbours, as a script could.
+    _forget_edited(path)
     try:
-        module_spec.loader.exec_module(module)
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # Cached bytecode can miss a quick edit.
     except (Exception, SystemExit) as error:
         raise InputError(f"{flag}: importing {file} failed{where(error)} ({describe(error)}).") from error
     if not hasattr(module, name):
         raise InputError(f"{flag}: {file} has no {form.lower()} {name!r}.{suggestion(name, vars(module))}")
     return getattr(module, name)
+
+
+def _forget_edited(path: Path) -> None:
+    """Has the file's neighbours imported afresh if one has changed since this process loaded it."""
+    sources = local_sources(path)
+    neighbours = sources.keys() - {path}
+    if any(earlier.get(file, sources[file]) != sources[file] for earlier in _loaded.values() for file in neighbours):
+        for name, module in list(sys.modules.items()):
+            if name != "__main__" and Path(getattr(module, "__dict__", {}).get("__file__") or "") in neighbours:
+                del sys.modules[name]
+                with suppress(OSError):
+                    Path(importlib.util.cache_from_source(str(module.__file__))).unlink()
+    _loaded[path] = sources
+
+
+def loaded_digest(path: Path) -> str:
+    """As `source_digest`, of the code that is running, whatever has become of its files."""
+    return digest(*_loaded[path].values())
 
 
 def where(error: BaseException) -> str:

@@ -21,6 +21,8 @@ class Estimate(TypedDict):
 
 
 Z = NormalDist().inv_cdf(0.975)
+MANY_CUT_OFF = 0.1
+"""A share that may move a mean reward, whose scale is unknown."""
 
 
 def accuracy_interval(shares: Sequence[float]) -> list[float]:
@@ -95,6 +97,17 @@ def _margin(arms: Sequence[Sequence[float]]) -> float:
     from scipy.stats import t
 
     return float(t.ppf(0.975, total**2 / sum(part**2 / freedom for part, freedom in parts))) * math.sqrt(total)
+
+
+def cut_off_explains(change: Mapping[str, Any] | None, old: float, new: float) -> bool:
+    """Whether the side that lost had enough more of its responses cut off to account for a clear change."""
+    if not change or change["interval"][0] <= 0 <= change["interval"][1]:
+        return False
+    low, high = change["interval"]
+    more = old - new if low > 0 else new - old
+    if change.get("accuracy") is None:
+        return more >= MANY_CUT_OFF
+    return more >= min(abs(low), abs(high), abs(change["accuracy"]) / 2)
 
 
 def latent_improvement(before: Mapping[str, Any], after: Mapping[str, Any]) -> Summary:

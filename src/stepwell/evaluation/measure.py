@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from stepwell.core import Group, Summary, Task, derive_seed, log
+from stepwell.core import Group, Rollout, Summary, Task, derive_seed, log
+from stepwell.core.digests import digest
 from stepwell.core.given import Given
 from stepwell.core.reward import Reward, scored
 from stepwell.core.terminal import progress_bar
@@ -15,7 +16,8 @@ from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling
 from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import QuestionResult, failures, nothing_scored, summarise
+from stepwell.evaluation.reuse import code_digest, task_digests
+from stepwell.evaluation.scores import QuestionResult, failures, nothing_scored, summarise, task_key
 from stepwell.grading.combined import CombinedReward, is_binary
 from stepwell.grading.settings import RewardSettings
 from stepwell.grading.voting import Voting
@@ -54,7 +56,13 @@ class Evaluator:
         own: dict[str, Any] = {"reward": [Path(spec).name for spec in s.reward]}
         own |= {"measure": Path(s.measure).name} if s.measure else {}
         own |= {"reward_weights": list(s.reward_weights)} if s.reward_weights else {}
+        digests = {
+            "code": code_digest(s, self.reward),
+            "trained_on": digest(sorted(task_key(task) for task in tasks if task.key in self.trained_on)),
+            **task_digests(tasks, self.responder.prompter, columns=bool(s.reward or s.measure)),
+        }
         return {
+            "digests": digests,
             "sampling": {"samples": self.samples, **asdict(self.sampling)},
             "grading": s.model_dump(include=set(GRADING)) | own,
             "prompt": prompt | {"instruction": sorted(set(filter(None, texts)))},
@@ -89,6 +97,18 @@ class Evaluator:
         result = QuestionResult.of(group, greedy, self._dataset(group.task), Voting(self.grading.answer_format))
         return replace(result, trained_on=group.task.key in self.trained_on)
 
+    def regraded(self, results: Sequence[QuestionResult], tasks: Sequence[Task]) -> list[QuestionResult]:
+        """Saved responses under today's reward. Their tokens are not saved, so those come from the text."""
+        prompter = self.responder.prompter
+
+        def with_tokens(rollout: Rollout) -> Rollout:
+            tokens = prompter.reply_tokens(rollout.text.removeprefix(prompter.form.reply_start))
+            return replace(rollout, token_ids=tokens + (prompter.end_token,) * (rollout.finish == "stop"))
+
+        saved = [result.group(task) for result, task in zip(results, tasks, strict=True)]
+        groups = scored(self.reward, [replace(g, rollouts=tuple(map(with_tokens, g.rollouts))) for g in saved])
+        return [self._result(group, group if self.sampling.temperature == 0 else None) for group in groups]
+
     def settle(self, evaluations: Sequence[Evaluation], tasks: Sequence[Task]) -> bool:
         """Marks the responses again if a reward of 1 turns out not to mean right. Returns whether it did."""
         reward, results = self.reward, [result for evaluation in evaluations for result in evaluation.results]
@@ -119,4 +139,4 @@ class Evaluator:
             log.warning(
                 "%d responses are unscorable and left out, mostly: %s.", lost.total(), lost.most_common(1)[0][0]
             )
-        return {**figures, "samples": self.samples, "sampling": asdict(self.sampling)}
+        return {"trained_on": 0, **figures, "samples": self.samples, "sampling": asdict(self.sampling)}

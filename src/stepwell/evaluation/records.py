@@ -25,6 +25,11 @@ class Evaluation:
     results: list[QuestionResult] = field(default_factory=list)
 
     @property
+    def digests(self) -> dict[str, str | None]:
+        """Of what the scores depend on besides the settings. Older files have none."""
+        return self.protocol.get("digests", {})
+
+    @property
     def has_accuracy(self) -> bool:
         """The oldest files took any total of 1 from the user's rewards for right."""
         own = self.protocol["grading"].get("reward") and any(result.presumed is None for result in self.results)

@@ -113,9 +113,14 @@ def nothing_scored(results: Sequence[QuestionResult]) -> StepwellError:
     return StepwellError(f"No evaluation response could be scored: {failures(results).most_common(1)[0][0]}.")
 
 
+def held_out(results: Sequence[QuestionResult]) -> list[QuestionResult]:
+    """The results that figures count: those of unseen questions, or all if there are none."""
+    return [result for result in results if not result.trained_on] or list(results)
+
+
 def summarise(results: Sequence[QuestionResult]) -> Summary:
     if (figures := _figures(results)) is None:
-        raise nothing_scored(results)
+        raise nothing_scored(held_out(results))
     names = dict.fromkeys(result.dataset for result in results)
     if len(names) == 1:
         return figures
@@ -123,6 +128,7 @@ def summarise(results: Sequence[QuestionResult]) -> Summary:
 
 
 def _figures(results: Sequence[QuestionResult]) -> Summary | None:
+    seen, results = [result for result in results if result.trained_on], held_out(results)
     if not (rewards := [result.reward for result in results if result.reward is not None]):
         return None
     mean = estimate([result.share for result in results])
@@ -137,6 +143,9 @@ def _figures(results: Sequence[QuestionResult]) -> Summary | None:
         "cut_off": fmean(finish == "length" for result in results for finish in result.finish),
         "greedy": estimate([result.greedy for result in results]),
     }
+    if seen:
+        figures |= {"trained_on": len(seen), "held_out": not results[0].trained_on}
+        figures["trained_on_accuracy"] = estimate([result.share for result in seen])
     if (samples := len(results[0].correct)) > 1:
         sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
         figures["majority"] = estimate([result.majority for result in results])

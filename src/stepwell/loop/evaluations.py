@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from stepwell.core import Summary
+from stepwell.core import InputError, Summary, log
 from stepwell.core.reward import without_trace
-from stepwell.evaluation.intervals import Shares, latent_improvement, paired_change, reward_change
+from stepwell.evaluation.intervals import Shares, cut_off_explains, latent_improvement, paired_change, reward_change
 from stepwell.evaluation.measure import Evaluator
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import summarise
+from stepwell.evaluation.reuse import model_digest
+from stepwell.evaluation.scores import QuestionResult, held_out, summarise
 from stepwell.grading.combined import CombinedReward
 from stepwell.loop.method import Context
 from stepwell.loop.problems import Problems
@@ -23,8 +24,22 @@ class RunEvaluations:
         given, self.folder, self.problems = context.given, folder, problems
         self.every, self.model, sources = given["eval_every"], given["model"], given["eval"] or given["data"]
         self.evaluator = Evaluator.of(given, context.solver.responder, context.grader, sources, "eval_")
-        shared = shared_folder.get()
-        self._starts = Starts(shared, context, self.evaluator, problems.evaluation) if shared else None
+        protocol, shared = self.evaluator.protocol(problems.evaluation), shared_folder.get()
+        self._starts = Starts(shared, context, self.evaluator, problems.evaluation, protocol) if shared else None
+        start = self._start(protocol["digests"]["tokens"]) if problems.evaluation else None
+        self._protocol = protocol | {"digests": protocol["digests"] | {"start": start}}
+
+    def _start(self, tokens: str) -> str | None:
+        """The digest of the model that the run began from."""
+        if not self.folder.last_record().get("before") or not self.folder.evaluation(0).exists():
+            return model_digest(model_source(self.model))
+        digests = Evaluation.load(self.folder.evaluation(0)).digests
+        if digests.get("tokens", tokens) != tokens:
+            raise InputError(
+                "The prompts differ from those of the evaluation before training, so no change could be measured. "
+                "Restore the model's chat template and tokenizer, or start a run in another --out."
+            )
+        return digests.get("start")
 
     def rewind(self, step: int) -> None:
         """Drops the evaluations of the result, and of steps that will be taken again."""
@@ -41,44 +56,62 @@ class RunEvaluations:
 
         def measure() -> Evaluation:
             results = [result for batch in self.evaluator.batches(tasks, checkpoint=checkpoint) for result in batch]
-            return Evaluation(self.model, self.evaluator.protocol(tasks), len(tasks), cost, results)
+            return Evaluation(self.model, self._protocol, len(tasks), cost, results)
 
         with without_trace(self.evaluator.reward):
             if self._starts and step == 0:
-                shared = self._starts.once(model_source(self.model), measure, checkpoint)
-                evaluation = replace(shared, model=self.model, cost=cost)
+                shared = self._starts.once(self._protocol["digests"]["start"], measure, checkpoint)
+                evaluation = replace(shared, model=self.model, protocol=self._protocol, cost=cost)
             else:
                 evaluation = measure()
             if self._starts and step is None:  # Another run may start from this result.
                 for result in filter(Path.is_dir, (self.folder.path / name for name in ("adapter", "model"))):
-                    evaluation.save(self._starts.path(str(result)))
+                    evaluation.save(self._starts.path(model_digest(str(result))))
             # The earlier ones must go by the same measure.
             paths = [path for path in self.folder.evaluations() if path < self.folder.evaluation(step)]
-            earlier = list(map(Evaluation.load, paths)) if isinstance(self.evaluator.reward, CombinedReward) else []
+            user_code = self._protocol["digests"]["code"] or isinstance(self.evaluator.reward, CombinedReward)
+            earlier = list(map(self._up_to_date, paths)) if user_code else []
             if self.evaluator.settle([*earlier, evaluation], tasks):
                 for path, own in zip(paths, earlier, strict=True):
                     own.save(path)
         summary = self.evaluator.summary(evaluation.results)
         evaluation.save(self.folder.evaluation(step))
         summary |= {"transductive": self.problems.transductive, "seconds": time.perf_counter() - started}
-        return summary, [result.share for result in evaluation.results]
+        return summary, _shares(evaluation.results)
+
+    def _up_to_date(self, path: Path) -> Evaluation:
+        evaluation, code = Evaluation.load(path), self._protocol["digests"]["code"]
+        if evaluation.digests.get("code") != code:
+            log.info("Grading %s again, with the reward's code as it is.", path)
+            with without_trace(self.evaluator.reward):
+                results = self.evaluator.regraded(evaluation.results, self.problems.evaluation)
+            protocol = evaluation.protocol | {"digests": evaluation.digests | {"code": code}}
+            evaluation = replace(evaluation, protocol=protocol, results=results)
+            evaluation.save(path)
+        return evaluation
 
     def change(self, before: Summary, old: Shares, after: Summary, new: Shares) -> Summary:
         """The summary's account of the first and the last evaluation."""
         rewards = None
         if self.folder.evaluation(0).exists():
             first, last = (Evaluation.load(self.folder.evaluation(step)).results for step in (0, None))
-            before, old = before | summarise(first), [result.share for result in first]
+            before, old = before | summarise(first), _shares(first)
             rewards = reward_change(
-                *([{r.key: r.reward for r in side if r.reward is not None}] for side in (first, last))
+                *([{r.key: r.reward for r in held_out(side) if r.reward is not None}] for side in (first, last))
             )
         elif isinstance(self.evaluator.reward, CombinedReward):
             old = [None] * len(old)  # Without the responses, nothing shows that the two went by the same measure.
+        change = paired_change(old, new, after["samples"])
         return {
             "before": before,
             "after": after,
             "transductive": after["transductive"],
-            "change": paired_change(old, new, after["samples"]),
+            "change": change,
+            "cut_off_explains": cut_off_explains(change or rewards, before["cut_off"], after["cut_off"]),
             "reward_change": rewards,
             "latent_improvement": latent_improvement(before, after),
         }
+
+
+def _shares(results: list[QuestionResult]) -> Shares:
+    return [result.share for result in held_out(results)]

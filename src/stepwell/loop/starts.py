@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from stepwell.core import InputError, Task, derive_seed, log
-from stepwell.core.atomic import absolute, exists
+from stepwell.core import InputError, Summary, Task, log
+from stepwell.core.digests import digest
 from stepwell.evaluation.records import Evaluation
 from stepwell.loop.method import Context
-from stepwell.reports.card import FILE as CARD
 
 if TYPE_CHECKING:
     from stepwell.evaluation.measure import Evaluator
@@ -38,19 +37,16 @@ class Starts:
     context: Context
     evaluator: "Evaluator"
     tasks: Sequence[Task]
+    protocol: Summary
 
-    def path(self, model: str) -> Path:
-        """It changes with anything that could change a response or its mark."""
-        given, own = self.context.given, self.evaluator
-        files = sorted(file for file in Path(model).glob("*") if file.is_file()) if exists(model) else []
-        files = [file for file in files if file.name != CARD]  # A run writes that after its last evaluation.
-        stamps = [(absolute(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        weights = stamps or (model, self.context.solver.engines.base_model)
-        seed = own.seed if own.sampling.temperature else None
-        asking = own.protocol(self.tasks), own.grading, own.sources, seed, [given[name] for name in COMPUTING]
-        return self.folder / f"{derive_seed(weights, self.tasks, asking):016x}.jsonl"
+    def path(self, model: str | None) -> Path:
+        """`model` is a digest. The path changes with anything that could change a response or its mark."""
+        given, evaluator = self.context.given, self.evaluator
+        seed = evaluator.seed if evaluator.sampling.temperature else None
+        asking = self.protocol, evaluator.grading, evaluator.sources, seed, [given[name] for name in COMPUTING]
+        return self.folder / f"{digest(model or self.context.solver.engines.base_model, self.tasks, asking)}.jsonl"
 
-    def once(self, model: str, measure: Callable[[], Evaluation], checkpoint: Callable[[], None]) -> Evaluation:
+    def once(self, model: str | None, measure: Callable[[], Evaluation], checkpoint: Callable[[], None]) -> Evaluation:
         """Waits for another process that is measuring the same."""
         path = self.path(model)
         lock = FileLock(path.with_suffix(".lock"), timeout=1)

@@ -1,13 +1,15 @@
 """Runs and evaluation files, grouped into arms that differ only in their seed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from stepwell.core import InputError, mean_or_none
 from stepwell.core.settings import flag
 from stepwell.evaluation.records import Evaluation
+from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import RunFolder
 
 SETTINGS_IN_A_NAME = 2
@@ -23,6 +25,27 @@ class Entry:
     arm: Path | None = None
     """In a study: its folder or results file, joined with the arm's name."""
     without_signal: float | None = None
+    base: str | None = None
+    """A digest of the weights under any adapter, which older runs have too."""
+
+    def differs(self, other: "Entry", *names: str) -> bool:
+        """Whether any of these digests differs, as far as both have a record of it."""
+        ours, theirs = (entry.final.digests | {"base": entry.base} for entry in (self, other))
+        return any(ours.get(name) and theirs.get(name) and ours[name] != theirs[name] for name in names)
+
+    def only(self, keys: set[str], unknown: Sequence[str] = ()) -> "Entry":
+        """With the results of these questions alone, all of which count, and without the `unknown` digests."""
+
+        def kept(evaluation: Evaluation) -> Evaluation:
+            results = [replace(result, trained_on=False) for result in evaluation.results if result.key in keys]
+            digests = {name: value for name, value in evaluation.digests.items() if name not in unknown}
+            return replace(evaluation, protocol=evaluation.protocol | {"digests": digests}, results=results)
+
+        return replace(self, final=kept(self.final), earlier=list(map(kept, self.earlier)))
+
+    @property
+    def keys(self) -> set[str]:
+        return {result.key for result in self.final.results}
 
     @property
     def before(self) -> Evaluation | None:
@@ -52,7 +75,12 @@ def read_entry(path: Path, essence: Callable[[RunFolder], dict[str, Any]]) -> En
             f"Make them, and compare that file: stepwell eval --model {path} --data DATA --out FILE.jsonl"
         )
     *earlier, final = map(Evaluation.load, folder.evaluations())
-    return Entry(path, essence(folder), final, earlier, without_signal=without_signal(folder))
+    return Entry(path, essence(folder), final, earlier, without_signal=without_signal(folder), base=base_digest(folder))
+
+
+def base_digest(run: RunFolder) -> str | None:
+    base = (run.saved_summary() or {}).get("base_model")
+    return base["weights"] if base and not base.get("four_bit") else None
 
 
 def without_signal(run: RunFolder) -> float | None:
@@ -61,30 +89,40 @@ def without_signal(run: RunFolder) -> float | None:
     return mean_or_none([share for share in shares if share is not None])
 
 
-def check_comparable(entries: Sequence[Entry], *, across_prompts: bool) -> None:
-    first = entries[0]
-    for other in entries[1:]:
+def check_comparable(entries: Sequence[Entry], seen: set[str], *, across_prompts: bool) -> None:
+    """`seen` holds the keys of questions that were trained on, which an entry may lack."""
+    for first, other in combinations(entries, 2):
         both = f"{first.path} and {other.path} can't be paired"
         if bool(first.arm) != bool(other.arm):
             raise InputError(f"{both}: a study's results keep no questions. Name the run folders inside the study.")
-        if (ours := _keys(first)) != (theirs := _keys(other)):
+        ours, theirs = first.keys, other.keys
+        if ours - seen != theirs - seen or not ours & theirs:
             raise InputError(
                 f"{both}: of their {len(ours)} and {len(theirs)} questions, {len(ours & theirs)} are the same. "
                 "Evaluate both on the same data, with `stepwell eval --out`."
             )
+        again, across = "evaluate both with `stepwell eval --out`", "pass --across-prompts"
         for part in ("sampling", "grading", *(() if across_prompts else ("prompt",))):
+            one, another = first.final.protocol[part], other.final.protocol[part]
             # A study leaves out what its arms may differ in.
-            for name, value in first.final.protocol[part].items() if other.final.protocol[part] else ():
-                if (differing := other.final.protocol[part].get(name)) != value:
-                    remedy = "pass --across-prompts" if part == "prompt" else "evaluate both with `stepwell eval --out`"
+            for name in one | another if one and another else ():
+                if one.get(name) != another.get(name):
                     raise InputError(
-                        f"{both}: they were evaluated with {flag(name)} {value!r} and {differing!r}. "
-                        f"To compare them, {remedy}."
+                        f"{both}: they were evaluated with {flag(name)} {one.get(name)!r} and {another.get(name)!r}. "
+                        f"To compare them, {across if part == 'prompt' else again}."
                     )
-
-
-def _keys(entry: Entry) -> set[str]:
-    return {result.key for result in entry.final.results}
+        # Objects get a caveat, since their digests also change with values that don't bear on a score.
+        if first.differs(other, "code") and PYTHON_OBJECT not in str(first.final.protocol["grading"]):
+            raise InputError(f"{both}: the reward's or the measure's code differs. To compare them, {again}.")
+        if ours == theirs and first.differs(other, "references"):
+            raise InputError(
+                f"{both}: their data differs in accepted answers, or in columns that the reward gets. "
+                f"To compare them, {again} on the same data."
+            )
+        if ours == theirs and first.differs(other, "messages") and not (across_prompts or first.arm):
+            raise InputError(
+                f"{both}: their prompts differ, in the labels, a system turn or the wording. To compare them, {across}."
+            )
 
 
 def group_seeds(entries: Sequence[Entry]) -> list[Arm]:
@@ -92,18 +130,27 @@ def group_seeds(entries: Sequence[Entry]) -> list[Arm]:
     for entry in entries:
         essence = {name: value for name, value in (entry.settings or {}).items() if name != "seed"}
         identity = repr(entry.arm or essence or entry.path.resolve())
-        # A repeat of a seed is no new evidence, so it must not narrow an interval.
-        while any(
-            (e.settings or {}).get("seed") == (entry.settings or {}).get("seed") for e in groups.get(identity, [])
-        ):
+        while not all(_is_another_seed(entry, member) for member in groups.get(identity, [])):
             identity += "'"
         groups.setdefault(identity, []).append(entry)
     leaders = [seeds[0] for seeds in groups.values()]
     names = [_name(leader, leaders) for leader in leaders]
     return [
-        Arm(name if names.count(name) == 1 else str(seeds[0].arm or seeds[0].path), seeds)
+        Arm(name if names.count(name) == 1 else _place(seeds[0], leaders), seeds)
         for name, seeds in zip(names, groups.values(), strict=True)
     ]
+
+
+def _place(entry: Entry, leaders: Sequence[Entry]) -> str:
+    return str(entry.arm if entry.arm and [leader.arm for leader in leaders].count(entry.arm) == 1 else entry.path)
+
+
+def _is_another_seed(entry: Entry, other: Entry) -> bool:
+    """A repeat of a seed is no new evidence, so it must not narrow an interval."""
+    settings = entry.settings or {}
+    # An arm that comes after another starts each seed from its own model.
+    alike = ("code", "messages", "tokens", *(() if settings.get("after") else ("base", "start")))
+    return settings.get("seed") != (other.settings or {}).get("seed") and not entry.differs(other, *alike)
 
 
 def _name(entry: Entry, leaders: Sequence[Entry]) -> str:

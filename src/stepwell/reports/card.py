@@ -13,7 +13,8 @@ from stepwell.core.atomic import write_text
 from stepwell.core.terminal import printable
 from stepwell.data.forms import QuestionForm
 from stepwell.data.sources import hub_name, source_name
-from stepwell.reports.sentences import TRANSDUCTIVE, accuracy_line, change_line, headline
+from stepwell.reports.sentences import accuracy_line, caveats, change_line, headline
+from stepwell.reports.tables import counted
 from stepwell.runs.config import PYTHON_OBJECT
 
 FILE = "README.md"
@@ -44,7 +45,7 @@ class Card:
             tags=["stepwell"],
         )
         environment = Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-        environment.filters |= {"code": _code, "python": repr, "named": _named, "sources": _sources}
+        environment.filters |= {"code": _code, "python": repr, "named": _named, "sources": _sources, "counted": counted}
         template = environment.from_string(files(__package__).joinpath("card.md").read_text(encoding="utf-8"))
         thinking = {} if s.get("thinking") is None else {"enable_thinking": s["thinking"]}
         parts = {
@@ -61,7 +62,7 @@ class Card:
         sides = {when: self.summary[when] for when in ("before", "after") if self.summary.get(when)}
         lines = [f"{headline(result)[0]} {when} training: {accuracy_line(result)}" for when, result in sides.items()]
         lines += [change_line(self.summary)] if self.summary.get("change") else []
-        return [*lines, TRANSDUCTIVE] if self.summary.get("transductive") else lines
+        return lines and [*lines, *caveats(self.summary)]
 
 
 def _named(spec: str) -> str:

@@ -7,7 +7,8 @@ from typing import Literal
 from stepwell.core import InputError, Summary, mean_or_none
 from stepwell.evaluation import intervals
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import estimate, summarise
+from stepwell.evaluation.scores import estimate, held_out, summarise
+from stepwell.grading.settings import REFERENCE
 from stepwell.reports.arms import Arm, Entry, check_comparable, group_seeds
 from stepwell.runs.config import FORMAT_VERSION
 
@@ -23,7 +24,14 @@ def measure_of(evaluations: Iterable[Evaluation]) -> Measure:
 def comparison(
     entries: Sequence[Entry], target: float | None, *, across_prompts: bool, baseline: str | None = None
 ) -> Summary:
-    check_comparable(entries, across_prompts=across_prompts)
+    seen = {result.key for entry in entries for result in entry.final.results if result.trained_on}
+    check_comparable(entries, seen, across_prompts=across_prompts)
+    unseen = entries[0].keys - seen
+    apart = {entry.path: entry.only(seen).final for entry in entries}
+    if seen:
+        # Digests of different sets of questions say nothing about those that they share.
+        alike = all(entry.keys == entries[0].keys for entry in entries)
+        entries = [entry.only(unseen or seen, () if alike else ("messages", "tokens")) for entry in entries]
     arms, measure = group_seeds(entries), measure_of(each for e in entries for each in (*e.earlier, e.final))
     if measure == "accuracy" and target is not None and not 0 <= target <= 1:
         raise InputError(f"--target is a share from 0 to 1, not {target}.")
@@ -34,13 +42,17 @@ def comparison(
     target = figures[0][measure] if target is None else target
     for arm, own in zip(arms, figures, strict=True):
         own["difference"] = None if arm is arms[0] else _difference(arms[0], arm, measure)
+        if own["difference"] and not unseen:
+            own["difference"] |= {"verdict": "not held out", "cut_off_explains": False}
+        own["trained_on"] = _mean([apart[seed.path] for seed in arm.seeds], measure) or None
         own["to_target"] = _reached(own["curve"], measure, target)
-    return {"format_version": FORMAT_VERSION, "measure": measure, "target": target, "arms": figures}
+    questions = {"trained_on": len(seen), "held_out": bool(unseen)}
+    return {"format_version": FORMAT_VERSION, "measure": measure, "target": target, **questions, "arms": figures}
 
 
 def _values(evaluations: Sequence[Evaluation], measure: Measure, dataset: str | None = None) -> dict[str, float]:
     """Each question's share of right responses or its reward, averaged over seeds."""
-    results = (r for evaluation in evaluations for r in evaluation.results if dataset in (None, r.dataset))
+    results = (r for evaluation in evaluations for r in held_out(evaluation.results) if dataset in (None, r.dataset))
     pairs = ((result.key, result.share if measure == "accuracy" else result.reward) for result in results)
     return intervals.mean_over_seeds([{key: value} for key, value in pairs if value is not None])
 
@@ -76,6 +88,7 @@ def _figures(arm: Arm, measure: Measure) -> Summary:
         **_mean(finals, measure),
         "seed_accuracies" if measure == "accuracy" else "seed_rewards": seeds,
         "before": before and before[measure],
+        "cut_off": _cut_off(arm),
         "gain": _change(befores, finals, measure) if befores else None,
         "without_signal": mean_or_none([seed.without_signal for seed in arm.seeds if seed.without_signal is not None]),
         "latent_improvement": before and intervals.latent_improvement(before, end)["lower_bound"],
@@ -83,6 +96,10 @@ def _figures(arm: Arm, measure: Measure) -> Summary:
         "curve": [*learning_curve([seed.earlier for seed in arm.seeds], measure), end] if trained else [],
         "datasets": {name: _mean(finals, measure, name) or None for name in datasets},
     }
+
+
+def _cut_off(arm: Arm) -> float:
+    return fmean(end == "length" for seed in arm.seeds for result in seed.final.results for end in result.finish)
 
 
 def _change(earlier: Sequence[Evaluation], later: Sequence[Evaluation], measure: Measure) -> Summary | None:
@@ -100,13 +117,33 @@ def _difference(baseline: Arm, arm: Arm, measure: Measure) -> Summary:
     if (change := _change(old, new, measure)) is None:
         raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
     low, high = change["interval"]
-    starts = {settings["model"] for each in (baseline, arm) if (settings := each.seeds[0].settings)}
+    one, other = baseline.seeds[0], arm.seeds[0]
     return {
         **change,
         "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
         "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),
-        "models_differ": len(starts) > 1,
+        "models_differ": _models_differ(one, other),
+        "prompts_differ": one.differs(other, "messages", "tokens"),
+        "code_differs": one.differs(other, "code"),
+        "code_unknown": any(map(_code_unknown, [*baseline.seeds, *arm.seeds])),
+        "cut_off_explains": intervals.cut_off_explains(change, _cut_off(baseline), _cut_off(arm)),
     }
+
+
+def _models_differ(one: Entry, other: Entry) -> bool:
+    if not (one.settings and other.settings):
+        return False
+    names_differ = one.settings["model"] != other.settings["model"]
+    if one.settings.get("after") or other.settings.get("after"):  # Their curves begin with the arms before them.
+        return names_differ
+    if one.final.digests.get("start") and other.final.digests.get("start"):
+        return one.differs(other, "start")
+    return names_differ or one.differs(other, "base")
+
+
+def _code_unknown(entry: Entry) -> bool:
+    grading = entry.final.protocol["grading"]
+    return bool(set(grading.get("reward", ())) - {REFERENCE} or grading.get("measure")) and not entry.final.digests
 
 
 def _reached(curve: Sequence[Summary], measure: Measure, target: float) -> dict[str, float] | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from stepwell.evaluation.records import Evaluation
-from stepwell.evaluation.scores import QuestionResult
+from stepwell.evaluation.scores import QuestionResult, held_out
 from stepwell.reports.tables import Table
 
 HEADS, EACH, RESPONSES_OF_A_KIND = 8, 4, 3
@@ -34,13 +34,13 @@ def responses(before: Evaluation, after: Evaluation) -> list[Table]:
     kinds: dict[str, list[tuple[QuestionResult, QuestionResult]]] = {
         name: [] for name in ("Now right", "Now wrong", "Still wrong", "Still right")
     }
-    for old, new in zip(before.results, after.results, strict=False):
+    for old, new in zip(held_out(before.results), held_out(after.results), strict=False):
         if old.correct[0] is not None and new.correct[0] is not None:
             change = "Still" if old.correct[0] == new.correct[0] else "Now"
             kinds[f"{change} {'right' if new.correct[0] else 'wrong'}"].append((old, new))
     return [
         Table(
-            f"{name}: {len(pairs)} of {len(after.results)} questions",
+            f"{name}: {len(pairs)} of {len(held_out(after.results))} questions",
             ["question", "answer", "before", "after"],
             [
                 list(map(_short, [new.question, new.answer or "-", old.responses[0], new.responses[0]]))

@@ -14,7 +14,7 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples
 from stepwell.reports.comparison import learning_curve, measure_of
 from stepwell.reports.sections import Section
-from stepwell.reports.sentences import training_text, verdict_of
+from stepwell.reports.sentences import signal_lines, training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
 from stepwell.runs.folder import RunFolder, check_outside_runs
 
@@ -39,6 +39,8 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
     evaluations = [Evaluation.load(path) for path in folder.evaluations()]
     curve = learning_curve([evaluations], measure := measure_of(evaluations))
     if summary:
+        if metrics:  # Older summaries have no total.
+            summary.setdefault("updates", sum(line.get("updates", 1) for line in metrics))
         verdict, lines = verdict_of(summary), training_text(summary, sections).split("\n")
     else:
         verdict = f"Unfinished: {len(metrics)} of {settings['steps']} steps."
@@ -57,7 +59,7 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
     return {
         "title": f"{folder.path.resolve().name}: {settings['method']} on {Path(settings['model']).name}",
         "verdict": verdict,
-        "lines": lines,
+        "lines": [*lines, *signal_lines(metrics)],
         "charts": drawn,
         "texts": [
             *(table for section in sections for table in section.tables(folder)),

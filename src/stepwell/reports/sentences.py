@@ -2,14 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 
-from stepwell.core import Summary
+from stepwell.core import Metrics, Summary
 from stepwell.reports.sections import Section
-from stepwell.reports.tables import percent
+from stepwell.reports.tables import counted, cut_off_line, percent
 
 UNMEASURED = "Nothing says which responses are right. Give the data answers, or name a function with --measure."
 TRANSDUCTIVE = "Training aimed at these very questions (--targets), so the result says nothing about new ones."
-UNCLEAR = "No clear change: a difference this small could be chance."
+UNCLEAR = "No clear change: on this many questions, the difference could be chance."
+NOT_HELD_OUT = "These are training questions, so the result says nothing about new ones."
+NO_UPDATE = "The run made no update, so the model is unchanged."
+LEFT_OUT = {
+    "overlong_eval": "as longer than --max-prompt-tokens",
+    "unscorable_eval": "as unscorable",
+    "trained_on_eval": "because an earlier run trained on them",
+}
+SILENT_STEPS = 5
+"""So many steps running without a learning signal are worth a warning."""
 LEAST_FORMED = 0.95
 """From this share of responses with an answer, format can't explain a gain worth a remark."""
 FEW_FORMED = 0.5
@@ -27,16 +37,16 @@ def accuracy_line(result: Summary) -> str:
     interval = form.format(*result["interval"] or result["reward_interval"])
     how = "greedy" if result["sampling"]["temperature"] == 0 else f"mean of {result['samples']}"
     return (
-        f"{headline(result)[1]} (95% interval {interval}; {result['questions']} questions, {how}; "
+        f"{headline(result)[1]} (95% interval {interval}; {counted(result['questions'], 'question')}, {how}; "
         f"{result['well_formed']:.0%} gave an answer, {result['cut_off']:.0%} cut off)"
     )
 
 
 def evaluation_text(result: Summary) -> str:
-    lines = [f"{headline(result)[0]}: {accuracy_line(result)}", *_other_figures(result)]
+    lines = [f"{headline(result)[0]}: {accuracy_line(result)}", *_other_figures(result), *_trained_on(result)]
     for name, own in result.get("datasets", {}).items():
         lines.append(f"{name}: {accuracy_line(result | own) if own else 'nothing could be scored'}")
-        lines += [f"  {line}" for line in _other_figures(result | own)] if own else []
+        lines += [f"  {line}" for line in [*_other_figures(result | own), *_trained_on(own)]] if own else []
     return "\n".join([*lines, TRANSDUCTIVE] if result["transductive"] else lines)
 
 
@@ -48,7 +58,41 @@ def _other_figures(result: Summary) -> list[str]:
     return [f"{name}: {percent(figure)}" for name, figure in named.items() if figure]
 
 
+def _trained_on(result: Summary) -> list[str]:
+    if not result.get("trained_on"):
+        return []
+    if not result["held_out"]:
+        return [NOT_HELD_OUT]
+    apart = f" Accuracy on those: {percent(result['trained_on_accuracy'])}." if result["trained_on_accuracy"] else ""
+    return [f"That leaves out {counted(result['trained_on'], 'question')} that the model was trained on.{apart}"]
+
+
+def caveats(summary: Summary) -> list[str]:
+    """What a run's figures leave out, and what else may explain them."""
+    data, lines = summary.get("data") or {}, []
+    if summary.get("cut_off_explains"):
+        lines.append(cut_off_line(*(f"{summary[when]['cut_off']:.0%} {when} training" for when in ("before", "after"))))
+    if causes := [f"{data[name]:,} {cause}" for name, cause in LEFT_OUT.items() if data.get(name)]:
+        lines.append(f"Held-out questions left out: {'; '.join(causes)}.")
+    lines += _trained_on(summary.get("after") or {})
+    return [*lines, TRANSDUCTIVE] if summary.get("transductive") else lines
+
+
+def signal_lines(metrics: Sequence[Metrics]) -> list[str]:
+    """The report's account of the steps that taught nothing."""
+    silent = [line.get("zero_variance_fraction") == 1 and (not line.get("updates") or "kl" in line) for line in metrics]
+    longest = max((len(list(steps)) for is_silent, steps in groupby(silent) if is_silent), default=0)
+    if not longest or longest < min(SILENT_STEPS, len(metrics)):
+        return []
+    share = f"{sum(silent)} of {counted(len(metrics), 'step')}"
+    return [f"No learning signal in {share}: within each group, every reward was the same."]
+
+
 def verdict_of(summary: Summary) -> str:
+    if summary.get("updates") == 0:
+        return NO_UPDATE
+    if not (summary.get("after") or {}).get("held_out", True):
+        return NOT_HELD_OUT
     if not (change := summary.get("change")):
         if not (change := summary.get("reward_change")):
             return "Accuracy was not measured."
@@ -66,24 +110,27 @@ def change_line(summary: Summary) -> str:
 
 def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
     cost = summary["cost"]
-    lines = [f"Trained for {cost['steps']} steps: {cost['rollouts']:,} rollouts in {cost['seconds'] / 60:.1f} minutes."]
+    spent = f"{counted(cost['rollouts'], 'rollout')} in {cost['seconds'] / 60:.1f} minutes"
+    updated = summary.get("updates") != 0
+    lines = [f"{'Trained' if updated else 'Ran'} for {counted(cost['steps'], 'step')}: {spent}."]
     lines += [sentence for section in sections for sentence in section.sentences(summary)]
     if "after" not in summary:
+        lines += [] if updated else [NO_UPDATE]
         return "\n".join([*lines, "Accuracy was not measured. Use --eval or --holdout for that."])
     before, after = summary["before"], summary["after"]
     lines.append(f"{headline(before)[0]} before: {accuracy_line(before)}")
     lines.append(f"{headline(after)[0]} after:  {accuracy_line(after)}")
     if None in (before["accuracy"], after["accuracy"]):
-        return "\n".join([*lines, verdict_of(summary), UNMEASURED])
+        return "\n".join([*lines, verdict_of(summary), UNMEASURED, *caveats(summary)])
     if not all(math.isclose(side["reward"], side["accuracy"]) for side in (before, after)):
         lines.append(f"Mean reward: {before['reward']:.3f} before, {after['reward']:.3f} after.")
     if change := summary["change"]:
         lines.append(change_line(summary))
         if verdict_of(summary) == UNCLEAR:
             lines.append("More evaluation questions would narrow that interval, and more steps may move it.")
-        if change["accuracy"] > 0 and before["well_formed"] < LEAST_FORMED:
+        if updated and change["accuracy"] > 0 and before["well_formed"] < LEAST_FORMED:
             lines += _format_or_skill(before["well_formed"], summary["latent_improvement"]["lower_bound"])
-    return "\n".join([*lines, TRANSDUCTIVE] if summary["transductive"] else lines)
+    return "\n".join(lines + [line for line in caveats(summary) if line not in lines[-1]])
 
 
 def _format_or_skill(formed: float, bound: float | str) -> list[str]:

@@ -39,13 +39,15 @@ class Point(BaseModel, allow_inf_nan=False):
     cut_off: float | None = None
     rewards: list[float | None] | None = None
     """Only where they may have to stand in for accuracy."""
+    trained_on: Marks | None = None
+    """Where there are any, a mark for each question that the model was trained on."""
     datasets: dict[str, Marks] = {}
     """Where there are several, a mark for each question that is one of theirs."""
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
         lengths = {len(own) for own in (self.right, self.well_formed, self.rewards) if own is not None}
-        lengths |= {len(own) * self.samples for own in self.datasets.values()}
+        lengths |= {len(own) * self.samples for own in (*self.datasets.values(), self.trained_on) if own}
         if len(lengths) > 1 or len(self.right) % self.samples or "steps" not in self.cost:
             raise ValueError("its marks differ in number, or its cost has no steps")
         return self
@@ -64,6 +66,7 @@ class Point(BaseModel, allow_inf_nan=False):
             well_formed=_marks(formed for result in results for formed in result.well_formed),
             cut_off=fmean(finish == "length" for result in results for finish in result.finish),
             rewards=[reward for result in results for reward in result.rewards] if keeps_rewards else None,
+            trained_on=_marks(r.trained_on for r in results) if any(r.trained_on for r in results) else None,
             datasets={name: _marks(r.dataset == name for r in results) for name in datasets if len(datasets) > 1},
         )
 
@@ -72,6 +75,10 @@ class Point(BaseModel, allow_inf_nan=False):
         correct = [MEANINGS[mark] for mark in self.right]
         rewards = self.rewards or [None if right is None else float(right) for right in correct]
         formed, blank = self.well_formed or "0" * len(correct), [""] * self.samples
+        # Only their share is known.
+        finish = [
+            "length" if place < round((self.cut_off or 0) * len(correct)) else "" for place in range(len(correct))
+        ]
         results = [
             QuestionResult(
                 id="",
@@ -80,7 +87,7 @@ class Point(BaseModel, allow_inf_nan=False):
                 question="",
                 answer=None,
                 responses=blank,
-                finish=blank,
+                finish=finish[start : start + self.samples],
                 rewards=rewards[start : start + self.samples],
                 reasons=blank,
                 correct=correct[start : start + self.samples],
@@ -88,6 +95,7 @@ class Point(BaseModel, allow_inf_nan=False):
                 majority=None,
                 greedy=None,
                 presumed=False,
+                trained_on=self.trained_on is not None and self.trained_on[place] == "1",
             )
             for place, start in enumerate(range(0, len(correct), self.samples))
         ]
@@ -107,6 +115,8 @@ class RunResult(BaseModel):
     machine: str
     summary: Summary = {}
     without_signal: float | None = None
+    base: str | None = None
+    """A digest of the weights under any adapter."""
     curve: list[Point] = Field(min_length=1)
     """It begins with that of the arm that this one continues, whose cost is counted in."""
 
@@ -158,4 +168,4 @@ def _holds_arms(file: Path) -> bool:
 def _entry(arm: Path, run: RunResult) -> Entry:
     *earlier, final = (point.evaluation(run.protocol) for point in run.curve)
     settings = {"model": None, **run.settings, "seed": run.seed}
-    return Entry(arm / f"seed-{run.seed}", settings, final, earlier, arm, run.without_signal)
+    return Entry(arm / f"seed-{run.seed}", settings, final, earlier, arm, run.without_signal, run.base)

@@ -4,6 +4,13 @@ from dataclasses import dataclass
 
 from stepwell.core import Summary
 
+CAVEATS = {
+    "models_differ": "They started from different models.",
+    "prompts_differ": "They were prompted differently.",
+    "code_differs": "Their rewards or measures differ, which may explain that.",
+    "code_unknown": "Not all of their files record the reward's code, so it may have differed.",
+}
+
 
 @dataclass(frozen=True)
 class Table:
@@ -23,6 +30,14 @@ def percent(result: Summary | None) -> str:
     if result and result["accuracy"] is None:
         return "{:.3f} ({:.3f} to {:.3f})".format(result["reward"], *result["interval"])
     return "-" if not result else "{:.1%} ({:.1%} to {:.1%})".format(result["accuracy"], *result["interval"])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cut_off_line(one: str, other: str) -> str:
+    return f"Replies that were cut off may explain that: {one}, and {other}. Evaluate with more --max-new-tokens."
 
 
 def _points(change: Summary | None) -> str:
@@ -47,13 +62,29 @@ def verdicts(comparison: Summary) -> list[str]:
         change = arm["difference"]
         if change["verdict"] == "within noise":
             sentence = f"The difference between {arm['name']} and {first['name']} could be chance"
+        elif change["verdict"] == "not held out":
+            sentence = f"On training questions, {arm['name']} against {first['name']}"
         else:
             sentence = f"{arm['name']} is {change['verdict']} than {first['name']}"
         caveat = "" if change["covers_seeds"] else " With a single seed, that leaves out the luck of training."
-        caveat += " They started from different models." if change["models_differ"] else ""
+        caveat += "".join(f" {text}" for name, text in CAVEATS.items() if change[name])
+        if change["cut_off_explains"]:
+            caveat += " " + cut_off_line(
+                f"{arm['cut_off']:.0%} for {arm['name']}", f"{first['cut_off']:.0%} for {first['name']}"
+            )
         unit = "points" if comparison["measure"] == "accuracy" else "in mean reward; accuracy was not measured"
         sentences.append(f"{sentence}: {_points(change)} {unit}.{caveat}")
-    return sentences or [f"There is only one arm, {first['name']}, so nothing to compare it with."]
+    sentences = sentences or [f"There is only one arm, {first['name']}, so nothing to compare it with."]
+    if not comparison["held_out"]:
+        return [
+            "A model here was trained on each of these questions, so the figures say nothing about new ones.",
+            *sentences,
+        ]
+    if comparison["trained_on"]:
+        apart = "; ".join(f"{arm['name']} {percent(arm['trained_on'])}" for arm in comparison["arms"])
+        seen = counted(comparison["trained_on"], "question")
+        sentences.append(f"Every figure leaves out {seen} that a model here was trained on. On those: {apart}.")
+    return sentences
 
 
 def tables(comparison: Summary) -> list[Table]:
@@ -66,6 +97,7 @@ def tables(comparison: Summary) -> list[Table]:
             _known(arm["before"], form),
             percent(arm),
             _points(arm["difference"]),
+            f"{arm['cut_off']:.0%}",
             f"{100 * gain:+.1f}" if isinstance(gain := arm["latent_improvement"], float) else gain or "-",
         ]
         for arm in arms
@@ -76,6 +108,7 @@ def tables(comparison: Summary) -> list[Table]:
         "before",
         "after",
         f"against {arms[0]['name']}",
+        "cut off",
         "gain not due to answer format, at least",
     ]
     found = [Table(f"{name}, with 95% intervals", columns, accuracy)]

@@ -9,11 +9,16 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from stepwell.commands.studies.plan import ArmPlan, Plan
+from stepwell.commands.studies.publishing import publishable
 from stepwell.commands.train_settings import FLAGS, RULES
 from stepwell.core import InputError
 from stepwell.core.atomic import absolute
 from stepwell.core.settings import validated
+from stepwell.evaluation.reuse import code_digest, model_digest
+from stepwell.grading.settings import RewardSettings
+from stepwell.reports.arms import base_digest
 from stepwell.reports.study_results import RESULTS, RunResult, StudyResults, load, save
+from stepwell.runs.folder import RunFolder, model_source
 
 RESULT = "result.json"
 BEGUN = "arm.json"
@@ -71,6 +76,7 @@ class StudyFolder:
         if not ((own / BEGUN).exists() and any(own.glob("seed-*"))):
             return
         begun, remedy = load(Begun, own / BEGUN), f"Restore that, give the arm another name, or delete {own}."
+        restore = f"Restore that, choose another --out, or delete {own} and the other finished arms."
         old, new = _essence(begun.settings), _essence(arm.written)
         for name in sorted(old.keys() | new.keys()):
             if old.get(name) != new.get(name):
@@ -81,15 +87,33 @@ class StudyFolder:
                 raise InputError(f"{run} began from {start.parent}, which is gone. Restore that, or delete {run} too.")
         if data not in (None, begun.data):
             raise InputError(f"The arm {arm.name} began with other problems in its files. {remedy}")
+        for result in sorted(own.glob(f"seed-*/{RESULT}")):
+            digests = load(RunResult, result).protocol.get("digests", {})
+            if digests.get("code") and _code(arm) not in (None, digests["code"]):
+                raise InputError(f"The arm {arm.name} was scored by other code for its reward or measure. {restore}")
+            if digests.get("start") and not arm.after and _start(arm) not in (None, digests["start"]):
+                raise InputError(f"The arm {arm.name} began with other files in its model's folder. {restore}")
 
     def gather(self, plan: Plan) -> None:
         """Writes the results file from every finished run, also those of a process with a newer or older plan."""
         with FileLock(self.shared / "folder.lock"):
             arms: dict[str, list[RunResult]] = {name: [] for name in plan.arms}
             for path in sorted(self.path.glob(f"*/seed-*/{RESULT}")):
-                arms.setdefault(path.parents[1].name, []).append(load(RunResult, path))
+                run = load(RunResult, path)
+                with suppress(InputError):  # The result is whole without the run's summary.
+                    run.base = base_digest(RunFolder(path.parent))
+                arms.setdefault(path.parents[1].name, []).append(publishable(run, plan.file.parent))
             finished = {name: sorted(runs, key=lambda run: run.seed) for name, runs in arms.items() if runs}
             save(StudyResults(arms=finished), self.path / RESULTS)
+
+
+def _code(arm: ArmPlan) -> str | None:
+    names = arm.settings.keys() & RewardSettings.model_fields.keys()
+    return code_digest(validated(RewardSettings, {name: arm.settings[name] for name in names}))
+
+
+def _start(arm: ArmPlan) -> str | None:
+    return model_digest(model_source(arm.settings["model"]))
 
 
 def _essence(written: dict[str, Any]) -> dict[str, Any]:

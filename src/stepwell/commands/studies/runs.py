@@ -15,11 +15,12 @@ from stepwell.commands.train import train
 from stepwell.commands.train_settings import RULES, with_method
 from stepwell.core import Summary, Task
 from stepwell.evaluation.records import Evaluation
+from stepwell.evaluation.reuse import OtherEvaluationError, model_digest
 from stepwell.loop.starts import sharing_starts
 from stepwell.reports.arms import without_signal
 from stepwell.reports.study_results import Point, RunResult, load
 from stepwell.runs.config import read_config
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import RunFolder, model_source
 
 OF_THE_SUMMARY = ("method", "auto", "data", "guard", "validation")
 """These hold no question or response."""
@@ -44,7 +45,7 @@ def _train(settings: dict[str, Any], out: Path) -> Summary:
     derived = config.derived - with_method(config.values)[0].idle.keys()
     return {
         "derived": {name: config.values[name] for name in sorted(derived) if not RULES[name].path},
-        "protocol": {part: evaluations[-1].protocol[part] for part in ("sampling", "grading")},
+        "protocol": {part: value for part, value in evaluations[-1].protocol.items() if part != "prompt"},
         "summary": {name: summary[name] for name in OF_THE_SUMMARY if name in summary},
         "without_signal": without_signal(run),
         "curve": list(map(Point.of, evaluations)),
@@ -57,7 +58,11 @@ def _vote(settings: dict[str, Any], out: Path, asked: list[Task]) -> Summary:
     own |= {"data": settings.get("eval") or asked, "samples": settings["votes"], "out": out / "votes.jsonl"}
     own |= {"max_new_tokens": settings["eval_max_new_tokens"]} if "eval_max_new_tokens" in settings else {}
     resumed, started = own["out"].exists(), time.perf_counter()
-    evaluate(**own)
+    try:
+        evaluate(**own)
+    except OtherEvaluationError:  # It is the study's own file, from a try that didn't finish.
+        own["out"].unlink()
+        return _vote(settings, out, asked)
     seconds = {} if resumed else {"seconds": time.perf_counter() - started}
     votes = Evaluation.load(own["out"])
 
@@ -69,7 +74,8 @@ def _vote(settings: dict[str, Any], out: Path, asked: list[Task]) -> Summary:
 
     rollouts = len(votes.results) * settings["votes"]
     return {
-        "curve": [point("greedy", {"rollouts": 0, "seconds": 0}), point("majority", {"rollouts": rollouts, **seconds})]
+        "protocol": {"digests": {"code": votes.digests["code"], "start": model_digest(model_source(own["model"]))}},
+        "curve": [point("greedy", {"rollouts": 0, "seconds": 0}), point("majority", {"rollouts": rollouts, **seconds})],
     }
 
 
