@@ -9,7 +9,7 @@ import stepwell
 from stepwell import Group, InputError, Rollout, Task
 from stepwell.engine.responder import Responder
 from stepwell.evaluation.answer_files import AnswerFile
-from stepwell.evaluation.answers import agreed_answer
+from stepwell.evaluation.answers import agreed_answer, agreed_reply
 
 QUESTIONS = [{"id": f"q{n}", "question": f"{n}+20?"} for n in range(7)]
 
@@ -102,6 +102,65 @@ def test_every_kind_has_an_answer(kind, texts, wanted):
 def test_an_answer_with_checked_working(texts, plain, checked):
     group = Group(task=Task(id="", question="Add 8 and 5."), rollouts=tuple(Rollout(text=text) for text in texts))
     assert [agreed_answer(group, "any", checked=on)["answer"] for on in (False, True)] == [plain, checked]
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_run_with_its_own_reward_answers_with_its_whole_reply(quick, tmp_path, exported):
+    stepwell.train(**quick | {"steps": 1, "method": "uniform"}, reply_start="SELECT 50 FROM")
+    model = stepwell.export(quick["out"], tmp_path / "export") if exported else quick["out"]
+    [row] = stepwell.answer(model, question="Who is older than 50?", samples=1)
+    assert row["answer"] == row["response"].strip()
+    assert row["answer"].startswith("SELECT 50 FROM")
+
+
+@pytest.mark.parametrize(
+    ("task", "texts", "wanted"),
+    [
+        ({}, ["SELECT a >= 50", "SELECT a > 50", "SELECT a > 50 "], ("SELECT a > 50", 2 / 3)),
+        ({}, ["SELECT a...", "SELECT a...", "SELECT a, b"], ("SELECT a, b", 1 / 3)),
+        ({}, ["So \\boxed{1/2}", "Thus <answer>0.5</answer>", "It is 0.5"], ("1/2", 2 / 3)),
+        ({"kind": "judged"}, ["<think>No.</think> The answer is: go"], ("The answer is: go", 1)),
+        ({"kind": "label", "labels": ("good", "bad")}, ["It is bad.", "bad"], ("bad", 1)),
+        ({"kind": "label", "labels": ("good", "bad")}, ["SELECT 1"], ("SELECT 1", 1)),
+    ],
+)
+def test_whole_replies_vote_as_text(task, texts, wanted):
+    rollouts = tuple(Rollout(text=text, finish="length" if text.endswith("...") else "stop") for text in texts)
+    found = agreed_reply(Group(task=Task(id="", question="?", **task), rollouts=rollouts), "any")
+    assert (found["answer"], found["confidence"]) == wanted
+
+
+def test_the_rows_and_columns_of_the_input_are_kept(tutored_model, tmp_path):
+    lines = ["zip,question,answer,input_answer,=note", "007,1+1?,#N/A,a,=A1", ",,,,", "008,,3,b,", "009,2+2?,4,c,1/2"]
+    (data := tmp_path / "in.csv").write_text("\n".join(lines) + "\n")
+    answers = stepwell.answer(tutored_model, data, samples=1, max_new_tokens=2, out=tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as text:
+        head, *rows = csv.reader(text)
+    assert head[5:] == ["zip", "input_input_answer", "input_answer", "'=note"]
+    assert [row[5:] for row in rows] == [
+        ["007", "#N/A", "a", "'=A1"],
+        ["", "", "", ""],
+        ["008", "3", "b", ""],
+        ["009", "4", "c", "1/2"],
+    ]
+    assert [row["response"] is not None for row in answers] == [True, False, False, True]
+
+
+def test_a_file_is_read_with_the_columns_of_the_run(quick):
+    rows = [{"question": "Unused", "body": f"{n}?", "fixed": n} for n in range(4)]
+    columns = {"question_column": "body", "answer_column": "fixed"}
+    stepwell.train(**quick | {"data": rows, "steps": 1, "method": "uniform"}, **columns)
+    [row] = stepwell.answer(quick["out"], [{"question": "Unused", "body": "9?"}], samples=1)
+    assert (row["question"], row["input_question"], row["body"]) == ("9?", "Unused", "9?")
+
+
+def test_the_journal_of_another_release_is_refused_and_kept(tiny_model, tmp_path):
+    row = {"id": "q0", "question": "0+20?", "answer": "2", "confidence": 1.0, "response": "2"}
+    lines = [{"format_version": 1, "job": "0123456789abcdef"}, row]
+    journal = tiny.write_lines(tmp_path / "a.csv.unfinished", lines)
+    with pytest.raises(InputError, match="another release"):
+        stepwell.answer(tiny_model, QUESTIONS, out=tmp_path / "a.csv")
+    assert tiny.lines(journal) == lines
 
 
 def test_cells_stay_text_in_a_spreadsheet(tmp_path):

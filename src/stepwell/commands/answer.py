@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,11 @@ from stepwell.core import InputError, Task, derive_seed, log
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import MANY, PathText, TextList, setting
 from stepwell.core.terminal import progress_bar, show_messages
-from stepwell.data.reading import Skipped, read_sources
+from stepwell.data.reading import Skipped
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import BackendSettings, PromptSettings
-from stepwell.evaluation.answer_files import AnswerFile
-from stepwell.evaluation.answers import Answer, agreed_answer
+from stepwell.evaluation.answer_files import AnswerFile, with_columns
+from stepwell.evaluation.answers import Answer, agreed_answer, agreed_reply
 from stepwell.evaluation.reuse import model_identity
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.settings import AnswerFormat
@@ -52,6 +53,8 @@ FLAGS = flat(*ENGINE, AnswerSettings, PromptSettings, DataSettings)
 def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[str, Any]]:
     """Returns a row for each question, in order, with its `id`, `question`, `answer`, `confidence` and `response`.
 
+    The input's other columns follow. One that has such a name is kept as `input_NAME`.
+
     `model` and `data` are whatever `evaluate` takes, and `question="..."` can stand in for `data`.
     The other keywords are the flags of `stepwell answer`. With `out`, the rows are also written there.
     """
@@ -62,35 +65,38 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
         raise InputError("Give --model, and either --data or --question.")
     file = AnswerFile(Path(given["out"]).expanduser()) if given["out"] else None
     with file.claimed() if file else nullcontext():
-        entries = _read(given, objects)
         trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
+        entries = _read(given, objects, trained)
+        inputs = [entry.columns or {} for entry in entries]
         given = Given.of(FLAGS, trained.inherited(values) | values)
         entries = _as_in_training(entries, trained, values)
+        whole_replies = trained.own_reward and "kind" not in values
         source = model_and_tokenizer(given, objects)[0]
         given, responder = _load(given, source, trained)
-        answers = file.begin(_job(given, source, responder, entries)) if file else []
+        answers = file.begin(_job(given, source, responder, entries, whole_replies)) if file else []
         if answers:
             log.info("Going on after %d of %d questions.", len(answers), len(entries))
-        for batch in _batches(given, responder, entries, len(answers)):
+        for batch in _batches(given, responder, entries, len(answers), whole_replies):
             answers += batch
             if file:
                 file.extend(batch)
+        rows = with_columns(answers, inputs)
         if file:
-            file.finish(answers)
+            file.finish(rows)
     if unanswered := sum(row["confidence"] == 0 for row in answers):
         log.warning(
             "%d of %d questions got no answer that could be read. If their responses are cut off, "
             "raise --max-new-tokens.",
             *(unanswered, len(answers)),
         )
-    return [dict(row) for row in answers]
+    return rows
 
 
-def _read(given: Given, objects: Mapping[str, Any]) -> Entries:
+def _read(given: Given, objects: Mapping[str, Any], trained: Trained) -> Entries:
     if not all(map(str.strip, given["question"])):
         raise InputError("--question is empty.")
     source = [{"question": text} for text in given["question"]] or objects.get("data", given["data"])
-    readings = read_sources(source, given.part(DataSettings), split="test")
+    readings = trained.read(source, given.values, split="test", keep_columns=True, questions_only=True)
     for warning in (warning for reading in readings for warning in reading.report.warnings()):
         log.warning("%s", warning)
     return [entry for reading in readings for entry in reading.entries]
@@ -100,13 +106,14 @@ def _as_in_training(entries: Entries, trained: Trained, stated: Mapping[str, Any
     form = trained.form({})
 
     def asked(task: Task) -> Task:
-        if form and stated.get("kind") in (None, form.kind) and not (task.labelled and form.kind != "label"):
+        shows_kind = task.labelled and not trained.own_reward
+        if form and stated.get("kind") in (None, form.kind) and (form.kind == "label" or not shows_kind):
             task = form.with_kind(task)
         if task.kind == "label" and not task.labels:
             raise InputError("--kind label needs a run that was trained on labels, or a file that shows them all.")
         return (form.as_conversation(task) if form and "instruction" not in stated else task).without_labels()
 
-    return [asked(entry) if isinstance(entry, Task) else entry for entry in entries]
+    return [asked(entry) if isinstance(entry, Task) else replace(entry, columns=None) for entry in entries]
 
 
 def _load(given: Given, model: Any, trained: Trained) -> tuple[Given, "Responder"]:
@@ -118,20 +125,25 @@ def _load(given: Given, model: Any, trained: Trained) -> tuple[Given, "Responder
     return given, build_responder(given.part(PromptSettings), trained.instructions(given), policy, tokenizer, sampler)
 
 
-def _job(given: Given, model: Any, responder: "Responder", entries: Entries) -> str | None:
+def _job(given: Given, model: Any, responder: "Responder", entries: Entries, whole_replies: bool) -> str | None:
     if (identity := model_identity(model, given["seed"])) == PYTHON_OBJECT:
         return None
     asking = [given[name] for name in (*AskingSettings.model_fields, "answer_format", "max_prompt_tokens")]
-    return f"{derive_seed(identity, asking, responder.prompter.form, entries):016x}"
+    return f"{derive_seed(identity, asking, responder.prompter.form, entries, whole_replies):016x}"
 
 
-def _batches(given: Given, responder: "Responder", entries: Entries, done: int) -> Iterator[list[Answer]]:
+def _batches(
+    given: Given, responder: "Responder", entries: Entries, done: int, whole_replies: bool
+) -> Iterator[list[Answer]]:
     """A question that can't be asked keeps its row, so that the rows line up with the user's."""
     from stepwell.engine.assembly import sampling_of
 
     samples, sampling = given["samples"], sampling_of(given)
     size = max(1, BATCH_RESPONSES.get(given["device"].partition(":")[0], SMALL_BATCH) // samples)
     agreed = partial(agreed_answer, answer_format=given["answer_format"], checked=not given.facts.large)
+    if whole_replies:
+        agreed = partial(agreed_reply, answer_format=given["answer_format"])
+    cut_off = 0
     tasks = [entry for entry in entries if isinstance(entry, Task)]
     usable = set(map(id, responder.within_limit(tasks, "question's")))
     with progress_bar("Responses", samples * sum(id(entry) in usable for entry in entries[done:])) as advance:
@@ -139,10 +151,13 @@ def _batches(given: Given, responder: "Responder", entries: Entries, done: int) 
             batch, seed = entries[start : start + size], derive_seed(given["seed"], "answer", start)
             asked = [entry for entry in batch if isinstance(entry, Task) and id(entry) in usable]
             groups = {id(group.task): group for group in responder.respond(asked, samples, sampling, seed, advance)}
+            cut_off += sum(all(r.finish == "length" for r in group.rollouts) for group in groups.values())
             yield [
                 agreed(groups[id(entry)]) if id(entry) in groups else _unasked(entry)
                 for entry in batch[max(0, done - start) :]
             ]
+    if whole_replies and cut_off:
+        log.warning("%d answers are cut off. Raise --max-new-tokens.", cut_off)
 
 
 def _unasked(entry: Task | Skipped) -> Answer:

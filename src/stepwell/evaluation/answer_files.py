@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import InputError, log
+from stepwell.core import InputError, Row, log
 from stepwell.core.atomic import check_free, exists, new_file, sole_writer, working_name, write_text, writing
+from stepwell.data.columns import is_blank
 from stepwell.evaluation.answers import Answer
 from stepwell.runs.config import FORMAT_VERSION
 from stepwell.runs.folder import check_outside_runs, read_lines
@@ -64,7 +66,7 @@ class AnswerFile:
         found, *done = self._journal_lines() or [head]
         if done and (found != head or job is None):
             raise InputError(
-                f"{self.journal} holds answers from another model, data or settings. "
+                f"{self.journal} holds answers from another model, data or settings, or another release. "
                 "Repeat that command to finish it, or delete it, or choose another --out."
             )
         write_text(self.journal, _lines([head, *done]))  # This drops a torn last line.
@@ -74,26 +76,56 @@ class AnswerFile:
         with writing(self.journal), self.journal.open("a", encoding="utf-8") as file:
             file.write(_lines(answers))
 
-    def finish(self, answers: Sequence[Answer]) -> None:
-        text = _table(answers) if self.path.suffix.lower() == ".csv" else _lines(answers)
+    def finish(self, rows: Sequence[Row]) -> None:
+        text = _table(rows) if self.path.suffix.lower() == ".csv" else _lines(rows)
         with new_file(self.path, replace=False) as partial:
-            partial.write_text(text, encoding="utf-8", newline="")
+            partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
         self.journal.unlink()
 
 
+def with_columns(answers: Sequence[Answer], inputs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each answer, followed by its row's columns. One whose name is taken gets `input_` before it."""
+    rows: list[dict[str, Any]] = [dict(answer) for answer in answers]
+    names = dict.fromkeys(name for columns in inputs for name in columns)
+    taken = {*Answer.__annotations__, *names}
+    for name in names:
+        cells = [(row, columns[name]) for row, columns in zip(rows, inputs, strict=True) if name in columns]
+        is_copy = name in ("id", "question") and all(
+            is_blank(value) or str(value).strip() == row[name].strip() for row, value in cells
+        )
+        if is_copy:
+            continue
+        new_name = str(name)
+        while name in Answer.__annotations__ and new_name in taken:
+            new_name = f"input_{new_name}"
+        for row, value in cells:
+            row[new_name] = None if isinstance(value, float) and math.isnan(value) else value
+    return rows
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    """An input's dates and decimals become text."""
+    return json.dumps(row, default=str)
+
+
 def _lines(rows: Sequence[Mapping[str, Any]]) -> str:
-    return "".join(json.dumps(row) + "\n" for row in rows)
+    return "".join(json_line(row) + "\n" for row in rows)
 
 
-def _table(answers: Sequence[Answer]) -> str:
+def _table(rows: Sequence[Row]) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(table := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(Answer.__annotations__)
-    writer.writerows([_cell(name, value) for name, value in answer.items()] for answer in answers)
+    writer.writerow(_cell(name, name) for name in names)
+    writer.writerows([_cell(name, row.get(name)) for name in names] for row in rows)
     text = table.getvalue()
     return text if text.isascii() else f"\ufeff{text}"  # Excel needs the mark to read UTF-8.
 
 
 def _cell(column: str, value: Any) -> Any:
-    """An apostrophe keeps a cell from being run or converted."""
-    risky = isinstance(value, str) and (_FORMULA.match(value) or (column != "id" and _DATE_OR_CODE.fullmatch(value)))
-    return f"'{value}" if risky else value
+    """An apostrophe keeps a cell from being run or converted. The input's own dates and codes stay as they came."""
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if not isinstance(value, str):
+        return value
+    converted = column in ("question", "answer", "response") and _DATE_OR_CODE.fullmatch(value)
+    return f"'{value}" if converted or _FORMULA.match(value) else value

@@ -8,7 +8,8 @@ from stepwell.core.python_source import parse_python
 from stepwell.core.thinking import outside_thinking
 from stepwell.grading.code_blocks import extract_code
 from stepwell.grading.equivalence import Verbatim
-from stepwell.grading.extraction import explicit_text
+from stepwell.grading.extraction import explicit_text, tagged_answer
+from stepwell.grading.numbers import parse_number
 from stepwell.grading.phrases import stated_phrases
 from stepwell.grading.sandbox.plan import plan_suite
 from stepwell.grading.settings import AnswerFormat
@@ -16,6 +17,8 @@ from stepwell.grading.voting import final_ballots, majority
 
 MOST_WORDS = 3
 """Of an answer in words, which counts where no response gives a value."""
+STRUCTURED = ("label", "choice", "json", "code")
+"""Kinds that only the data's labels, options, JSON answers or tests lead to. The others are also a fallback."""
 _ANY_FUNCTION = CodeSuite(tests=(CodeTest(style="assert", input="assert solution()"),))
 """Makes a block that defines a function win over a usage example."""
 
@@ -42,7 +45,29 @@ def agreed_answer(group: Group, answer_format: AnswerFormat, *, checked: bool = 
         if task.kind in ("math", "gym") and not any(re.search(r"[\d\\]", ballot or "") for ballot in ballots):
             ballots = [own or _phrase(r, answer_format) for own, r in zip(ballots, group.rollouts, strict=True)]
             weights = []
-    vote = majority(ballots, weights)
+    return _winner(group, ballots, weights)
+
+
+def agreed_reply(group: Group, answer_format: AnswerFormat) -> Answer:
+    """For a run with its own reward, which saw whole replies. No value is guessed from what they mention."""
+    if group.task.kind in STRUCTURED and (found := agreed_answer(group, answer_format))["answer"] is not None:
+        return found
+    any_finished = any(rollout.finish != "length" for rollout in group.rollouts)
+    ballots = [None if any_finished and rollout.finish == "length" else _reply(rollout) for rollout in group.rollouts]
+    return _winner(group, ballots, [])
+
+
+def _reply(rollout: Rollout) -> str | None:
+    """A number in a box or in tags is plainly the answer, and the rest is working."""
+    text = outside_thinking(rollout.text).strip()
+    marked = explicit_text(text, "boxed", cut_off=rollout.finish == "length") or tagged_answer(text)
+    if marked and parse_number(marked) is not None:
+        return marked
+    return Verbatim(text) if text else None
+
+
+def _winner(group: Group, ballots: list[str | None], weights: list[int]) -> Answer:
+    task, vote = group.task, majority(ballots, weights)
     shown = group.rollouts[vote.agrees.index(True) if vote.count else 0]
     return Answer(id=task.id, question=task.question, answer=vote.answer, confidence=vote.share, response=shown.text)
 

@@ -16,6 +16,7 @@ from stepwell.commands.tiers import tiers_text
 from stepwell.commands.train_settings import FLAGS as TRAIN_FLAGS
 from stepwell.core.terminal import console, forgiving_output, printable
 from stepwell.engine.ranks.launch import launched_rank
+from stepwell.evaluation.answer_files import json_line
 from stepwell.methods.registry import find_method
 from stepwell.reports.sentences import evaluation_text, training_text
 
@@ -55,7 +56,7 @@ def answer(**flags: Any) -> None:
             agreed = f"{row['answer']} (confidence {row['confidence']:.0%})" if row["answer"] else "none"
             print(printable(f"{row['response'] or ''}\nAnswer: {agreed}"))
     else:
-        print(*map(json.dumps, rows), sep="\n")
+        print(*map(json_line, rows), sep="\n")
 
 
 @with_settings(SELECT_FLAGS)
