@@ -240,7 +240,8 @@ def test_with_half_of_the_confinement_that_half_is_applied(breakage, gap, allowe
         grade("f = abs")
     (tmp_path / "note").write_text("text")
     deeds = (f"open({str(tmp_path / 'note')!r}).read()", "import socket\nsocket.socket()")
-    assert [grade(f"{deed}\nf = lambda x: 2 * x", unconfined_code=True)["correct"] for deed in deeds] == allowed
+    lines = [grade(f"{deed}\nf = lambda x: 2 * x", unconfined_code=True) for deed in deeds]
+    assert ["refused" not in line["reason"] for line in lines] == [bool(line["correct"]) for line in lines] == allowed
     assert gap in caplog.text
 
 

@@ -81,6 +81,10 @@ class CodeGrader:
             return Verdict.unscorable(broken.detail)
         if not cases:
             return Verdict.unscorable("no check on the code ran")
+        undecided = [case for case in cases if case.status == "undecided"]
+        # A program that is wrong in any case is wrong, so it can't hide that behind another case.
+        if undecided and not any(case.status == "failed" for case in cases):
+            return Verdict.unscorable(undecided[0].detail)
         passed = [case.status == "passed" for case in cases]
         reason = f"passed {sum(passed)} of {len(passed)} tests"
         if not all(passed):

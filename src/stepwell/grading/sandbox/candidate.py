@@ -10,6 +10,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from stepwell.grading.sandbox.refusals import REFUSED, is_refusal
+
 
 def _execute(sources: list[str], name: str) -> dict[str, Any]:
     module = sys.modules[name] = ModuleType(name)
@@ -48,7 +50,7 @@ def run_script(job: dict[str, Any], report: Callable[[str], Any] = str) -> int:
     except SystemExit as stop:
         status = 1 if stop.code else 0
     except BaseException as error:
-        report(type(error).__name__)
+        report(REFUSED if is_refusal(error) else type(error).__name__)
         return 1
     for thread in threading.enumerate():
         if thread is not threading.current_thread() and not thread.daemon:

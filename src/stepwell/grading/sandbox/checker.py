@@ -6,7 +6,7 @@ import marshal
 import math
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -14,7 +14,9 @@ from typing import Any
 
 from stepwell.grading.sandbox.guarded_link import GuardedLink
 from stepwell.grading.sandbox.nodes import call_with_nodes
-from stepwell.grading.sandbox.proxies import Derived, Proxy, Untestable
+from stepwell.grading.sandbox.objects import is_relayed
+from stepwell.grading.sandbox.proxies import Derived, Proxy, Undecided, Untestable
+from stepwell.grading.sandbox.refusals import REFUSED, is_refusal
 from stepwell.grading.sandbox.wire import send
 
 CHECK_RAN = "__check_ran__"
@@ -22,6 +24,8 @@ CHECK_RAN = "__check_ran__"
 ENTRY = "__entry__"
 TYPE_OF = "__type_of__"
 """Takes the place of `type(x)`, which would give the class of a proxy."""
+ZIP_ALL = "__zip_all__"
+"""Takes the place of a `zip` with expected values, which an empty result would pass."""
 
 
 def _matches(value: Any, expected: Any) -> bool:
@@ -38,6 +42,15 @@ def _matches(value: Any, expected: Any) -> bool:
     return bool(value == expected)
 
 
+def _zip_all(expected_at: int, *sides: Any) -> Iterator[tuple[Any, ...]]:
+    count = 0
+    for pair in zip(*sides, strict=False):
+        count += 1
+        yield pair
+    if isinstance(sides[expected_at], Sized) and count < len(sides[expected_at]):
+        raise AssertionError
+
+
 def _solution_module(original: Proxy) -> ModuleType:
     """A real module, as `import` and `mock.patch` expect, that forwards to the candidate's."""
     members = {
@@ -52,7 +65,7 @@ class Checker:
     def __init__(self, job: dict[str, Any], candidate: Connection, trainer: Connection) -> None:
         self.job, self._trainer = job, trainer
         self.namespace = vars(sys.modules.setdefault("tests", ModuleType("tests")))
-        self.link = GuardedLink(candidate, self._shared_class, job["patchable"])
+        self.link = GuardedLink(candidate, self._shared_class, job)
         self._checked = False
 
     def _shared_class(self, name: str) -> Any:
@@ -86,6 +99,7 @@ class Checker:
         namespace |= taken | {
             CHECK_RAN: self._note_check,
             TYPE_OF: self._type_of,
+            ZIP_ALL: _zip_all,
             ENTRY: taken.get(function),
             "__file__": "tests.py",
         }
@@ -120,20 +134,24 @@ class Checker:
         if self.link.broken:
             status, detail = "failed", "exited early"
         elif isinstance(error, Untestable):
-            status, detail = "broken", str(error)
+            status, detail = "undecided" if isinstance(error, Undecided) else "broken", str(error)
+        elif is_refusal(error):
+            status, detail = "undecided", REFUSED
         elif error is not None:
             status, detail = "failed", "wrong result" if isinstance(error, AssertionError) else type(error).__name__
         else:
             status, detail = "passed" if self._checked and self.link.used else "unchecked", ""
-        self._checked = False
-        send(self._trainer, [status, detail, not self.link.broken, left])
+        # A candidate that has seen the value that it failed to match must not carry it into the next case.
+        alive = not self.link.broken and not (self.link.told and status == "failed")
+        self._checked = self.link.told = False
+        send(self._trainer, [status, detail, alive, left])
 
 
 def attempt(action: Callable[[], Any]) -> BaseException | None:
     try:
         action()
-    except SystemExit as stop:  # The script's own: the candidate's never gets here.
-        return stop if stop.code else None
+    except SystemExit as stop:  # Only the script itself may end early.
+        return stop if stop.code or is_relayed(stop) else None
     except BaseException as error:
         return error
     return None

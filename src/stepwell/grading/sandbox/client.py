@@ -19,6 +19,7 @@ import psutil
 
 from stepwell.core import InputError
 from stepwell.grading.sandbox.confinement import package_folders
+from stepwell.grading.sandbox.scratch import is_overfull
 from stepwell.grading.sandbox.wire import receive, send
 
 START_SECONDS = 60
@@ -27,8 +28,6 @@ WALL_CLOCK_FACTOR = 10
 """How many times its CPU time a test may take by the clock. That stops only code that sleeps or is stuck."""
 MAX_SERVERS = 16
 MAX_THREADS = 64
-MAX_SCRATCH_FILES = 256
-MAX_SCRATCH_BYTES = 64 * 2**20
 
 # A bare `stepwell` package keeps the server small, and so quick to fork.
 BOOTSTRAP = """
@@ -147,10 +146,7 @@ class ForkServer:
         with suppress(psutil.Error, FileNotFoundError):
             if any(psutil.Process(child).num_threads() > MAX_THREADS for child in self._children):
                 return "too many threads"
-            sizes = [entry.stat(follow_symlinks=False).st_size for entry in os.scandir(self._scratch)]
-            if len(sizes) > MAX_SCRATCH_FILES or sum(sizes) > MAX_SCRATCH_BYTES:
-                return "wrote too much"
-        return None
+        return "wrote too much" if is_overfull(self._scratch) else None
 
     def _reply(self) -> Any:
         data = b""

@@ -12,6 +12,7 @@ from stepwell.grading.sandbox import seccomp
 from stepwell.grading.sandbox.syscalls import OTHERS
 
 WRITE_FILE, READ_FILE, READ_DIR, REMOVE_FILE, MAKE_FILE, TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 5, 1 << 8, 1 << 14
+REMOVE_DIR, MAKE_DIR, MOVE = 1 << 4, 1 << 7, 1 << 13
 RIGHTS_IN_VERSION = {1: 13, 2: 14}
 LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share/zoneinfo")
 SET_PARENT_DEATH_SIGNAL, SET_SECCOMP, SET_NO_NEW_PRIVILEGES = 1, 22, 38
@@ -64,6 +65,7 @@ class Confinement:
         }
         if scratch:
             rules[scratch] = READ_FILE | READ_DIR | WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE
+            rules[scratch] |= MAKE_DIR | REMOVE_DIR | MOVE
         for path, rights in rules.items():
             if Path(path).exists():
                 descriptor = os.open(path, os.O_PATH)

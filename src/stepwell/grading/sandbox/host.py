@@ -2,6 +2,7 @@
 
 import builtins
 import copy
+import os
 import pkgutil
 import sys
 from contextlib import suppress
@@ -13,6 +14,8 @@ from typing import Any
 
 from stepwell.grading.sandbox.candidate import load_names
 from stepwell.grading.sandbox.link import Link
+from stepwell.grading.sandbox.notices import send_notices
+from stepwell.grading.sandbox.stand_ins import attributes_of, stand_in
 from stepwell.grading.sandbox.values import copied_base, is_mutable, refill
 
 
@@ -24,18 +27,22 @@ def serve(job: dict[str, Any], checker: Connection) -> int:
     link.operations |= {
         "equal": _equal,
         "items": _items,
+        "stand_in": stand_in,
+        "chdir": os.chdir,
         "patch": partial(_patch, {}),
         "seed": lambda module, *seed: import_module(module).seed(*seed),
         "type": type,
         "refill": lambda owner, name, value: refill(getattr(owner, name), value),
     }
-    link.answer(_load, [job])
+    link.answer(_load, [job, link])
     link.reply()
     return 0
 
 
-def _load(job: dict[str, Any]) -> list[Any]:
+def _load(job: dict[str, Any], link: Link) -> list[Any]:
     names = load_names(job)
+    if job["notices"]:
+        send_notices(link)
     provided = {name: names[name] for name in job["names"] if name in names}
     return [provided, sys.modules["solution"] if job["imported"] else None]
 
@@ -71,9 +78,7 @@ def _equal(left: Any, right: Any) -> bool:
 def _altered(value: Any) -> Any:
     kind: Any = type(value)
     altered = object.__new__(kind) if kind.__new__ is object.__new__ else copy.copy(value)
-    state: Any = object.__getstate__(value)
-    attributes = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
-    for position, (name, old) in enumerate(attributes.items(), 1):
+    for position, (name, old) in enumerate(attributes_of(value).items(), 1):
         new = old + 1009**position if type(old) in (int, float) else f"{old}q" if type(old) is str else object()
         object.__setattr__(altered, name, new)
     return altered

@@ -8,7 +8,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
-from stepwell.grading.sandbox.objects import Objects
+from stepwell.grading.sandbox.objects import ERRORS, Objects
 from stepwell.grading.sandbox.proxies import Proxy, special_methods
 from stepwell.grading.sandbox.values import is_mutable, refill
 from stepwell.grading.sandbox.wire import MAX_MESSAGE_BYTES, receive, send
@@ -100,7 +100,7 @@ class Link:
             try:
                 kind, body, states = receive(self._peer, self._limit)
                 content, nodes = self.objects.unpack(body, states)
-                if kind == "error" and not issubclass(type(content), Exception):
+                if kind == "error" and not issubclass(type(content), ERRORS):
                     raise TypeError
                 operation = None if kind in ("value", "error") else self.operations[kind]
             except Exception:
@@ -114,7 +114,7 @@ class Link:
     def answer(self, operation: Callable[..., Any], arguments: Sequence[Any], nodes: Sequence[Any] = ()) -> None:
         try:
             kind, packed = "value", self.objects.pack(operation(*arguments), nodes)
-        except Exception as error:
+        except ERRORS as error:
             kind, packed = "error", self.objects.pack(error, nodes)
         except BaseException:
             self.broken = True  # The other side is left waiting.

@@ -14,8 +14,11 @@ from types import CodeType, CoroutineType, FrameType, ModuleType, NoneType
 from typing import Any
 
 from stepwell.grading.sandbox.proxies import Derived, Proxy, derived, proxy_class, special_methods
+from stepwell.grading.sandbox.refusals import is_refusal
 from stepwell.grading.sandbox.values import CODECS, copied_base, decode, encode, is_mutable, type_name
 
+ERRORS = (Exception, SystemExit)
+"""What one process can raise in the other."""
 # Their exceptions skip a test or end the run.
 STEERING_MODULES = ("unittest", "_pytest", "pytest", "bdb", "stepwell")
 # Either side may keep a node and change it later, so the latest go with every call.
@@ -73,8 +76,9 @@ class Objects:
             return ["member", kind.__name__, value.name]
         if issubclass(kind, type):
             return self._refer_to_class(value)
-        if issubclass(kind, Exception):
-            return ["exception", *map(self.encode, (kind, value.args, vars(value), str(value)))]
+        if issubclass(kind, ERRORS):
+            attributes = vars(value) | ({"_refused": True} if is_refusal(value) else {})
+            return ["exception", *map(self.encode, (kind, value.args, attributes, str(value)))]
         if kind is ModuleType and self._trusted:
             return ["module", value.__name__]
         if kind is CoroutineType:
@@ -92,8 +96,8 @@ class Objects:
     def _refer_to_class(self, kind: Any) -> list[Any]:
         if self._shared_class(kind.__name__):
             return ["shared", kind.__name__]
-        if issubclass(kind, Exception):
-            bases = [self.encode(base) for base in kind.__bases__ if issubclass(base, Exception)]
+        if issubclass(kind, ERRORS):
+            bases = [self.encode(base) for base in kind.__bases__ if issubclass(base, ERRORS)]
             return ["exception class", self._keep(kind), kind.__module__, kind.__name__, bases]
         return ["class", type_name(kind)] if _copied_class(type_name(kind)) is kind else self._lend(kind)
 
@@ -174,18 +178,22 @@ def _loaded_exception(module: str, name: str) -> type | None:
     if module.partition(".")[0] in (*STEERING_MODULES, "solution", "tests") or module not in sys.modules:
         return None
     kind = vars(sys.modules[module]).get(name)
-    known = isinstance(kind, type) and issubclass(kind, Exception)
+    known = isinstance(kind, type) and issubclass(kind, ERRORS)
     return kind if known and kind.__module__.partition(".")[0] not in STEERING_MODULES else None
 
 
 def _exception_class(name: str, bases: tuple[type, ...]) -> type:
-    if not all(issubclass(base, Exception) for base in bases):
+    if not all(issubclass(base, ERRORS) for base in bases):
         raise TypeError
     return type(name, bases or (Exception,), {"__str__": lambda error: str(vars(error).get("_text", ""))})
 
 
+def is_relayed(error: BaseException) -> bool:
+    return "_text" in vars(error)
+
+
 def _exception(kind: type[Exception], arguments: tuple[Any, ...], attributes: dict[str, Any], text: str) -> Exception:
-    if not issubclass(kind, Exception):
+    if not issubclass(kind, ERRORS):
         raise TypeError
     error = kind.__new__(kind, *arguments)
     with suppress(Exception):  # Some classes take other arguments than they keep.

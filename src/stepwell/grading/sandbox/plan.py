@@ -13,10 +13,11 @@ from typing import Any
 
 from stepwell.core import CodeSuite
 from stepwell.core.python_source import compile_quietly, parse_python, parse_quietly
-from stepwell.grading.sandbox.checker import ENTRY, TYPE_OF
+from stepwell.grading.sandbox.checker import ENTRY, TYPE_OF, ZIP_ALL
 from stepwell.grading.sandbox.statements import (
     DEFINITIONS,
     as_run,
+    called_name,
     case_names,
     data_classes,
     mark_checks,
@@ -29,6 +30,7 @@ STREAMS = ("sys.stdin", "sys.stdout", "sys.stderr")
 _PATCHED = re.compile(r"""(?:patch|setattr)\(\s*["'](\w+(?:\.\w+)+)["']""")
 _PATCHED_ON = re.compile(r"""(?:patch\.object|\.setattr)\(\s*([\w.]+),\s*["'](\w+)["']""")
 _REDIRECTS = re.compile("capsys|capfd|std(?:in|out|err)")
+_NOTICES = re.compile("[Ww]arn|deprecated_call|caplog|Logs|logg")
 
 
 class Ungradable(Exception):
@@ -48,6 +50,8 @@ class Plan:
     libraries: frozenset[str]
     classes: dict[str, str]
     patchable: tuple[str, ...]
+    notices: bool
+    """The tests may look at warnings or log records."""
     needs_entry: bool
     """There is a `check(candidate)`, and nothing says which function to give it."""
     setup: str
@@ -123,6 +127,32 @@ def _runnable(tree: ast.Module, uses: _Uses, cases: Sequence[str], imported: set
     return ast.Module(body, [])
 
 
+def _complete_zips(trees: Sequence[ast.Module]) -> None:
+    """A loop over `zip(result, expected)` must reach the last expected value."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    written = {
+        ast.unparse(node.targets[0])
+        for node in nodes
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.List | ast.Tuple) and node.value.elts
+    }
+    # What the code is given is its input, and a right result may be shorter than that.
+    calls = [node for node in nodes if isinstance(node, ast.Call) and called_name(node) not in ("zip", "len")]
+    given = {node.id for call in calls for node in ast.iter_child_nodes(call) if isinstance(node, ast.Name)}
+
+    def is_expected(side: ast.expr) -> bool:
+        if isinstance(side, ast.Name):
+            return side.id not in given and (side.id in written or side.id.startswith(("expect", "want")))
+        return isinstance(side, ast.List | ast.Tuple)
+
+    for loop in nodes:
+        call: Any = loop.iter if isinstance(loop, ast.For | ast.comprehension) else None
+        if called_name(call) == "zip" and isinstance(call.func, ast.Name) and not call.keywords:
+            sides = [is_expected(side) for side in call.args]
+            if sorted(sides) == [False, True]:
+                call.func.id = ZIP_ALL
+                call.args.insert(0, ast.copy_location(ast.Constant(sides.index(True)), call))
+
+
 def _compiled(tree: ast.Module) -> str:
     mark_checks(tree)
     try:
@@ -134,6 +164,7 @@ def _compiled(tree: ast.Module) -> str:
 def _patchable(text: str, imported: set[str]) -> tuple[str, ...]:
     targets = {*_PATCHED.findall(text), *map(".".join, _PATCHED_ON.findall(text))}
     targets |= set(STREAMS if _REDIRECTS.search(text) else ())
+    targets |= {"sys.argv"} if "argv" in text else set()
     targets |= {"os.environ"} if "environ" in text or "setenv" in text else set()
     return tuple(sorted(target for target in targets if target.partition(".")[0] not in imported))
 
@@ -166,6 +197,8 @@ def plan_suite(suite: CodeSuite) -> Plan:
     classes = {name: source for tree in trees for name, source in data_classes(tree).items()}
     for function in () if "type" in uses.bound | uses.defined else uses.type_calls:
         function.id = TYPE_OF
+    if "zip" in free - names - uses.defined:
+        _complete_zips(trees)
     for tree in calling:
         tree.body += parse_quietly(f"check({ENTRY})", "exec").body
     cases = [[], *(case_names(tree, uses.loaded) for tree in trees[1:])]
@@ -185,6 +218,7 @@ def plan_suite(suite: CodeSuite) -> Plan:
         libraries=frozenset({*modules.values(), *(module for module, _ in uses.imports)}),
         classes=classes,
         patchable=_patchable("\n".join(sources), imported),
+        notices=any(map(_NOTICES.search, sources)),
         needs_entry=bool(calling) and not suite.function,
         setup=str(setup["code"]),
         tests=tuple(tests),

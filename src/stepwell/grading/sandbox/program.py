@@ -78,7 +78,7 @@ def _undefined_classes(code: str, suite: CodeSuite, plan: Plan, signature: str) 
 
 
 def program_jobs(
-    code: str, suite: CodeSuite, plan: Plan, function: str | None
+    code: str, suite: CodeSuite, plan: Plan, function: str | None, question: str = ""
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the candidate's process needs to load the code, and what the checker needs to know of it."""
     calls = any(test.style == "call" for test in suite.tests)
@@ -96,9 +96,13 @@ def program_jobs(
         "function": function,
         "names": [*plan.names, *([function] if plan.needs_entry else [])],
         "imported": plan.imported,
+        "notices": plan.notices,
         "classes": [*plan.classes, *in_prelude, *undefined],
     }
+    # After a dot, a name may come from a test that the question shows, and be a method of any value.
+    mentioned = re.findall(r"(?<![\w.])(\w+)[(`]", f"{question}\n{suite.starter}\n{suite.stub}")
+    asked_for = {*plan.wanted, *mentioned} - {"Solution"}
     return (
         shared | {"assumed": assumed, "sources": [suite.setup if calls else stub, code]},
-        shared | {"given": [*supplied, stub], "parameters": annotations},
+        shared | {"given": [*supplied, stub], "parameters": annotations, "asked_for": list(asked_for)},
     )

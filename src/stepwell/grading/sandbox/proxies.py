@@ -34,6 +34,10 @@ class Untestable(BaseException):
     """The fault lies with the test."""
 
 
+class Undecided(Untestable):
+    """The code did something that the sandbox can't judge."""
+
+
 class Proxy:
     __slots__ = ("__weakref__", "_proxy_key", "_proxy_link")
 

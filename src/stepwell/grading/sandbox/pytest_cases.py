@@ -3,13 +3,15 @@
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
+from tempfile import TemporaryDirectory, mkdtemp
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import pytest
 
+from stepwell.grading.sandbox.objects import ERRORS
 from stepwell.grading.sandbox.proxies import Proxy, Untestable
 
 # The candidate can write to the current folder, so nothing may be read from it.
@@ -57,7 +59,7 @@ class Cases:
         if isinstance(self._raised, pytest.FixtureLookupError):
             self._error = Untestable(f"the tests need a fixture named {self._raised.argname}")
         elif report.failed and self._error is None:
-            self._error = self._raised if isinstance(self._raised, Exception | Untestable) else AssertionError()
+            self._error = self._raised if isinstance(self._raised, (*ERRORS, Untestable)) else AssertionError()
 
     def pytest_runtest_logfinish(self) -> None:
         self.left -= 1
@@ -73,11 +75,14 @@ class Cases:
         return True
 
     @pytest.fixture
-    def tmp_path(self) -> Path:
-        """The scratch folder itself, since no other can be made."""
-        for file in Path.cwd().iterdir():
-            file.unlink()
-        return Path.cwd()
+    def tmp_path(self) -> Iterator[Path]:
+        """Unlike pytest's, it is removed at once, so that many cases don't fill the scratch folder."""
+        with TemporaryDirectory() as folder:
+            yield Path(folder)
+
+    @pytest.fixture(scope="session")
+    def tmp_path_factory(self) -> Any:
+        return SimpleNamespace(mktemp=lambda basename, **_: Path(mkdtemp(prefix=basename)))
 
     @pytest.fixture
     def tmpdir(self, tmp_path: Path) -> Any:

@@ -16,8 +16,8 @@ REFUSE = FAIL | errno.EPERM
 CLONE_THREAD = 0x10000
 SOCKET_TYPE_BITS, SET_NON_BLOCKING = 0xF, 0x5421
 EVERY_BIT = 0xFFFFFFFF
-# Duplicating a descriptor and its flags. F_SETOWN and leases would reach other processes.
-FCNTL_COMMANDS = (0, 1, 2, 3, 4, 1030)
+# Duplicating a descriptor, its flags, and SQLite's advisory locks. F_SETOWN and leases would reach other processes.
+FCNTL_COMMANDS = (0, 1, 2, 3, 4, 5, 6, 7, 1030)
 
 Instruction = tuple[int, int, int, int]
 
@@ -54,6 +54,10 @@ def program() -> bytes:
     for name, flags in (("open", 1), ("openat", 2)):
         # Before Linux 6.2, Landlock lets a file be truncated by opening it without write access.
         code += _when(name, _by_argument(flags, os.O_TRUNC | 3, (os.O_TRUNC, os.O_TRUNC | 3), REFUSE, ALLOW))
+    for name, mode in (("mkdir", 1), ("mkdirat", 2)):
+        # A folder that its owner can't open could be neither measured nor removed.
+        code += _when(name, _by_argument(mode, 0o700, (0o700,), ALLOW, REFUSE))
+    code += _when("umask", _by_argument(0, 0o700, (0,), ALLOW, REFUSE))
     code += _when("fcntl", _by_argument(1, EVERY_BIT, FCNTL_COMMANDS, ALLOW, REFUSE))
     code += _when("prlimit64", _by_argument(0, EVERY_BIT, (0,), ALLOW, REFUSE))
     code += _when("clone", _by_argument(0, CLONE_THREAD, (CLONE_THREAD,), ALLOW, REFUSE))

@@ -14,11 +14,11 @@ import sys
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import NoReturn
 
 from stepwell.grading.sandbox import candidate, checker, host, tracer
 from stepwell.grading.sandbox.confinement import Confinement, Unavailable
+from stepwell.grading.sandbox.scratch import empty
 from stepwell.grading.sandbox.wire import receive, send
 
 PRELOADED = ("bisect", "copy", "heapq", "itertools", "math", "re", "string", "typing")
@@ -74,6 +74,8 @@ def _warm_up(scratch: str, libraries: list[str]) -> None:
         with suppress(ImportError):  # Then only the code that imports it fails.
             importlib.import_module(name)
     site.setquit()
+    # Landlock can't guard a file's mode and dates, so setting them is refused. Copying works without that.
+    vars(shutil).update(dict.fromkeys(("copymode", "copystat"), lambda *_, **__: None))
     os.chdir(scratch)
     sys.argv[:] = ["solution.py"]
     sys.set_int_max_str_digits(0)
@@ -89,8 +91,7 @@ def _end(children: list[int], scratch: str) -> list[int]:
             os.kill(child, signal.SIGKILL)
     statuses = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
     children.clear()
-    for entry in Path(scratch).iterdir():
-        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+    empty(scratch)
     return statuses
 
 

@@ -13,6 +13,7 @@ from stepwell.grading.sandbox.client import ForkServer
 from stepwell.grading.sandbox.outputs import output_matches
 from stepwell.grading.sandbox.plan import plan_suite
 from stepwell.grading.sandbox.program import entry_point, program_jobs
+from stepwell.grading.sandbox.refusals import REFUSED
 from stepwell.grading.sandbox.wire import receive
 
 OUTPUT_UNIT = 2**20
@@ -20,8 +21,9 @@ OUTPUT_UNIT = 2**20
 
 @dataclass(frozen=True)
 class Result:
-    status: Literal["passed", "failed", "unchecked", "broken"]
-    """Unchecked means that nothing failed, but no check on the code ran. Broken means that the test is at fault."""
+    status: Literal["passed", "failed", "unchecked", "broken", "undecided"]
+    """Unchecked means that nothing failed, but no check on the code ran. Broken means that the test is at fault.
+    Undecided means that the sandbox couldn't run or judge what the code did."""
     detail: str = ""
 
 
@@ -38,7 +40,7 @@ def run_suite(
     checked: list[list[Result]] = []
     if waiting:
         function = entry_point(code, suite.starter, question) if plan.needs_entry else suite.function
-        host, checker = program_jobs(code, suite, plan, function)
+        host, checker = program_jobs(code, suite, plan, function, question)
         checker |= {"setup": plan.setup, "modules": plan.modules, "patchable": plan.patchable}
         checked = _run_checked(server, host, checker, waiting, seconds)
     results = iter(checked)
@@ -121,6 +123,8 @@ def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float, q
             [status] = server.end()
             with suppress(EOFError, OSError, ValueError):  # Only an error leaves a message.
                 problem = problem or str(receive(child, 100))
+        if problem == REFUSED:
+            return Result("undecided", REFUSED)
         if problem or status:
             too_much = stdout.seek(0, os.SEEK_END) >= room
             return Result("failed", "printed too much" if too_much else problem or f"exit status {status}")
