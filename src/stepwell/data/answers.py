@@ -77,8 +77,12 @@ def _is_working(text: str, column: str) -> bool:
     return len(text) > LONGEST_BARE_SOLUTION or (is_prose(text) if column == "solution" else "\n" in text)
 
 
+def is_error_value(text: str) -> bool:
+    return bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
 def _final_answer(text: str) -> str:
-    if text.startswith("#") and _SPREADSHEET_ERROR.fullmatch(text):
+    if is_error_value(text):
         raise RowProblem("the answer is a spreadsheet's error value")
     if "####" in text and (marked := _HASHES.search(text, text.rfind("####"))):
         return scalar_text(marked[1])

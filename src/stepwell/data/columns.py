@@ -149,6 +149,15 @@ def has_column(row: Mapping[Any, Any], paths: tuple[str, ...]) -> bool:
     return bool(_present(tuple(row), paths))
 
 
+def present(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str, ...]:
+    return _present_paths(tuple(row), paths)
+
+
+@lru_cache(maxsize=1024)
+def _present_paths(keys: tuple[Any, ...], paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(path for path in paths if _present(keys, (path,)))
+
+
 class Columns:
     """The columns to read in one source: the user's where named, and otherwise the known ones."""
 
@@ -158,6 +167,9 @@ class Columns:
             field: (self.named[field],) if field in self.named else known for field, known in KNOWN_COLUMNS.items()
         }
         self.report = report
+        named = (*self.named.values(), getattr(settings, "response_column", None))
+        self.taken = [normal_name(name) for name in named if name]
+        """The columns that the user named, which are no part of another field."""
 
     def get(self, row: Mapping[Any, Any], field: str, paths: tuple[str, ...] | None = None) -> tuple[str | None, Any]:
         label, value = find(row, self.paths[field] if paths is None else paths)

@@ -11,7 +11,7 @@ from stepwell.data.damage import SEMICOLONS
 from stepwell.data.limits import MAX_ROW_CHARACTERS, checked_lines, row_error
 from stepwell.data.report import Report
 from stepwell.data.settings import DataSettings
-from stepwell.data.tables import HEADER_SEARCH_LINES, header_score, headings, implied_header, named_rows, no_header
+from stepwell.data.tables import HEADER_SEARCH_LINES, find_header, headings, implied_header, named_rows, no_header
 
 DELIMITERS = {",": "CSV", ";": SEMICOLONS, "\t": "TSV", "|": "CSV with bars"}
 
@@ -94,13 +94,15 @@ def _find_header(lines: list[str], columns: Columns, report: Report) -> tuple[in
             # The last row may go on beyond these lines.
             if header := implied_header(rows[:-1] or rows, columns, report):
                 return 0, delimiter, header
-    best, found = 0, None
-    for index, line in enumerate(lines):
-        for delimiter in DELIMITERS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
-                if (score := header_score(cells, columns)) > best:
-                    best, found = score, (index, delimiter, None)
-    if found is None:
+    headers = {mark: find_header([_split(line, mark) for line in lines], columns) for mark in DELIMITERS}
+    found = {mark: header for mark, header in headers.items() if header}
+    if not found:
         raise no_header(report.source, columns, next(line for line in lines if line.strip()).strip())
-    return found
+    delimiter = min(found, key=lambda mark: (-found[mark].rank, found[mark].row))
+    return found[delimiter].row, delimiter, None
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
+    return []

@@ -12,6 +12,7 @@ from stepwell.data.columns import (
     Columns,
     has_column,
     normal_name,
+    present,
 )
 from stepwell.data.options import OptionColumns, option_columns
 from stepwell.data.suites import PART_COLUMNS, SCRIPT_COLUMNS, TRUTH_COLUMNS
@@ -46,25 +47,27 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
     graded = {responses: None}
     replies = tuple(name for name in REPLY_COLUMNS if not has_column(graded, (name,)))
 
-    question = _present(row, columns.paths["question"])
+    question = present(row, columns.paths["question"])
     if "question" not in columns.named:
-        question = question or _present(row, OTHER_QUESTIONS)
+        question = question or present(row, OTHER_QUESTIONS)
+        # A column that was named for another field is the question only if no other can be.
+        question = tuple(path for path in question if path not in columns.taken) or question
         if "instruction" in question and has_column(row, ("output",)):
             # Alpaca's `text` is the whole example, with its output.
             question = tuple(path for path in question if path != "text")
 
-    answer = choice_answer = _present(row, columns.paths["answer"])
+    answer = choice_answer = present(row, columns.paths["answer"])
     reply_answers = False
     if "answer" not in columns.named:
         if not answer:
             answer = _stand_in(row, question, columns, replies)
             reply_answers = not answer and not has_column(graded, question)
-        choice_answer = (*choice_answer, *_present(row, CHOICE_ANSWER_COLUMNS)) or answer
-        answer += _present(row, ("verification_info.ground_truth",))
+        choice_answer = (*choice_answer, *present(row, CHOICE_ANSWER_COLUMNS)) or answer
+        answer += present(row, ("verification_info.ground_truth",))
 
-    solution = program = _present(row, columns.paths["solution"])
+    solution = program = present(row, columns.paths["solution"])
     if "solution" not in columns.named:
-        program += _present(row, (*PROGRAM_COLUMNS, *replies))
+        program += present(row, (*PROGRAM_COLUMNS, *replies))
     options = None if "choices" in columns.named else option_columns(keys)
     return Fields(
         question=question,
@@ -89,9 +92,5 @@ def _stand_in(
     # Beside a problem, a category is its subject. Beside a text, it is the answer.
     name = normal_name(question[0]) if question else ""
     if name in PROBLEM_COLUMNS:
-        return _present(row, ("label", *worked))[:1]
-    return _present(row, (*CLASS_COLUMNS, *worked) if name in TEXT_COLUMNS else ("label", *worked, *CLASS_COLUMNS))[:1]
-
-
-def _present(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(path for path in paths if has_column(row, (path,)))
+        return present(row, ("label", *worked))[:1]
+    return present(row, (*CLASS_COLUMNS, *worked) if name in TEXT_COLUMNS else ("label", *worked, *CLASS_COLUMNS))[:1]

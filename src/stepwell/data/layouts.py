@@ -12,6 +12,7 @@ from stepwell.data.columns import Columns, find, has_column
 from stepwell.data.damage import refuse_broken_text
 from stepwell.data.fields import fields_of
 from stepwell.data.options import Options, read_options
+from stepwell.data.question_columns import QuestionColumns
 from stepwell.data.questions import read_question, with_interface, with_options
 from stepwell.data.references import Reference, ReferenceReader
 from stepwell.data.report import Report, RowProblem
@@ -44,9 +45,14 @@ class RowReader:
         value = self.columns.get(row, "id")[1]
         return scalar_text(value) if isinstance(value, str | int | float) else str(ordinal if value is None else value)
 
-    def read(self, row: Mapping[Any, Any], identifier: str, place: str) -> Draft:
-        fields = self.fields(tuple(row))
-        text, messages, reply = read_question(row, fields.question, self.columns)
+    def read(self, row: Mapping[Any, Any], identifier: str, place: str, asking: QuestionColumns) -> Draft:
+        if place in self.report.hidden:
+            raise RowProblem("the row is hidden; show it to have it read")
+        if asking.lacks_subject(row):
+            raise RowProblem("no question")
+        asked = asking.without_idle(row)
+        fields = self.fields(tuple(asked))
+        text, messages, reply = read_question(asked, fields.question, self.columns, asking.subject)
         # What only grading needs may be unreadable in a row that is only asked.
         tolerated = (RowProblem, InputError) if self.questions_only else ()
         suite = None

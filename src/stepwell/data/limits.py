@@ -1,4 +1,4 @@
-"""Limits on one row, which keep a damaged file from exhausting time or memory."""
+"""Limits on rows and packed files, which keep a damaged file from exhausting time or memory."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,12 @@ from stepwell.core import InputError
 MAX_ROW_CHARACTERS = 64 * 2**20
 MAX_NESTING = 64
 MAX_DOCUMENT_CHARACTERS = 2**30
+MAX_GZIP_BYTES = 2**30
+MAX_WORKBOOK_BYTES = 2**28
+MAX_SHEET_ROWS = 2**20
+MAX_SHEET_CELLS = 20_000_000
+MAX_COMPRESSION = 200
+ALWAYS_UNPACKED_BYTES = 2**23
 
 TOO_LARGE = f"the row is larger than the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten or remove it."
 TOO_DEEP = f"the row is nested deeper than the limit of {MAX_NESTING} levels. Flatten or remove it."
@@ -19,6 +25,15 @@ _ARRAY = re.compile(r"\[\s*\{")
 
 def row_error(source: str, place: str, message: str) -> InputError:
     return InputError(f"{source}, {place}: {message}")
+
+
+def check_unpacked(source: str, size: int, packed: int, most: int, remedy: str) -> None:
+    """Real data shrinks to a tenth or so. A pipe has no packed size, so only `most` applies to it."""
+    if size > most or (packed and size > max(ALWAYS_UNPACKED_BYTES, MAX_COMPRESSION * packed)):
+        raise InputError(
+            f"{source} unpacks to more than the limit of {most // 2**20:,} MiB, or of {MAX_COMPRESSION} times its "
+            f"packed size. {remedy}"
+        )
 
 
 def checked_lines(stream: IO[str], source: str, *, array_may_fill_line: bool = False) -> Iterator[str]:

@@ -1,23 +1,38 @@
 """A row's question, whole: with its passage, its conversation, or the code to start from."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from stepwell.core import CodeSuite, Message
-from stepwell.data.answers import scalar_text
-from stepwell.data.columns import Columns, find, normal_name, structured
+from stepwell.data.answers import is_error_value, scalar_text
+from stepwell.data.columns import Columns, find, normal_name, present, structured
 from stepwell.data.options import Options
 from stepwell.data.report import RowProblem
 
-PASSAGES = ("body", "passage", "context", "context.contexts", "article", "paragraph", "story", "narrative")
-BEFORE = {"question": (*PASSAGES, "flores_passage", "premise", "sentence")}
-AFTER = {"instruction": ("input", "context")}
+PASSAGES = (
+    *("body", "passage", "context", "article", "paragraph", "story", "narrative", "flores_passage", "passages"),
+    *("contexts", "paragraphs", "passage_text", "context_text", "background", "scenario", "excerpt", "stimulus"),
+)
+# Beside a question these are what it is about, unless they hold it: then they are the whole example, with its answer.
+SUBJECTS = ("premise", "sentence", "text", "content", "document", "documents", "review", "input", "table", "dialogue")
+COMPANIONS = {
+    **dict.fromkeys(("question", "problem", "query", "question_text"), (*PASSAGES, *SUBJECTS, "instruction")),
+    "prompt": ("question", "problem", *PASSAGES),
+    "instruction": ("input", "context", *PASSAGES),
+    # These two are found before `query`, though beside it they are its passage.
+    "text": ("query", "question_text", *PASSAGES, "instruction"),
+    "input": ("query", "question_text", *PASSAGES),
+}
+# The first of these is added even if the question repeats it.
+USUAL = {"question": (*PASSAGES, "premise", "sentence"), "instruction": ("input", "context")}
 PAIRS = {"premise": "hypothesis", "sentence1": "sentence2", "question1": "question2", "text1": "text2"}
 STATEMENTS = ("problem_description", "question_content", "problem_statement", "question", "description", "content")
 ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
 
 _IMPORTS = re.compile(r"\s*(?:import \w|from [\w.]+ import )")
+_WORD = re.compile(r"\w+|\S")
 
 Messages = tuple[Message, ...] | None
 
@@ -29,8 +44,9 @@ class Question(NamedTuple):
     """What closed the conversation, which must never reach the prompt."""
 
 
-def read_question(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Columns) -> Question:
-    label, value = find(row, paths)
+def read_question(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Columns, subject: Any) -> Question:
+    """`subject` is the column, if any, without which the question is only a stock phrase."""
+    label, value = find(row, paths[:1])
     if label is None:
         raise RowProblem("no question")
     is_named = "question" in columns.named
@@ -45,9 +61,9 @@ def read_question(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Colum
     if isinstance(value, Mapping) and "stem" in value:
         value = value["stem"]
     text = value.strip() if isinstance(value, str) else scalar_text(value)
-    if not text:
+    if not text or is_error_value(text):
         raise RowProblem("no question")
-    return Question((text if is_named else _with_other_parts(text, label, row, columns)).replace("\r\n", "\n"))
+    return Question((text if is_named else _with_other_parts(text, label, row, columns, subject)).replace("\r\n", "\n"))
 
 
 def _statement(row: Mapping[Any, Any], prompt: str) -> tuple[str, str] | None:
@@ -58,27 +74,43 @@ def _statement(row: Mapping[Any, Any], prompt: str) -> tuple[str, str] | None:
     return None if prompt.rstrip().endswith(('"""', "'''")) else (label, statement)
 
 
-def _with_other_parts(text: str, label: str, row: Mapping[Any, Any], columns: Columns) -> str:
+def _with_other_parts(text: str, label: str, row: Mapping[Any, Any], columns: Columns, subject: Any) -> str:
+    """A passage goes before a question, and an input after an instruction."""
     name = normal_name(label)
-    if name in BEFORE:
-        return f"{_part(row, BEFORE[name], columns)} {text}".lstrip()
-    if name in AFTER:
-        return f"{text} {_part(row, AFTER[name], columns)}".rstrip()
-    if name in PAIRS and (second := _part(row, (PAIRS[name],), columns)):
+    column, second = _part(row, PAIRS[name]) if name in PAIRS else ("", "")
+    if second:
+        columns.note("question", column)
         return f"{name.capitalize()}: {text}\n{PAIRS[name].capitalize()}: {second}"
-    return text
+    paths = present(row, COMPANIONS.get(name, PASSAGES))
+    if paths and find(row, columns.paths["tests"])[0]:
+        paths = USUAL.get(name, ())  # Beside tests, an input is one of them.
+    whole = text
+    for path in dict.fromkeys((*paths, *([normal_name(subject)] if subject in row else []))):
+        column, part = _part(row, path)
+        if not part or path == name or path in columns.taken:
+            continue
+        is_usual = whole == text and path in USUAL.get(name, ())
+        if is_usual or not (_holds(whole, part) or (path not in PASSAGES and _holds(part, text))):
+            columns.note("question", column)
+            is_after = name == "instruction" or path in ("question", "problem", "query", "question_text", "input")
+            is_after |= name == "prompt" and path not in PASSAGES
+            whole = f"{whole} {part}" if is_after else f"{part} {whole}"
+    return whole
 
 
-def _part(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Columns) -> str:
-    label, value = find(row, paths)
+def _holds(text: str, part: str) -> bool:
+    """Word for word, so that "12" doesn't hold "1"."""
+    return f" {' '.join(_WORD.findall(part))} " in f" {' '.join(_WORD.findall(text))} "
+
+
+def _part(row: Mapping[Any, Any], path: str) -> tuple[str, str]:
+    """The column's label and its text."""
+    label, value = find(row, (f"{path}.contexts", path))
     if label is None:
-        return ""
+        return "", ""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = "\n".join(value)
-    if not isinstance(value, str):
-        return _part(row, paths[1:], columns)
-    columns.note("question", label)
-    return value.strip()
+    return label, value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _is_turn(turn: Any) -> bool:

@@ -13,6 +13,7 @@ from stepwell.data.kinds import as_json, as_labels
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
 from stepwell.data.options import Options
+from stepwell.data.question_columns import QuestionColumns, refuse_empty_questions
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import Source, each_source, open_source
@@ -82,6 +83,8 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
     rows = _checked_rows(source, keep_empty=reader.questions_only)
     opening = list(islice(rows, SAMPLE_ROWS))
     sample = [row for _, row in opening if isinstance(row, Mapping)]
+    guesses_question = "question" not in reader.columns.named
+    asking = QuestionColumns(sample if guesses_question else [], reader.columns.taken)
     for place, row in chain(opening, rows):
         if isinstance(row, Task):
             entries.append(replace(row, id=id_prefix + row.id))
@@ -90,7 +93,7 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
             seen_columns.update(row)
         identifier = id_prefix + reader.identify(row, len(entries) + 1)
         try:
-            task, options, array = reader.read(row, identifier, place)
+            task, options, array = reader.read(row, identifier, place, asking)
         except RowProblem as problem:
             report.skipped[str(problem)].add(place)
             entries.append(Skipped(identifier, str(problem), row if reader.keep_columns else None))
@@ -105,6 +108,12 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
     _resolve_kinds(entries, arrays, reader)
     if 0 < 2 * reader.references.dates.count <= len(entries):
         report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates
+    report.unused = reader.columns.unused(seen_columns)
+    _check_cells(report, reader)
+    # A file of responses to grade may well have stand-ins for its questions.
+    has_responses = has_column(dict.fromkeys(report.unused), ("response", *reader.columns.taken))
+    if guesses_question and not has_responses:
+        refuse_empty_questions([entry for entry in entries[:SAMPLE_ROWS] if isinstance(entry, Task)], sample, report)
     # The limit comes last: the first rows alone may lack some labels, or suggest another kind.
     for count, entry in enumerate(entries, 1):
         if isinstance(entry, Task):
@@ -113,7 +122,6 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
             if source.settings.limit and report.kinds.total() == source.settings.limit:
                 entries = entries[:count]
                 break
-    report.unused = reader.columns.unused(seen_columns)
     if report.unlabelled == report.kinds.total():
         report.answer_like.update(name for name in report.unused if may_hold_answers(name, filled(sample, name)))
     return entries, seen_columns
@@ -135,6 +143,16 @@ def _checked_rows(source: Source, *, keep_empty: bool) -> Iterator[tuple[str, An
         yield from empty
         empty.clear()
         yield place, row
+
+
+def _check_cells(report: Report, reader: RowReader) -> None:
+    """A cell whose value is unknown matters only in a column that is read."""
+    asked = report.mapping.get("question", set()) | report.mapping.get("choices", set())
+    for column, (place, problem) in report.unreadable.items():
+        if column in asked or (column and column not in report.unused and not reader.questions_only):
+            raise row_error(report.source, place, f"in {column!r}, {problem}.")
+        if reader.keep_columns:
+            report.notes[f"in {column!r}, {problem}"].add(place)
 
 
 def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader: RowReader) -> None:

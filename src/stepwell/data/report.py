@@ -44,6 +44,10 @@ class Report:
     """Rows that were kept, but read in a way that the user should know of."""
     answer_like: set[str] = field(default_factory=set)
     """The columns that seem to hold answers, but gave none in some row. One without a heading has an empty name."""
+    hidden: set[str] = field(default_factory=set)
+    """The places of rows that a workbook hides."""
+    unreadable: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For a workbook's columns with a cell whose value is unknown, its place and the cause."""
 
     def unread_answers(self) -> str | None:
         """Says so if the source seems to have answers, though no task got one."""

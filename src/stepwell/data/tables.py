@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from string import ascii_uppercase as LETTERS
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell.core import InputError
 from stepwell.data.columns import (
@@ -16,21 +16,60 @@ from stepwell.data.columns import (
     is_blank,
     normal_name,
 )
+from stepwell.data.fields import REPLY_COLUMNS
 from stepwell.data.limits import row_error
 from stepwell.data.report import Report
+from stepwell.data.unused import is_metadata
 
 HEADER_SEARCH_LINES = 50
 FOOTERS = ("total", "grand total", "```")
 
 
-def header_score(cells: Sequence[Any], columns: Columns) -> int:
-    """How well cells name a task's fields, or 0 without a question. A title scores below the header under it."""
-    row = dict.fromkeys(cells)
-    is_certain = has_column(row, columns.paths["question"])
-    if not is_certain and ("question" in columns.named or not has_column(row, OTHER_QUESTIONS)):
-        return 0
-    fields = sum(has_column(row, paths) for field, paths in columns.paths.items() if field != "question")
-    return 1 + is_certain + 2 * (fields + has_column(row, CLASS_COLUMNS))
+class Header(NamedTuple):
+    row: int
+    rank: int
+    """How surely it is one, from 0 to 2."""
+
+
+def find_header(rows: Sequence[Sequence[Any]], columns: Columns) -> Header | None:
+    """The first row that names a question and another field, or else the likeliest that names only a question.
+
+    A label such as "question" must not make a header of its row, whatever the real header is called.
+    """
+    texts = [[str(cell).strip() for cell in row] for row in rows]
+    best, in_table = None, False
+    for index, cells in enumerate(texts):
+        names = [cell for cell in cells if cell]
+        is_wide = len(names) > 1
+        if _asks(names, columns) and not _holds_a_label(cells, texts, columns):
+            others = [name for name in names if not _asks([name], columns)]
+            if _names_a_field(others, columns):
+                return Header(index, 2)
+            # A row that names nothing else is a header only above the table. A title such as "Question" gives way.
+            if not (in_table and is_wide) and (best is None or is_wide > best.rank):
+                best = Header(index, int(is_wide))
+        in_table |= is_wide
+    return best
+
+
+def _asks(names: Sequence[str], columns: Columns) -> bool:
+    others = () if "question" in columns.named else OTHER_QUESTIONS
+    return has_column(dict.fromkeys(names), (*columns.paths["question"], *others))
+
+
+def _names_a_field(names: Sequence[str], columns: Columns) -> bool:
+    paths = (*(path for paths in columns.paths.values() for path in paths), *CLASS_COLUMNS, *REPLY_COLUMNS)
+    return has_column(dict.fromkeys(names), paths) or any(" " not in name and is_metadata(name) for name in names)
+
+
+def _holds_a_label(cells: list[str], rows: list[list[str]], columns: Columns) -> bool:
+    """Whether every cell that names a question comes again and again in its column, as no heading does."""
+    others = [row for row in rows if row != cells]
+    return all(
+        sum(row[position : position + 1] == [cell] for row in others) > 1
+        for position, cell in enumerate(cells)
+        if _asks([cell], columns)
+    )
 
 
 def implied_header(rows: Sequence[Sequence[Any]], columns: Columns, report: Report) -> list[str] | None:
@@ -53,9 +92,10 @@ def no_header(source: str, columns: Columns, opening: str) -> InputError:
 def named_rows(
     header: list[str], rows: Iterable[tuple[str, list[Any]]], report: Report
 ) -> Iterator[tuple[str, dict[str, Any]]]:
+    empty = {name: "" for name in header if name}
     for place, cells in rows:
         if all(map(is_blank, cells)):
-            yield place, {name: "" for name in header if name}
+            yield place, empty
             continue
         if str(cells[0]).strip() == header[0] and [str(cell).strip() for cell in cells] == header:
             report.notes["repeats the header, so not read as a task"].add(place)

@@ -1,17 +1,16 @@
 """Rows from Excel workbooks."""
 
-import warnings
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import islice
 from typing import IO, Any
 
-from stepwell.core import InputError, describe
-from stepwell.data.answers import scalar_text
-from stepwell.data.columns import Columns, is_blank
+from stepwell.core import InputError
+from stepwell.data.columns import Columns
+from stepwell.data.limits import MAX_SHEET_CELLS, MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES
 from stepwell.data.report import Report
 from stepwell.data.settings import DataSettings
-from stepwell.data.tables import HEADER_SEARCH_LINES, header_score, headings, named_rows, no_header
+from stepwell.data.sheets import Sheet, read_sheets
+from stepwell.data.tables import HEADER_SEARCH_LINES, find_header, headings, named_rows, no_header
 
 
 def workbook_rows(
@@ -19,51 +18,61 @@ def workbook_rows(
 ) -> Iterator[tuple[str, Any]]:
     report.format, report.is_table = "Excel", True
     columns = Columns(settings, report)
-    sheets = _sheets(stream, report.source)
-    scores = {name: [header_score(row, columns) for row in rows[:HEADER_SEARCH_LINES]] for name, rows in sheets.items()}
-    usable = [name for name in sheets if any(scores[name])]
-    if not usable:
-        opening = next((str(cell) for rows in sheets.values() for row in rows for cell in row if cell != ""), "")
-        raise no_header(report.source, columns, opening)
-    if split not in usable and (split or len(usable) > 1):
-        raise InputError(f"{report.source} has rows on the sheets {', '.join(usable)}. Name one: ?split={usable[0]}")
-    name = split or usable[0]
-    start = scores[name].index(max(scores[name]))
-    rows = ((f"row {number}", cells) for number, cells in enumerate(sheets[name], 1))
-    for place, cells in islice(rows, start):
-        if not all(map(is_blank, cells)):
-            report.notes["above the header, so not read as a task"].add(place)
+    sheets = read_sheets(stream, report.source)
+    used = {name: sorted({column for row in sheet.rows.values() for column in row}) for name, sheet in sheets.items()}
+    found = {
+        name: find_header([cells for _, cells in islice(_rows(sheet, used[name]), HEADER_SEARCH_LINES)], columns)
+        for name, sheet in sheets.items()
+    }
+    starts = {name: header.row + 1 for name, header in found.items() if header}
+    if not starts:
+        contents = (cell for sheet in sheets.values() for row in sheet.rows.values() for cell in row.values())
+        raise no_header(report.source, columns, str(next(contents, "")))
+    if split not in starts and (split or len(starts) > 1):
+        names = list(starts)
+        raise InputError(f"{report.source} has rows on the sheets {', '.join(names)}. Name one: ?split={names[0]}")
+    name = split or next(iter(starts))
+    sheet, start = sheets[name], starts[name]
+    _check_size(max(sheet.rows), len(used[name]), report.source)
+    _fill_merged(sheet, start)
+    # A text that many cells share is stored only once.
+    if sum(len(str(cell)) for row in sheet.rows.values() for cell in row.values()) > MAX_WORKBOOK_BYTES:
+        raise InputError(f"{report.source} holds more than the limit of {MAX_WORKBOOK_BYTES:,} characters. Use CSV.")
+    for number in range(1, start):
+        if number in sheet.rows:
+            report.notes["above the header, so not read as a task"].add(f"row {number}")
+    rows = islice(_rows(sheet, used[name]), start - 1, None)
     place, cells = next(rows)
     header = headings(cells, columns, report.source, place)
-    # A sheet doesn't store the empty cells at the end of a row.
-    yield from named_rows(header, ((at, row + [""] * (len(header) - len(row))) for at, row in rows), report)
+    heading_of = dict(zip(used[name], header, strict=True))
+    report.hidden = {f"row {number}" for number in sheet.hidden}
+    for (number, column), problem in sheet.unreadable.items():
+        if number > start and number not in sheet.hidden:
+            report.unreadable.setdefault(heading_of[column], (f"row {number}", problem))
+    yield from named_rows(header, rows, report)
 
 
-def _sheets(stream: IO[bytes], source: str) -> dict[str, list[list[Any]]]:
-    import openpyxl
+def _rows(sheet: Sheet, columns: list[int]) -> Iterator[tuple[str, list[Any]]]:
+    for number in range(1, max(sheet.rows, default=0) + 1):
+        row = sheet.rows.get(number)
+        yield f"row {number}", [row.get(column, "") for column in columns] if row else []
 
-    sheets = {}
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About styles and charts that it doesn't load.
-            for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some writers state too small a size, which would cut rows off.
-                sheets[sheet.title] = [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
-    except Exception as error:  # The library lets the errors of zipfile and its XML parser through.
+
+def _check_size(height: int, width: int, source: str) -> None:
+    if height > MAX_SHEET_ROWS or height * width > MAX_SHEET_CELLS:
         raise InputError(
-            f"{source} is a zip archive, but no whole Excel workbook ({describe(error)}). Save or unpack it as CSV."
-        ) from error
-    return sheets
+            f"{source} has a sheet of {height:,} rows and {width:,} columns, over the limit of {MAX_SHEET_ROWS:,} "
+            f"rows or {MAX_SHEET_CELLS:,} cells. Delete stray cells, or save the sheet as CSV."
+        )
 
 
-def _shown(cell: Any) -> Any:
-    """The value as the user sees it, where that differs from how it is stored."""
-    value, style = cell.value, cell.number_format or ""
-    if isinstance(value, datetime) and "mmm" in style and "y" not in style:
-        return f"{value.day}-{value:%b}"
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else scalar_text(value) if isinstance(value, datetime) else value
-    if style.endswith("%"):
-        return f"{value * 100:.15g}%"
-    if isinstance(value, int):
-        return str(value).zfill(len(style)) if set(style) == {"0"} else value
-    return float(f"{value:.15g}")
+def _fill_merged(sheet: Sheet, header: int) -> None:
+    """A cell that is merged across rows belongs to each of them."""
+    spanning: dict[int, tuple[int, Any]] = {}
+    for number in sorted(number for number in sheet.rows if number > header):
+        row = sheet.rows[number]
+        spanning = {column: (last, value) for column, (last, value) in spanning.items() if last >= number}
+        for column, value in row.items():
+            if (number, column) in sheet.merged_down_to:
+                spanning[column] = sheet.merged_down_to[number, column], value
+        row.update({column: value for column, (_, value) in spanning.items()})

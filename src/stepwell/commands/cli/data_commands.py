@@ -57,6 +57,8 @@ def _overview(reading: Reading) -> str:
     lines.append(f"Skipped: {sum(tally.count for tally in report.skipped.values()):,}")
     lines += [f"  {tally.count:,} with {reason}: {tally}" for reason, tally in report.skipped.items()]
     lines += [f"Note on {tally}: {note}" for note, tally in report.notes.items()]
+    if unread := report.unread_answers():
+        lines.append(unread)
     lines.append(f"First question: {first.question[:PREVIEW_CHARACTERS]!r}")
     lines.append(f"Its tests: {len(first.suite.tests)}" if first.suite else f"Its answer: {first.answer!r:.300}")
     return "\n".join(lines)
