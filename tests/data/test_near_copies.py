@@ -68,6 +68,12 @@ def test_an_addition_with_numbers_makes_a_copy_only_if_the_answers_agree(edit):
     assert not are_copies(task(STORY), task(edit))
 
 
+def test_a_long_task_with_a_preface_is_a_copy_without_answers_too():
+    long = "Write a function that finds the longest run of equal items in a list."
+    assert are_copies(task(long), task(f"My teacher set this yesterday. {long}"))
+    assert not are_copies(task("good morning"), task("Translate into French: good morning"))
+
+
 def test_another_answer_tells_near_copies_apart_but_not_exact_ones():
     assert not any(are_copies(task(STORY, "24"), task(edit, "25")) for edit in EDITS)
     assert are_copies(task(STORY, "24"), task(STORY.upper(), "25"))

@@ -9,7 +9,7 @@ from stepwell.core import Task
 from stepwell.data.wording import DECIDING, Wording, wordings
 
 MOST_TYPOS = 2
-SHORTEST_STORY = 6
+SHORTEST_STORY, LONG_QUESTION = 6, 12
 NEIGHBOURS = 4
 TEMPLATE_ROWS, SAMPLED_ROWS = 10, 500
 PRONOUNS = frozenset({"he", "she", "his", "her", "him", "hers", "himself", "herself"})
@@ -45,9 +45,10 @@ def _may_match(first: Wording, second: Wording) -> bool:
     if first.answer and second.answer and first.answer != second.answer:
         return False
     answers_agree, complete = bool(first.answer and second.answer), first.seems_complete and second.seems_complete
+    only_prose = first.lacks_only_prose and second.lacks_only_prose
     if first.is_whole or second.is_whole:
-        return answers_agree or complete
-    return answers_agree and complete and (first.has_numeric_answer or first.has_options)
+        return answers_agree or (only_prose and (complete or len(first.words) >= LONG_QUESTION))
+    return answers_agree and only_prose and complete and (first.has_numeric_answer or first.has_options)
 
 
 def same_problem(first: Wording, second: Wording) -> bool:

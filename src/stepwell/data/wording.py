@@ -5,6 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from itertools import chain, pairwise, product
 from string import ascii_uppercase as LETTERS
 
@@ -91,8 +92,9 @@ class Wording:
     literal: frozenset[str]
     """Words that are quoted or stand nearly alone, so that their spelling may be the point."""
     is_whole: bool
+    lacks_only_prose: bool
     seems_complete: bool
-    """Only prose was left out, and it speaks of answering or leaves a question with its own numbers or options."""
+    """What was left out speaks of answering, or what is left is a question with its own numbers or options."""
 
     @property
     def has_numeric_answer(self) -> bool:
@@ -155,12 +157,16 @@ class _Sentence:
         self.is_prose = all((word.isalpha() and len(word) > 1) or word in "ai()[]" for word in lowered)
 
 
+# An instruction's sentences come again in every row.
+_sentence = lru_cache(maxsize=1024)(_Sentence)
+
+
 def _sentences(text: str) -> list[_Sentence]:
     """Without numbering and stock phrases at either end, unless those are all that there is."""
     start = 0
     while numbering := _NUMBERING.match(text, start):
         start = numbering.end()
-    sentences = [sentence for sentence in map(_Sentence, _BREAK.split(text[start:])) if sentence.words]
+    sentences = [sentence for sentence in map(_sentence, _BREAK.split(text[start:])) if sentence.words]
     content = [index for index, sentence in enumerate(sentences) if not sentence.is_stock]
     return sentences[content[0] : content[-1] + 1] if content else [_Sentence(text)]
 
@@ -194,7 +200,6 @@ def wordings(task: Task) -> list[Wording]:
         signs = [word for word in words if not word.isalpha()]
         has_numbers = any(sign[-1].isdigit() for sign in signs)
         stands_alone = (has_numbers or bool(options)) and any(sentence.asks for sentence in kept)
-        only_prose = all(sentence.is_prose for sentence in left_out)
         wording = Wording(
             words=words,
             shape=hash((len(words), *signs)),
@@ -203,7 +208,8 @@ def wordings(task: Task) -> list[Wording]:
             has_options=bool(options),
             literal=literal,
             is_whole=not left_out,
-            seems_complete=only_prose and (stands_alone or all(sentence.has_cue for sentence in left_out)),
+            lacks_only_prose=all(sentence.is_prose for sentence in left_out),
+            seems_complete=stands_alone or all(sentence.has_cue for sentence in left_out),
         )
         found.append(wording)
     return found
