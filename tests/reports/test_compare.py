@@ -234,3 +234,11 @@ def test_other_reward_objects_are_not_pooled_and_are_paired_with_a_caveat(run):
     objects = {"grading": {"reward": ["<python object>"]}}
     runs = [run("ttc", seed, 50, protocol=with_digests(code="ab"[seed]) | objects) for seed in range(2)]
     assert "rewards or measures differ" in verdicts(stepwell.compare(runs))[0]
+
+
+def test_older_runs_that_scored_one_start_differently_get_no_verdict(run):
+    protocol = PROTOCOL | {"grading": {"reward": ["rw.py:r"]}}
+    runs = [run(m, 0, *curve, protocol=protocol) for m, *curve in [("ttc", 0, 0), ("dapo", 0, 99), ("sft", 99, 99)]]
+    comparison = stepwell.compare(runs)
+    assert [arm["difference"]["verdict"] for arm in comparison["arms"][1:]] == ["better", "scored differently"]
+    assert "shows nothing" in verdicts(comparison)[1]

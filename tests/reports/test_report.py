@@ -58,7 +58,7 @@ def test_a_finished_run_leads_with_its_verdict_and_escapes_text(small, visit):
         **small | {"method": "ttc+goldilocks"}, embedder="policy", targets=hostile, eval=hostile, reply_start=HOSTILE
     )
     page = visit(small["out"] / "report.html")
-    assert page.locator("h1").inner_text() == "No clear change: on this many questions, the difference could be chance."
+    assert page.locator("h1").inner_text() == "The run made no update, so the model is unchanged."
     for section in (
         "Accuracy against rollouts",
         "Response length",

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Literal
 
 from stepwell.core import InputError, Summary, mean_or_none
+from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation import intervals
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, held_out, summarise
@@ -118,14 +119,16 @@ def _difference(baseline: Arm, arm: Arm, measure: Measure) -> Summary:
         raise InputError(f"{baseline.name} and {arm.name} have no question that could be scored in both.")
     low, high = change["interval"]
     one, other = baseline.seeds[0], arm.seeds[0]
+    verdict = "better" if low > 0 else "worse" if high < 0 else "within noise"
+    code_unknown = any(map(_code_unknown, [*baseline.seeds, *arm.seeds]))
     return {
         **change,
-        "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
+        "verdict": "scored differently" if code_unknown and _one_start_scores_apart(one, other, measure) else verdict,
         "covers_seeds": all(len(each.seeds) > 1 or each.seeds[0].settings is None for each in (baseline, arm)),
         "models_differ": _models_differ(one, other),
         "prompts_differ": one.differs(other, "messages", "tokens"),
         "code_differs": one.differs(other, "code"),
-        "code_unknown": any(map(_code_unknown, [*baseline.seeds, *arm.seeds])),
+        "code_unknown": code_unknown,
         "cut_off_explains": intervals.cut_off_explains(change, _cut_off(baseline), _cut_off(arm)),
     }
 
@@ -139,6 +142,16 @@ def _models_differ(one: Entry, other: Entry) -> bool:
     if one.final.digests.get("start") and other.final.digests.get("start"):
         return one.differs(other, "start")
     return names_differ or one.differs(other, "base")
+
+
+def _one_start_scores_apart(one: Entry, other: Entry, measure: Measure) -> bool:
+    """Where nothing records the reward's code, this shows that it was edited."""
+    if not (one.before and other.before and one.settings and other.settings) or _models_differ(one, other):
+        return False
+    if any(one.settings.get(name) != other.settings.get(name) for name in PromptSettings.model_fields):
+        return False
+    change = _change([one.before], [other.before], measure)
+    return change is not None and not change["interval"][0] <= 0 <= change["interval"][1]
 
 
 def _code_unknown(entry: Entry) -> bool:

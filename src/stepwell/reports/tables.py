@@ -62,6 +62,10 @@ def verdicts(comparison: Summary) -> list[str]:
         change = arm["difference"]
         if change["verdict"] == "within noise":
             sentence = f"The difference between {arm['name']} and {first['name']} could be chance"
+        elif change["verdict"] == "scored differently":
+            sentence = (
+                f"{arm['name']} and {first['name']} gave one starting model different scores, so this shows nothing"
+            )
         elif change["verdict"] == "not held out":
             sentence = f"On training questions, {arm['name']} against {first['name']}"
         else:
