@@ -84,6 +84,11 @@ def test_a_label_is_no_header_where_there_is_no_known_one(read, opening):
         read(opening + "Why,question\nThanks,praise\n")
 
 
+def test_a_column_of_labels_has_no_questions(read):
+    with pytest.raises(InputError, match="no header"):
+        read("intent\nquestion\npraise\nquestion\nbug\n")
+
+
 @pytest.mark.parametrize("title", ["Week 1", "Question", "Author,Ann", "Description,My first quiz"])
 def test_titles_above_the_header(read, title):
     assert pairs(read(f"{title}\nquestion,answer\nQ,1\n")) == [("Q", "1")]

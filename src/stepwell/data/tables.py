@@ -64,7 +64,9 @@ def _names_a_field(names: Sequence[str], columns: Columns) -> bool:
 
 def _holds_a_label(cells: list[str], rows: list[list[str]], columns: Columns) -> bool:
     """Whether every cell that names a question comes again and again in its column, as no heading does."""
-    others = [row for row in rows if row != cells]
+    # A header may be repeated whole, but a lone word below the first line is a value.
+    is_lone = len(cells) == 1 and rows[0] != cells
+    others = [row for row in rows if row != cells or is_lone]
     return all(
         sum(row[position : position + 1] == [cell] for row in others) > 1
         for position, cell in enumerate(cells)
