@@ -111,7 +111,7 @@ class Lookalikes:
     def __contains__(self, wording: Wording) -> bool:
         if wording.shape not in self._shapes:
             return False
-        near = {}
+        near: dict[int, Wording] = {}
         for order, key in _sort_keys(wording):
             entries = self._shapes[wording.shape][order]
             at = bisect_left(entries, key, key=itemgetter(0))
