@@ -29,4 +29,4 @@ def adding(
         log.info("Using %s, since %s.", name, reason)
     values = {**given.values, **given.idle, "method": "+".join([given["method"], *chosen])}
     fuller, method = with_method(values, objects.get("method"))
-    return replace(fuller, loaded=given.loaded), method
+    return replace(fuller, loaded=given.loaded, inherited=given.inherited), method

@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwell.commands.paths import has_moved, relocated, saved_config, with_absolute_paths
 from stepwell.commands.train_settings import FLAGS, RULES, with_method
+from stepwell.commands.trained import Trained
 from stepwell.core import InputError
 from stepwell.core.given import Derive, Given, ModelFacts
 from stepwell.core.settings import flag, validated
@@ -15,6 +16,7 @@ from stepwell.loop import Method
 from stepwell.methods.registry import part_names
 from stepwell.runs.config import Config, read_config, refuse_missing_objects
 from stepwell.runs.folder import RunFolder
+from stepwell.runs.history import History
 
 OF_A_RUN = {"out", "device", "micro_batch_tokens", "eval_max_new_tokens", "max_prompt_tokens"}
 """Only a run's own file has all of these."""
@@ -86,3 +88,14 @@ def _constant(value: Any) -> Derive:
 def knows_base_model(folder: RunFolder) -> bool:
     """Then --model may name the same weights in another place."""
     return bool(folder.last_record().get("base_model"))
+
+
+def taking_over(given: Given, objects: Mapping[str, Any], folder: RunFolder) -> tuple[Given, History]:
+    """A new run takes its task from the run that made its model. A resumed one has its own record of that."""
+    if folder.holds_run and (history := History.read(folder, earlier_only=True)):
+        return given, history
+    trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
+    if folder.holds_run and folder.last_record():
+        return given, replace(trained.history(), form=None)
+    trained.warn_of_lost_code(given.values)
+    return replace(given, inherited=trained.defaults(given.values)), trained.history()

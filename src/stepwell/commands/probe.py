@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from stepwell.commands.choosing import adding, choices_by_data
-from stepwell.commands.configuration import read_request
+from stepwell.commands.configuration import read_request, taking_over
 from stepwell.commands.objects import separate
 from stepwell.commands.probing.advice import advice
 from stepwell.commands.train_settings import check_inputs, with_method
@@ -25,6 +25,7 @@ from stepwell.loop import Method, Problems
 from stepwell.loop.problems import problems_of, read_inputs
 from stepwell.methods import choices
 from stepwell.methods.auto.luck import can_be_copied, chance
+from stepwell.runs.folder import RunFolder
 
 
 def probe(
@@ -41,8 +42,9 @@ def probe(
         given, method = with_method(read_request(values | {"out": scratch}, config).values, objects.get("method"))
         if given["model"] is None or not (given["data"] or given["targets"]):
             raise InputError("Give both --model and --data.")
+        given, history = taking_over(given, objects, RunFolder(scratch))
         with closing(build_reward(given.part(RewardSettings), objects, given.values.get("device"))) as reward:
-            inputs = read_inputs(given, objects)
+            inputs = read_inputs(given, objects, history)
             reasons = choices_by_data(given, objects, inputs.data)
             given, method = adding(reasons, given, method, objects, quiet=True)
             check_inputs(given, method)

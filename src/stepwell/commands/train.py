@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell.commands.choosing import adding, choices_by_data
-from stepwell.commands.configuration import Request, read_request, run_settings
+from stepwell.commands.configuration import Request, read_request, run_settings, taking_over
 from stepwell.commands.objects import separate
 from stepwell.commands.report import report
 from stepwell.commands.train_settings import check_inputs, warn_of_idle
@@ -23,6 +23,7 @@ from stepwell.loop.problems import Problems, problems_of, read_inputs
 from stepwell.loop.signals import deferred_signals
 from stepwell.loop.tracking import check_trackers
 from stepwell.runs.folder import RunFolder
+from stepwell.runs.migrations import rules_of
 
 if TYPE_CHECKING:
     from stepwell.engine.engines import Engines
@@ -74,6 +75,7 @@ def _train(
                 _write_report(folder)
             return summary
         check_trackers(given["track"])
+        given, history = taking_over(given, objects, folder)
         reward = build_reward(given.part(RewardSettings), objects, given.values.get("device"))
 
         def execute(given: Given, place: RunFolder, problems: Problems) -> Summary:
@@ -88,7 +90,7 @@ def _train(
 
         with closing(reward):
             record = folder.last_record()
-            inputs = read_inputs(given, objects, first_rules=record.get("first_rules", bool(record)))
+            inputs = read_inputs(given, objects, history, rules=rules_of(record))
             if not folder.holds_run:
                 given, method = adding(choices_by_data(given, objects, inputs.data), given, method, objects)
             warn_of_idle(given, request.stated)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from stepwell.core.open_records import Metrics, State, Summary, Tables
-from stepwell.core.records import Group, Verdict
+from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.reward import Reward
 
 Gate = Callable[[Group], bool]
@@ -17,6 +17,12 @@ class Step:
     number: int
     sampled: Sequence[Group]
     admitted: Sequence[Group]
+    taught: Sequence[Group] = ()
+    """What the update learnt from. It is known once that is done."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [group.task for group in (*self.sampled, *self.taught)]
 
 
 class Hook:

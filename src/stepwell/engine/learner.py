@@ -188,7 +188,7 @@ class Learner:
         if not weights:
             yield
             return
-        own = {name: weight.clone() for name, weight in self.weights().items()}
+        own = {name: weight.to("cpu", copy=True) for name, weight in self.weights().items()}
         self.changes += 1
         self.load_weights(weights)
         yield

@@ -3,16 +3,19 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
+from stepwell.data.forms import QuestionForm
 from stepwell.data.kinds import with_labels_of
-from stepwell.data.overlap import hold_out, shares_questions, without_questions
-from stepwell.data.reading import read_tasks
+from stepwell.data.overlap import count_distinct, distinct, hold_out, shares_questions, without_questions
+from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
 from stepwell.grading.choosing import reads_columns, scorable
+from stepwell.runs.history import History
+from stepwell.runs.migrations import Rules
 
 if TYPE_CHECKING:
     from stepwell.engine.responder import Responder
@@ -27,13 +30,22 @@ class Problems:
     """How many tasks were left out, by cause."""
     answered_targets: list[Task]
     """The targets as they were read. Nothing that affects training may see them."""
-    first_rules: bool = False
+    rules: Rules = Rules.CURRENT
+    history: History = field(default_factory=History)
+    """Of the runs that made the starting model."""
     validation: Sequence[Task] = ()
     """Set aside from the training tasks."""
 
     @property
     def transductive(self) -> bool:
-        return shares_questions(self.evaluation, self.targets)
+        return shares_questions(self.evaluation, [*self.targets, *self.history.targets])
+
+    @property
+    def trained_on(self) -> set[int]:
+        """The keys of evaluation tasks that are not unseen. Only older rules left any among them."""
+        if self.rules == Rules.CURRENT:
+            return set()
+        return History([*self.train, *self.history.trained]).seen_keys(self.evaluation)
 
     def within_limit(self, responder: "Responder", *, asks_targets: bool) -> "Problems":
         train = responder.within_limit(self.train, "training")
@@ -105,49 +117,114 @@ class Inputs:
     data: list[Task]
     evaluation: list[Task]
     targets: list[Task]
-    first_rules: bool
+    rules: Rules
+    history: History
+    unread_answers: str | None
+    """What in the data looks like answers, though no task got one."""
 
 
 def read_inputs(
-    given: Given, objects: Mapping[str, Any], *, keep_columns: bool = False, first_rules: bool = False
+    given: Given,
+    objects: Mapping[str, Any],
+    history: History,
+    *,
+    keep_columns: bool = False,
+    rules: Rules = Rules.CURRENT,
 ) -> Inputs:
-    """`first_rules` is for a run from the first release, which knew no labels and kept ungradable references."""
-    settings, keep_columns = given.part(DataSettings), keep_columns or reads_columns(given)
+    keep_columns = keep_columns or reads_columns(given)
 
-    def read(name: str, split: str) -> list[Task]:
+    def read(name: str, split: str) -> list[Reading]:
         source = objects.get(name, given[name])
-        tasks = read_tasks(source, settings, split=split, keep_columns=keep_columns) if given[name] else []
-        return [replace(t, kind="math", labels=()) if first_rules and t.kind == "label" else t for t in tasks]
+        return read_as_given(source, given, split=split, keep_columns=keep_columns) if given[name] else []
 
-    data = read("data", "train")
-    evaluation, targets = (with_labels_of(read(name, "test"), data) for name in ("eval", "targets"))
-    return Inputs(data, evaluation, targets, first_rules)
+    def tasks_of(readings: Sequence[Reading]) -> list[Task]:
+        tasks = [task for reading in readings for task in reading.tasks]
+        if rules == Rules.WITHOUT_LABELS:
+            return [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
+        return in_form(tasks, history.form, given)
+
+    readings = read("data", "train")
+    data = tasks_of(readings)
+    form = QuestionForm.of(data, {})
+    evaluation, targets = (with_labels_of(tasks_of(read(name, "test")), data) for name in ("eval", "targets"))
+    if rules == Rules.CURRENT and form.labels:
+        evaluation, targets = (form.applied(tasks, as_conversations=False) for tasks in (evaluation, targets))
+    unread = next(filter(None, (reading.report.unread_answers() for reading in readings)), None)
+    return Inputs(data, evaluation, targets, rules, history, unread)
+
+
+def read_as_given(source: Any, given: Given, *, split: str, keep_columns: bool) -> list[Reading]:
+    """A column that only the model's run named may be missing from a file."""
+    optional = [name for name in DataSettings.model_fields if name not in given.values]
+    settings = given.part(DataSettings)
+    readings = read_sources(source, settings, split=split, keep_columns=keep_columns, optional=optional)
+    for warning in (warning for reading in readings for warning in reading.report.warnings()):
+        log.warning("%s", warning)
+    return readings
+
+
+def in_form(tasks: list[Task], form: QuestionForm | None, given: Given) -> list[Task]:
+    """As the run that made the model asked its own tasks, unless the user says otherwise."""
+    if not form or given.values.get("kind") not in (None, form.kind):
+        return tasks
+    return form.applied(tasks, as_conversations="instruction" not in given.values)
 
 
 def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False) -> Problems:
-    return problems_of(read_inputs(given, objects, keep_columns=keep_columns), given, reward)
+    return problems_of(read_inputs(given, objects, History(), keep_columns=keep_columns), given, reward)
 
 
 def problems_of(inputs: Inputs, given: Given, reward: Reward) -> Problems:
-    data, evaluation, answered, first_rules = inputs.data, inputs.evaluation, inputs.targets, inputs.first_rules
+    data, evaluation, answered, rules = inputs.data, inputs.evaluation, inputs.targets, inputs.rules
+    exact, keep_ungradable = rules < Rules.CURRENT, rules == Rules.WITHOUT_LABELS
     if "asks targets" in given.traits and "needs data" not in given.traits and not any(t.labelled for t in data):
         if data and given["holdout"]:
             raise InputError("--holdout needs answers, and the data has none. Name them with --answer-column.")
+        if inputs.unread_answers and not exact:
+            raise InputError(f"{inputs.unread_answers} To train on votes all the same, give the file as --targets.")
         data, answered = [], [*answered, *data]
     targets = [task.without_labels() for task in answered]
-    train = scorable(data, reward, "training", keep_ungradable=first_rules)
+    train = scorable(data, reward, "training", keep_ungradable=keep_ungradable)
     counts = {"unscorable_train": len(data) - len(train)}
+    history = History() if exact else inputs.history
     if given["holdout"]:
-        train, evaluation = hold_out(train, given["holdout"])
-    clean = without_questions(train, evaluation)
+        train, evaluation = set_aside(train, given["holdout"], history, exact=exact)
+        if history.trained and len(evaluation) < given["holdout"]:
+            _note_seen(len(evaluation), "the data's questions")
+            counts["trained_on_eval"] = given["holdout"] - len(evaluation)
+    elif len(unseen := history.unseen(evaluation)) < len(evaluation):
+        _note_seen(len(unseen), "the evaluation questions")
+        counts["trained_on_eval"], evaluation = len(evaluation) - len(unseen), unseen
+    clean = without_questions(train, evaluation, exact=exact)
     counts["eval_overlap_removed"] = len(train) - len(clean)
     if train and not clean:
         raise InputError("Every training question is also an evaluation question. Use --holdout N in place of --eval.")
     if len(clean) < len(train):
-        log.warning("Removed %d evaluation questions from the training data.", len(train) - len(clean))
-    usable = scorable(evaluation, reward, "evaluation", keep_ungradable=first_rules)
+        log.warning("Removed %d copies of evaluation questions from the training data.", len(train) - len(clean))
+    usable = scorable(evaluation, reward, "evaluation", keep_ungradable=keep_ungradable)
     counts["unscorable_eval"] = len(evaluation) - len(usable)
     if not data and "asks targets" not in given.traits:
         # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
         clean = scorable(targets, reward, "target")
-    return Problems(clean, usable, targets, counts, answered, first_rules)
+    return Problems(clean, usable, targets, counts, answered, rules, inputs.history)
+
+
+def set_aside(tasks: Sequence[Task], count: int, history: History, *, exact: bool) -> tuple[list[Task], list[Task]]:
+    """The rest, and up to `count` tasks that no earlier run trained on."""
+    unseen = history.unseen(tasks)
+    if len(unseen) == len(tasks):
+        return hold_out(tasks, count, exact=exact)
+    # One that was trained on stands for the rest, so that all the unseen ones may be taken.
+    count = min(count, count_distinct(unseen, count))
+    held = hold_out(unseen, count)[1] if count_distinct(unseen, count + 1) > count else distinct(unseen)
+    taken = set(map(id, held))
+    return [task for task in tasks if id(task) not in taken], held
+
+
+def _note_seen(unseen: int, what: str) -> None:
+    if not unseen:
+        raise InputError(
+            f"The starting model has been trained on all of {what}, so none can be held out. "
+            "Give new questions with --eval, or leave out --eval and --holdout."
+        )
+    log.warning("Only %d of %s are new to the starting model, and only those are held out.", unseen, what)

@@ -34,6 +34,7 @@ from stepwell.reports.sentences import headline
 from stepwell.runs.config import FORMAT_VERSION, resolved_values
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.start import keep_start, kept_base
+from stepwell.runs.history import History, HistoryLog, trained_by_logs
 
 
 class Run:
@@ -48,6 +49,7 @@ class Run:
         self.plan.started -= self.record.spent_seconds
         self.health = Health(**self.record.health)
         self.evaluations = RunEvaluations(folder, trainer.context, problems)
+        self.history = HistoryLog(folder)
         self._stop = StopRequest()
         self._concluded = False
 
@@ -141,10 +143,16 @@ class Run:
                 self.folder.answers.unlink(missing_ok=True)
         self.folder.save_config(self.given)
         keep_start(self.folder)
+        self._begin_history()
         self.folder.rewind_logs(self.record.log_sizes)
         self._write_tables()
         if self.record.before or any(self.record.position) or not self.problems.evaluation:
             self._mark(save=False)
+
+    def _begin_history(self) -> None:
+        if not (so_far := History.read(self.folder)):
+            so_far = History(trained_by_logs(self.folder, self.problems.train) if self.record.step else ())
+        self.history.begin(self.problems.history, History(so_far.trained, self.problems.targets))
 
     def _write_tables(self, *more: Tables) -> None:
         for tables in (self.trainer.curriculum.tables(), *(hook.tables() for hook in self.trainer.hooks), *more):
@@ -160,8 +168,10 @@ class Run:
 
     def _step(self) -> None:
         sizes, number = self.trainer.settings, self.record.step + 1
-        with progress_bar(f"Step {number}", sizes.prompts_per_step * sizes.group_size) as advance:
+        with progress_bar(f"Responses of step {number}", sizes.prompts_per_step * sizes.group_size) as advance:
             metrics, step = self.trainer.step(number, advance)
+        # What a run with targets trains on without a reference is a target, or a variant of one.
+        self.history.add(task for task in step.tasks if task.labelled or not self.problems.targets)
         self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in step.sampled))
         self.folder.append("metrics.jsonl", [metrics])
         self.record.step, self.record.side_steps = number, 0
@@ -220,6 +230,7 @@ class Run:
         return summary | {
             "question_form": QuestionForm.of(tasks, prompt.instructions).model_dump(mode="json"),
             "cost": self._cost,
+            "updates": sum(line["updates"] for line in self.folder.table("metrics")),
             "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
             "fingerprints": self.record.fingerprints,
             "base_model": self.record.base_model,

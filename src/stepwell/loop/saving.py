@@ -11,6 +11,7 @@ from stepwell.loop.snapshot import copied
 from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
+from stepwell.runs.migrations import Rules, upgraded_record
 
 COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
 
@@ -32,8 +33,7 @@ class Record:
     base_model: BaseModel | None = None
     spent_seconds: float = 0.0
     """All of them, which unlike the cost's include loading and evaluation."""
-    first_rules: bool = True
-    """Whether the run began in the first release, whose checkpoints don't say."""
+    rules: int = Rules.CURRENT
 
     @property
     def fingerprints(self) -> list[str | None]:
@@ -54,15 +54,18 @@ class Saver:
         self._marked: tuple[Record, State, int] | None = None
 
     def restore(self, problems: Problems, steps: int) -> Record:
-        fresh = Record(*problems.fingerprints(), base_model=self.engines.base_model, first_rules=problems.first_rules)
+        fresh = Record(*problems.fingerprints(), base_model=self.engines.base_model, rules=int(problems.rules))
         if (checkpoint := load_checkpoint(self.folder.checkpoints)) is None:
             if self.folder.summary.exists():
                 raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
             return fresh
-        record = Record(**checkpoint.record)
+        record = Record(**upgraded_record(checkpoint.record))
         check_same(record.base_model, fresh.base_model)
         if not problems.matches(record.fingerprints):
-            raise InputError("The data has changed since this run began. Restore it, or start a run in another --out.")
+            raise InputError(
+                "The data has changed since this run began. Restore it to resume. "
+                f"To go on with the new data, start another run with --model {self.folder.path} and a new --out."
+            )
         if record.step > steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
         self.learner.load_weights(checkpoint.weights)

@@ -62,6 +62,7 @@ class Trainer:
         taught = step.admitted
         for hook in self.hooks:
             taught = hook.lessons(step, taught)
+        step = replace(step, taught=taught)
         update = partial(self.solver.learner.update, taught, rate, self.collector.least_batches)
         figures |= self._update(number, update, progress)
         for hook in self.hooks:

@@ -53,7 +53,7 @@ def _picker(given: Given, data: Sequence[Task]) -> Choices:
     if given.idle.keys() & GoldilocksSettings.model_fields:
         return {"goldilocks": "one of its settings was given"}
     if len(data) <= SMALL_SET:
-        return {"uniform": "a run can visit all of so few problems, which does better than picking among them"}
+        return {"uniform": f"there are only {len(data)} problems, so the run can take them all in turn"}
     if fmean(chance(task) > 0 for task in data) > 0.5:
         return {"uniform": "the answers can be guessed, and a teacher would take lucky guesses for progress"}
     return {"goldilocks": "its teacher seeks out the problems that are within reach"}

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
-from stepwell.core import log
+
 from stepwell.core.given import Given
 from stepwell.core.settings import MANY, Settings, setting
-from stepwell.data.overlap import hold_out, question_key, without_questions
+from stepwell.data.overlap import count_distinct, without_questions
 from stepwell.loop import Method, Problems
-from stepwell.methods.validation.keeper import Keeper
+from stepwell.loop.problems import set_aside
+from stepwell.methods.validation.keeper import ENOUGH_QUESTIONS, Keeper
 from stepwell.methods.validation.report import SECTION
+from stepwell.runs.history import History
+from stepwell.runs.migrations import Rules
 
-FEWEST_QUESTIONS = 16
 ONE_IN = 5
 
 
@@ -18,7 +20,7 @@ class ValidationSettings(Settings):
     topic = "Run"
     validation: int = setting(
         lambda _: 0,
-        "Training questions set aside to choose the result by, at most a fifth. 0 is off. Default: 64 with auto.",
+        "Questions set aside to choose the result by, at most a fifth. 0 checks nothing. Default: 64 with auto.",
         ge=0,
         le=MANY,
     )
@@ -27,13 +29,15 @@ class ValidationSettings(Settings):
 def _set_aside(given: Given, problems: Problems) -> Problems:
     if not (wanted := given["validation"]):
         return problems
-    count = min(wanted, len(set(map(question_key, problems.train))) // ONE_IN)
-    if count < min(wanted, FEWEST_QUESTIONS):
-        log.info("There are too few questions to spare any for validation, so the result is the last step's.")
+    exact = problems.rules < Rules.CURRENT
+    count = count_distinct(problems.train, ONE_IN * wanted, exact=exact) // ONE_IN
+    if not count or (exact and count < min(wanted, ENOUGH_QUESTIONS)):
         return problems
-    rest, validation = hold_out(problems.train, count)
-    counts = problems.counts | {"validation": count}
-    return replace(problems, train=without_questions(rest, validation), validation=validation, counts=counts)
+    rest, validation = set_aside(problems.train, count, History() if exact else problems.history, exact=exact)
+    train = without_questions(rest, validation, exact=exact)
+    return replace(
+        problems, train=train, validation=validation, counts=problems.counts | {"validation": len(validation)}
+    )
 
 
 VALIDATION = Method(settings=(ValidationSettings,), preparations=(_set_aside,), hooks=(Keeper,), sections=(SECTION,))

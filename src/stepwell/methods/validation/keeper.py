@@ -4,17 +4,27 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Verdict, log
+from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, Verdict, log
 from stepwell.core.reward import without_trace
 from stepwell.grading.combined import Presumed
 from stepwell.loop import Context, Problems
 from stepwell.loop.keeping import averaged, copied_weights, near_the_best
+from stepwell.runs.migrations import Rules
 
 SHARE_OF_ROLLOUTS = 0.05
+ENOUGH_QUESTIONS = 16
+"""Fewer unseen ones can't choose the result by themselves."""
+TRAINED_QUESTIONS = 64
 
 
 def holds_up(scores: Sequence[float], earlier: Sequence[Sequence[float]]) -> bool:
     return fmean(scores) >= fmean(earlier[0]) and near_the_best(scores, earlier)
+
+
+def _clearly_worse(scores: Sequence[float], start: Sequence[float]) -> bool:
+    """On a handful of questions, one that is lost proves nothing."""
+    lost = sum(new < old for new, old in zip(scores, start, strict=True))
+    return lost > 1 and not near_the_best(scores, [start])
 
 
 def _worth(verdict: Verdict) -> float:
@@ -24,45 +34,76 @@ def _worth(verdict: Verdict) -> float:
 
 
 class Keeper(Hook):
+    """Where too few questions were set aside, the first that the run trains on are checked too.
+
+    Those cost no training data, and show a collapse, though not whether the model has only memorised them.
+    """
+
     name = "validation"
 
     def __init__(self, context: Context, problems: Problems) -> None:
-        given, self.questions = context.given, problems.validation
+        given, self.unseen = context.given, problems.validation
         self.solver, self.grader = context.solver, context.grader
-        self.every = math.ceil(
-            len(self.questions) / SHARE_OF_ROLLOUTS / given["prompts_per_step"] / given["group_size"]
-        )
-        self.averages = bool(self.questions and given["lora_rank"])  # Full weights would need two more models' memory.
+        enough = self.unseen and len(self.unseen) >= min(given["validation"], ENOUGH_QUESTIONS)
+        guards = given.values.get("validation") != 0 and problems.rules == Rules.CURRENT
+        self.pool = {task.key: task for task in problems.train} if guards and not enough else {}
+        self.trained: dict[int, Task] = {}
+        most = len(self.unseen) + (TRAINED_QUESTIONS if self.pool else 0)
+        self.every = math.ceil(most / SHARE_OF_ROLLOUTS / given["prompts_per_step"] / given["group_size"])
+        self.averages = bool(enough and given["lora_rank"])  # Full weights would need two more models' memory.
         self.checks: list[Row] = []
         self._step = self._groups = self._with_signal = 0
         self._average: State = {}
         self._kept: State = {}
 
+    @property
+    def questions(self) -> list[Task]:
+        return [*self.unseen, *self.trained.values()]
+
     def before_step(self, number: int) -> None:
-        if self.questions and (number - 1) % self.every == 0:
+        if number == 1 and self.pool:
+            self._kept = copied_weights(self.solver)  # They are checked once the questions are known.
+        elif self.questions and (number - 1) % self.every == 0:
             self._check(self._average)
 
     def after_step(self, step: Step) -> Metrics:
         self._step, self._groups = step.number, self._groups + sum(bool(group.rollouts) for group in step.sampled)
         self._with_signal += sum(group.has_signal for group in step.sampled)
+        for task in step.tasks:
+            if not self.checks and task.key in self.pool and len(self.trained) < TRAINED_QUESTIONS:
+                self.trained[task.key] = self.pool[task.key]
         if self.averages:
             self._average = averaged(self._average, self.solver, step.number)
         return {}
 
     def _check(self, average: State) -> None:
-        log.info("Checking %d validation questions.", len(self.questions))
-        with self.solver.learner.trying(average):
+        if self.pool and not self.checks:
+            self._record(0, self._scores(self._kept), averaged=False, kept=True)
+        scores = self._scores(average)
+        if kept := not self.checks or self._passes(scores):
+            self._kept = average or copied_weights(self.solver)
+        self._record(self._step, scores, averaged=bool(average), kept=kept)
+
+    def _scores(self, weights: State) -> list[float]:
+        log.info("Checking %d %s questions.", len(self.questions), "training" if self.trained else "validation")
+        with self.solver.learner.trying(weights):
             groups = self.solver.ask(self.questions, 1, seed=0, temperature=0)
         with without_trace(self.grader):
-            scores = [_worth(verdict) for [verdict] in self.grader.verdicts(groups)]
-        if kept := not self.checks or holds_up(scores, [check["scores"] for check in self.checks]):
-            self._kept = average or copied_weights(self.solver)
-        found = {"score": fmean(scores), "kept": kept, "scores": scores}
-        self.checks.append({"step": self._step, "averaged": bool(average), **found})
+            return [_worth(verdict) for [verdict] in self.grader.verdicts(groups)]
+
+    def _passes(self, scores: Sequence[float]) -> bool:
+        earlier, split = [check["scores"] for check in self.checks], len(self.unseen)
+        if not self.trained:
+            return holds_up(scores, earlier)
+        return near_the_best(scores, earlier) and not _clearly_worse(scores[:split], earlier[0][:split])
+
+    def _record(self, step: int, scores: Sequence[float], *, averaged: bool, kept: bool) -> None:
+        self.checks.append({"step": step, "averaged": averaged, "score": fmean(scores), "kept": kept, "scores": scores})
 
     @property
     def closing_rollouts(self) -> int:
-        return (1 + self.averages) * len(self.questions)
+        start_is_due = bool(self.pool and not self.checks)
+        return (1 + self.averages + start_is_due) * len(self.questions)
 
     def conclude(self) -> Summary:
         if not self.questions:
@@ -75,6 +116,8 @@ class Keeper(Hook):
         account = {"questions": len(self.questions), "start": self.checks[0]["score"], "score": kept["score"]}
         account |= {"kept_step": kept["step"], "averaged": kept["averaged"]}
         account["is_accuracy"] = {score for check in self.checks for score in check["scores"]} <= {0, 1}
+        if self.trained:
+            account |= {"trained_on": len(self.trained), "last_step": self._step, "last": self.checks[-1]["score"]}
         return {"validation": account | {"signal": self._with_signal / self._groups if self._groups else None}}
 
     def tables(self) -> Tables:
@@ -82,8 +125,10 @@ class Keeper(Hook):
 
     def state_dict(self) -> State:
         counts = (self._step, self._groups, self._with_signal)
-        return {"checks": self.checks, "counts": counts, "average": self._average, "kept": self._kept}
+        weights = {"average": self._average, "kept": self._kept}
+        return {"checks": self.checks, "counts": counts, "trained": list(self.trained), **weights}
 
     def load_state_dict(self, state: State) -> None:
         self.checks, self._average, self._kept = state["checks"], state["average"], state["kept"]
         self._step, self._groups, self._with_signal = state["counts"]
+        self.trained = {key: self.pool[key] for key in state.get("trained", ())}

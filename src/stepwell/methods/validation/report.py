@@ -15,9 +15,25 @@ def _charts(run: RunFolder) -> list[Chart]:
     return chart_of("Validation", caption, [curve], "step", shares=False)
 
 
+def _on_trained_questions(found: Summary) -> list[str]:
+    """A gain on them proves nothing, so only a loss is worth a sentence."""
+    if found["kept_step"] == found["last_step"]:
+        return []
+    last, kept = (format(found[when], ".0%" if found["is_accuracy"] else ".2f") for when in ("last", "score"))
+    result = f"the weights after step {found['kept_step']}" if found["kept_step"] else "the starting model"
+    unseen = found["questions"] - found["trained_on"]
+    asked = f"{found['trained_on']} training questions" + (f" and {unseen} unseen ones" if unseen else "")
+    return [
+        f"The last weights did not hold up on {asked}: they scored {last}. "
+        f"The result is {result}, which scored {kept}. Try a lower --lr."
+    ]
+
+
 def _sentences(summary: Summary) -> list[str]:
     if not (found := summary.get("validation")):
         return []
+    if found.get("trained_on"):
+        return _on_trained_questions(found)
     result = f"{'the averaged weights' if found['averaged'] else 'the weights'} after step {found['kept_step']}"
     scores = f"{found['questions']} validation questions"
     start, score = (format(found[when], ".0%" if found["is_accuracy"] else ".2f") for when in ("start", "score"))
