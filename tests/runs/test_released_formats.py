@@ -54,7 +54,6 @@ def test_released_methods_and_evaluations_go_on(method, log, tutored_model, tmp_
 # base by a digest. next-steps.json is what that release did in steps 4 and 5 when each run was resumed.
 PROJECT = RELEASED / "facb3a0"
 NEXT_STEPS = json.loads((PROJECT / "next-steps.json").read_text())
-ON_THE_OLD_SPLIT = pytest.mark.xfail(strict=False, reason="resuming doesn't ask for the exact split yet")
 
 
 @pytest.fixture
@@ -78,9 +77,7 @@ def test_a_released_run_is_reported_and_compared(name, project):
     assert arm["accuracy"] == pytest.approx(accuracy)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=ON_THE_OLD_SPLIT if name == "near-copies" else ()) for name in NEXT_STEPS]
-)
+@pytest.mark.parametrize("name", NEXT_STEPS)
 def test_a_released_run_takes_the_steps_that_its_release_would(name, project):
     run, released, expected = Path(name), summary_of(name), NEXT_STEPS[name]
     summary = stepwell.train(out=run, resume=True, steps=5)

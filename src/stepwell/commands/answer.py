@@ -22,6 +22,7 @@ from stepwell.evaluation.answers import Answer, agreed_answer, agreed_reply
 from stepwell.evaluation.reuse import model_identity
 from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.settings import AnswerFormat
+from stepwell.loop.problems import read_as_given
 from stepwell.runs.config import PYTHON_OBJECT
 
 if TYPE_CHECKING:
@@ -66,9 +67,9 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
     file = AnswerFile(Path(given["out"]).expanduser()) if given["out"] else None
     with file.claimed() if file else nullcontext():
         trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
-        entries = _read(given, objects, trained)
+        given = replace(given, inherited=trained.defaults(values))
+        entries = _read(given, objects)
         inputs = [entry.columns or {} for entry in entries]
-        given = Given.of(FLAGS, trained.inherited(values) | values)
         entries = _as_in_training(entries, trained, values)
         whole_replies = trained.own_reward and "kind" not in values
         source = model_and_tokenizer(given, objects)[0]
@@ -92,13 +93,11 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
     return rows
 
 
-def _read(given: Given, objects: Mapping[str, Any], trained: Trained) -> Entries:
+def _read(given: Given, objects: Mapping[str, Any]) -> Entries:
     if not all(map(str.strip, given["question"])):
         raise InputError("--question is empty.")
     source = [{"question": text} for text in given["question"]] or objects.get("data", given["data"])
-    readings = trained.read(source, given.values, split="test", keep_columns=True, questions_only=True)
-    for warning in (warning for reading in readings for warning in reading.report.warnings()):
-        log.warning("%s", warning)
+    readings = read_as_given(source, given, split="test", keep_columns=True, questions_only=True)
     return [entry for reading in readings for entry in reading.entries]
 
 

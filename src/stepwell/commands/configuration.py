@@ -98,4 +98,4 @@ def taking_over(given: Given, objects: Mapping[str, Any], folder: RunFolder) -> 
     if folder.holds_run and folder.last_record():
         return given, replace(trained.history(), form=None)
     trained.warn_of_lost_code(given.values)
-    return replace(given, inherited=trained.defaults(given.values)), trained.history()
+    return replace(given, inherited=trained.graded_defaults(given.values)), trained.history()

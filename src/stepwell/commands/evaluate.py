@@ -8,6 +8,7 @@ from typing import Any
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Reward, Summary, Task
+from stepwell.core.atomic import exists
 from stepwell.core.given import Given, flat
 from stepwell.core.settings import PathText, Settings, TextList, setting
 from stepwell.core.terminal import show_messages
@@ -20,6 +21,7 @@ from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.choosing import build_reward, instructions_for, reads_columns, scorable
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop.problems import in_form, read_as_given
+from stepwell.runs.folder import check_outside_runs
 from stepwell.runs.history import History
 
 
@@ -44,8 +46,10 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     if "model" not in values or not values.get("data"):
         raise InputError("Give both --model and --data.")
     given = Given.of(FLAGS, values)
+    if given["out"]:
+        check_outside_runs(Path(given["out"]).expanduser())
     trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
-    given, history = replace(given, inherited=trained.defaults(values)), trained.history()
+    given, history = replace(given, inherited=trained.graded_defaults(values)), trained.history()
     readings = read_as_given(objects.get("data", given["data"]), given, split="test", keep_columns=reads_columns(given))
     tasks = in_form([task for reading in readings for task in reading.tasks], history.form, given)
     trained.warn_of_lost_code(values)
@@ -71,7 +75,7 @@ def _measure(given: Given, model: Any, tokenizer: Any, reward: Reward, tasks: li
     path = Path(given["out"]).expanduser() if given["out"] else None
     evaluation = Evaluation(model_identity(model, given["seed"]), evaluator.protocol(usable), len(usable))
     if path:
-        evaluation = continued(path, evaluation, usable) if path.exists() else evaluation
+        evaluation = continued(path, evaluation, usable) if exists(path) else evaluation
         evaluation.save(path)
     for batch in evaluator.batches(usable, len(evaluation.results)):
         evaluation.extend(path, batch)

@@ -15,6 +15,7 @@ from stepwell.core import InputError, RunInterrupted, StepwellError, describe, l
 from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.reports.study_results import save
+from stepwell.runs.migrations import Rules
 
 
 @forgiving_output()
@@ -52,7 +53,7 @@ def _unfinished(plan: Plan, folder: StudyFolder) -> list[tuple[ArmPlan, int]]:
 def _check_finished(plan: Plan, folder: StudyFolder) -> None:
     for arm in plan.arms.values():
         try:
-            data = check_arm(arm).data
+            data = [check_arm(arm, rules).data for rules in (Rules.CURRENT, Rules.EXACT_SPLITS)]
         except InputError:  # The results outlive their files.
             continue
         folder.check_unchanged(arm, data)
@@ -62,7 +63,7 @@ def _work(plan: Plan, folder: StudyFolder) -> dict[tuple[str, int], str]:
     """Takes the first run that is free and ready, until there is none. A failure holds up only what follows it."""
     checked = check_arms(plan)
     for name, arm in plan.arms.items():
-        folder.check_unchanged(arm, checked[name].data)
+        folder.check_unchanged(arm, [checked[name].data])
     folder.make()
     folder.gather(plan)
     failures: dict[tuple[str, int], str] = {}

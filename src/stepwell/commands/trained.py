@@ -16,11 +16,11 @@ from stepwell.core.atomic import absolute, exists, write_text
 from stepwell.core.cache import cache_folder
 from stepwell.core.errors import StepwellError
 from stepwell.core.given import Derive, Given
-from stepwell.core.settings import flag, validated
+from stepwell.core.settings import validated
 from stepwell.data.forms import QuestionForm
 from stepwell.data.instructions import instructions
 from stepwell.data.kinds import with_labels_of
-from stepwell.data.reading import Reading, read_sources
+from stepwell.data.reading import read_sources
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import split_options
 from stepwell.engine.settings import EXPORT_NOTE, PromptSettings
@@ -102,10 +102,10 @@ class Trained:
 
     def defaults(self, stated: Mapping[str, Any]) -> dict[str, Derive]:
         """The run's task, for every setting that the user leaves open."""
-        defaults = {name: _constant(value) for name, value in self.inherited(stated).items()}
-        if self.settings and "instruction" not in defaults:
-            defaults["instruction"] = self._instruction
-        return defaults
+        return {name: _constant(value) for name, value in self.inherited(stated).items()}
+
+    def graded_defaults(self, stated: Mapping[str, Any]) -> dict[str, Derive]:
+        return ({"instruction": self._instruction} if self.settings else {}) | self.defaults(stated)
 
     def _instruction(self, given: Given) -> str | None:
         """The usual one depends on the reward, and must not change with it."""
@@ -119,18 +119,6 @@ class Trained:
         for name in ("reward", "measure"):
             if self.settings.get(name) and not stated.get(name):  # Opening a run must never run code that it names.
                 log.warning("The run had its own %s. Pass --%s again to score in the same way.", name, name)
-
-    def read(self, source: Any, stated: Mapping[str, Any], **options: Any) -> list[Reading]:
-        """With the run's columns, where the file has them."""
-        inherited = {name: value for name, value in self._reading().items() if name not in stated}
-        chosen = {name: value for name, value in stated.items() if name in DataSettings.model_fields}
-        while True:
-            try:
-                return read_sources(source, validated(DataSettings, inherited | chosen), **options)
-            except InputError as error:
-                if not (missing := [name for name in inherited if f"for {flag(name)}," in str(error)]):
-                    raise
-                del inherited[missing[0]]
 
     def history(self) -> History:
         if self.is_export and not self.run:

@@ -61,6 +61,11 @@ def _distinct(tasks: Sequence[Task], exact: bool) -> Iterator[int]:
                 chosen.add(wording)
 
 
+def distinct(tasks: Sequence[Task], at_most: int) -> list[Task]:
+    """What `hold_out` would take, though it may be everything."""
+    return [tasks[position] for position in sorted(islice(_distinct(tasks, False), at_most))]
+
+
 def count_distinct(tasks: Sequence[Task], at_most: int, *, exact: bool = False) -> int:
     return sum(1 for _ in islice(_distinct(tasks, exact), at_most))
 

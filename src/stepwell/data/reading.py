@@ -1,6 +1,6 @@
 """Reads sources into tasks, and accounts for every row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -51,13 +51,22 @@ def read_tasks(data: Any, settings: DataSettings, *, split: str = "train", keep_
 
 
 def read_sources(
-    data: Any, settings: DataSettings, *, split: str = "train", keep_columns: bool = False, questions_only: bool = False
+    data: Any,
+    settings: DataSettings,
+    *,
+    split: str = "train",
+    keep_columns: bool = False,
+    questions_only: bool = False,
+    optional: Collection[str] = (),
 ) -> list[Reading]:
-    """With `questions_only`, entries line up with the rows, and an answer that can't be read costs no question."""
-    specs = each_source(data)
+    """With `questions_only`, entries line up with the rows, and an answer that can't be read costs no question.
+
+    `optional` names settings such as `answer_column`, which a source without that column is read without.
+    """
+    specs = [list(spec) if optional and isinstance(spec, Iterator) else spec for spec in each_source(data)]
     responses = getattr(settings, "response_column", None)
-    readings = []
-    for number, spec in enumerate(specs, 1):
+
+    def read(spec: Any, settings: DataSettings, id_prefix: str) -> Reading:
         source = open_source(spec, settings, split)
         reader = RowReader(
             source.settings,
@@ -66,11 +75,16 @@ def read_sources(
             questions_only=questions_only,
             responses=responses,
         )
-        # Ids from different sources would collide.
-        entries, seen = _read(source, reader, f"{number}:" if len(specs) > 1 else "")
+        entries, seen = _read(source, reader, id_prefix)
+        missing = [f"{field}_column" for field in _missing_columns(reader, seen)]
+        if dropped := [name for name in missing if name in optional and getattr(settings, name)]:
+            log.info("%s has no column %r, as the run's data had.", source.report.source, getattr(settings, dropped[0]))
+            return read(spec, settings.model_copy(update=dict.fromkeys(dropped)), id_prefix)
         _check_found(reader, seen, needs_solutions=split == "train" and len(specs) == 1)
-        readings.append(Reading(entries, source.report))
-    return readings
+        return Reading(entries, source.report)
+
+    # Ids from different sources would collide.
+    return [read(spec, settings, f"{number}:" if len(specs) > 1 else "") for number, spec in enumerate(specs, 1)]
 
 
 def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task | Skipped], dict[Any, Any]]:
@@ -179,13 +193,18 @@ def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, T
             entries[index] = replace(task, answer=letter, other_answers=())
 
 
+def _missing_columns(reader: RowReader, seen: dict[Any, Any]) -> dict[str, str]:
+    named = reader.columns.named.items() if seen else ()
+    return {
+        field: name for field, name in named if field not in reader.report.mapping and not has_column(seen, (name,))
+    }
+
+
 def _check_found(reader: RowReader, seen: dict[Any, Any], *, needs_solutions: bool) -> None:
     report, names = reader.report, [str(name) for name in seen]
     listed = ", ".join(names[:COLUMNS_LISTED])
-    for field, name in reader.columns.named.items():
-        if seen and field not in report.mapping and not has_column(seen, (name,)):
-            if field == "solution" and not needs_solutions:
-                continue  # Evaluation data, or one source of several, may well lack them.
+    for field, name in _missing_columns(reader, seen).items():
+        if field != "solution" or needs_solutions:  # Evaluation data, or one source of several, may well lack them.
             raise InputError(
                 f"{report.source} has no column {name!r} for --{field}-column, only: {listed}."
                 f"{suggestion(name, names)} To map one source alone, write '{report.source}?{field}_column=NAME'."

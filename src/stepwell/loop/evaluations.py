@@ -24,6 +24,7 @@ class RunEvaluations:
         given, self.folder, self.problems = context.given, folder, problems
         self.every, self.model, sources = given["eval_every"], given["model"], given["eval"] or given["data"]
         self.evaluator = Evaluator.of(given, context.solver.responder, context.grader, sources, "eval_")
+        self.evaluator = replace(self.evaluator, trained_on=problems.trained_on)
         protocol, shared = self.evaluator.protocol(problems.evaluation), shared_folder.get()
         self._starts = Starts(shared, context, self.evaluator, problems.evaluation, protocol) if shared else None
         start = self._start(protocol["digests"]["tokens"]) if problems.evaluation else None
@@ -95,6 +96,7 @@ class RunEvaluations:
         rewards = None
         if self.folder.evaluation(0).exists():
             first, last = (Evaluation.load(self.folder.evaluation(step)).results for step in (0, None))
+            first = [replace(old, trained_on=new.trained_on) for old, new in zip(first, last, strict=True)]
             before, old = before | summarise(first), _shares(first)
             rewards = reward_change(
                 *([{r.key: r.reward for r in held_out(side) if r.reward is not None}] for side in (first, last))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from stepwell.core import Metrics, StepwellError, log
 from stepwell.loop.progress import has_replies
+from stepwell.reports.sentences import SILENT_STEPS
 
-SILENT_STEPS = 5
 REPEAT_EVERY = 20
 REFUSED_STEPS = 5
 UNSCORED_STEPS = 3

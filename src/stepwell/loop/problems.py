@@ -10,7 +10,7 @@ from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
 from stepwell.data.forms import QuestionForm
 from stepwell.data.kinds import with_labels_of
-from stepwell.data.overlap import count_distinct, distinct, hold_out, shares_questions, without_questions
+from stepwell.data.overlap import distinct, hold_out, shares_questions, without_questions
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
 from stepwell.grading.choosing import reads_columns, scorable
@@ -123,15 +123,8 @@ class Inputs:
     """What in the data looks like answers, though no task got one."""
 
 
-def read_inputs(
-    given: Given,
-    objects: Mapping[str, Any],
-    history: History,
-    *,
-    keep_columns: bool = False,
-    rules: Rules = Rules.CURRENT,
-) -> Inputs:
-    keep_columns = keep_columns or reads_columns(given)
+def read_inputs(given: Given, objects: Mapping[str, Any], history: History, rules: Rules = Rules.CURRENT) -> Inputs:
+    keep_columns = reads_columns(given)
 
     def read(name: str, split: str) -> list[Reading]:
         source = objects.get(name, given[name])
@@ -153,11 +146,11 @@ def read_inputs(
     return Inputs(data, evaluation, targets, rules, history, unread)
 
 
-def read_as_given(source: Any, given: Given, *, split: str, keep_columns: bool) -> list[Reading]:
+def read_as_given(source: Any, given: Given, **options: Any) -> list[Reading]:
     """A column that only the model's run named may be missing from a file."""
-    optional = [name for name in DataSettings.model_fields if name not in given.values]
+    optional = [name for name in DataSettings.model_fields if name not in given.values and given[name]]
     settings = given.part(DataSettings)
-    readings = read_sources(source, settings, split=split, keep_columns=keep_columns, optional=optional)
+    readings = read_sources(source, settings, optional=optional, **options)
     for warning in (warning for reading in readings for warning in reading.report.warnings()):
         log.warning("%s", warning)
     return readings
@@ -170,8 +163,8 @@ def in_form(tasks: list[Task], form: QuestionForm | None, given: Given) -> list[
     return form.applied(tasks, as_conversations="instruction" not in given.values)
 
 
-def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, *, keep_columns: bool = False) -> Problems:
-    return problems_of(read_inputs(given, objects, History(), keep_columns=keep_columns), given, reward)
+def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, rules: Rules = Rules.CURRENT) -> Problems:
+    return problems_of(read_inputs(given, objects, History(), rules=rules), given, reward)
 
 
 def problems_of(inputs: Inputs, given: Given, reward: Reward) -> Problems:
@@ -180,7 +173,7 @@ def problems_of(inputs: Inputs, given: Given, reward: Reward) -> Problems:
     if "asks targets" in given.traits and "needs data" not in given.traits and not any(t.labelled for t in data):
         if data and given["holdout"]:
             raise InputError("--holdout needs answers, and the data has none. Name them with --answer-column.")
-        if inputs.unread_answers and not exact:
+        if inputs.unread_answers and not (exact or given["reward"]):
             raise InputError(f"{inputs.unread_answers} To train on votes all the same, give the file as --targets.")
         data, answered = [], [*answered, *data]
     targets = [task.without_labels() for task in answered]
@@ -214,9 +207,7 @@ def set_aside(tasks: Sequence[Task], count: int, history: History, *, exact: boo
     unseen = history.unseen(tasks)
     if len(unseen) == len(tasks):
         return hold_out(tasks, count, exact=exact)
-    # One that was trained on stands for the rest, so that all the unseen ones may be taken.
-    count = min(count, count_distinct(unseen, count))
-    held = hold_out(unseen, count)[1] if count_distinct(unseen, count + 1) > count else distinct(unseen)
+    held = distinct(unseen, count)
     taken = set(map(id, held))
     return [task for task in tasks if id(task) not in taken], held
 

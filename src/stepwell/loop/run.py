@@ -33,8 +33,8 @@ from stepwell.reports.card import Card
 from stepwell.reports.sentences import headline
 from stepwell.runs.config import FORMAT_VERSION, resolved_values
 from stepwell.runs.folder import RunFolder
-from stepwell.runs.start import keep_start, kept_base
 from stepwell.runs.history import History, HistoryLog, trained_by_logs
+from stepwell.runs.start import keep_start, kept_base
 
 
 class Run:

@@ -15,6 +15,7 @@ from stepwell.grading.settings import RewardSettings
 from stepwell.loop.problems import load_problems
 from stepwell.loop.tracking import check_trackers
 from stepwell.runs.folder import model_source
+from stepwell.runs.migrations import Rules
 
 GRADING = [name for name in RewardSettings.model_fields if RULES[name].varies == "never"]
 
@@ -44,7 +45,7 @@ def check_arms(plan: Plan) -> dict[str, Checked]:
     return checked
 
 
-def check_arm(arm: ArmPlan) -> Checked:
+def check_arm(arm: ArmPlan, rules: Rules = Rules.CURRENT) -> Checked:
     if arm.votes and "votes" not in arm.settings:
         raise InputError(f'method = "{VOTE}" needs votes, the number of responses to each question.')
     given, method = with_method(arm.settings | ({"method": "uniform", "targets": []} if arm.votes else {}))
@@ -53,7 +54,7 @@ def check_arm(arm: ArmPlan) -> Checked:
     check_inputs(given, method)
     check_trackers(given["track"])
     with closing(build_reward(given.part(RewardSettings), {}, given.values.get("device"))) as reward:
-        problems = load_problems(given, {}, reward)
+        problems = load_problems(given, {}, reward, rules)
     data = f"{derive_seed(problems.fingerprints()):016x}"
     for prepare in method.preparations:
         problems = prepare(given, problems)

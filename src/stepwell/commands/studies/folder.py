@@ -1,6 +1,6 @@
 """A study's folder, which several processes may share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -67,10 +67,10 @@ class StudyFolder:
 
     def begin(self, arm: ArmPlan, data: str) -> None:
         with FileLock(self.shared / "folder.lock"):
-            self.check_unchanged(arm, data)
+            self.check_unchanged(arm, [data])
             save(Begun(settings=arm.written, data=data), self.path / arm.name / BEGUN)
 
-    def check_unchanged(self, arm: ArmPlan, data: str | None = None) -> None:
+    def check_unchanged(self, arm: ArmPlan, data: Sequence[str] = ()) -> None:
         """An arm's seeds must be runs of one setup."""
         own = self.path / arm.name
         if not ((own / BEGUN).exists() and any(own.glob("seed-*"))):
@@ -85,8 +85,10 @@ class StudyFolder:
         for run in sorted(own.glob("seed-*")) if arm.after else ():
             if not (start := self.path / str(arm.after) / run.name / RESULT).exists():
                 raise InputError(f"{run} began from {start.parent}, which is gone. Restore that, or delete {run} too.")
-        if data not in (None, begun.data):
-            raise InputError(f"The arm {arm.name} began with other problems in its files. {remedy}")
+        if data and begun.data not in data:
+            raise InputError(
+                f"The arm {arm.name} began with other problems in its files, or another split of them. {remedy}"
+            )
         for result in sorted(own.glob(f"seed-*/{RESULT}")):
             digests = load(RunResult, result).protocol.get("digests", {})
             if digests.get("code") and _code(arm) not in (None, digests["code"]):

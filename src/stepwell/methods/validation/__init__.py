@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-
 from stepwell.core.given import Given
 from stepwell.core.settings import MANY, Settings, setting
 from stepwell.data.overlap import count_distinct, without_questions
