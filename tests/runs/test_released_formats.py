@@ -81,7 +81,10 @@ def test_a_released_run_is_reported_and_compared(name, project):
 def test_a_released_run_takes_the_steps_that_its_release_would(name, project):
     run, released, expected = Path(name), summary_of(name), NEXT_STEPS[name]
     summary = stepwell.train(out=run, resume=True, steps=5)
-    assert (summary["cost"]["steps"], summary["before"]) == (5, released["before"])
+    assert summary["cost"]["steps"] == 5
+    assert summary["before"].items() >= released["before"].items()
+    # That release held out near copies of its training questions.
+    assert summary["after"].get("held_out", True) == (name != "near-copies")
     assert summary["data"].items() >= released["data"].items()
     assert held_out(run) == held_out(PROJECT / name)
     groups = [[line["id"], sum(line["rewards"])] for line in tiny.lines(run / "rollouts.jsonl") if line["step"] > 3]
