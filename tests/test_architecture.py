@@ -6,7 +6,19 @@ import stepwell
 from stepwell.methods.registry import METHOD_SETTINGS, METHODS
 
 SOURCE = Path(stepwell.__file__).parent
-LAYERS = ["core", "data", "grading", "engine", "runs", "evaluation", "reports", "loop", "methods", "commands"]
+LAYERS = [
+    "core",
+    "sandbox",
+    "data",
+    "grading",
+    "engine",
+    "runs",
+    "evaluation",
+    "reports",
+    "loop",
+    "methods",
+    "commands",
+]
 
 
 def imported(file):

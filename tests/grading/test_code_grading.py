@@ -12,7 +12,7 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.grading.sandbox import client
+from stepwell.sandbox import client
 
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
@@ -234,7 +234,7 @@ def test_without_confinement_it_refuses_and_names_the_way_out(monkeypatch, caplo
     ],
 )
 def test_with_half_of_the_confinement_that_half_is_applied(breakage, gap, allowed, monkeypatch, caplog, tmp_path):
-    imports = "from stepwell.grading.sandbox import confinement\nOTHERS = confinement.OTHERS"
+    imports = "from stepwell.sandbox import confinement\nOTHERS = confinement.OTHERS"
     monkeypatch.setattr(client, "BOOTSTRAP", client.BOOTSTRAP.replace("serve(*", f"{imports}\n{breakage}\nserve(*"))
     with pytest.raises(stepwell.InputError, match=gap):
         grade("f = abs")

@@ -11,9 +11,9 @@ from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import explicit_text, tagged_answer
 from stepwell.grading.numbers import parse_number
 from stepwell.grading.phrases import stated_phrases
-from stepwell.grading.sandbox.plan import plan_suite
 from stepwell.grading.settings import AnswerFormat
 from stepwell.grading.voting import final_ballots, majority
+from stepwell.sandbox.plan import plan_suite
 
 MOST_WORDS = 3
 """Of an answer in words, which counts where no response gives a value."""

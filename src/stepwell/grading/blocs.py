@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from stepwell.grading.equivalence import Verbatim, equivalent, is_text, tidy
 from stepwell.grading.literals import compare_literals
 from stepwell.grading.numbers import parse_number
-from stepwell.grading.worker import Worker, WorkerFailed
+from stepwell.sandbox.worker import Worker, WorkerFailed
 
 FEW = 8
 """For no more distinct answers than this, comparing them all is as quick."""

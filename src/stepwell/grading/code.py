@@ -10,13 +10,13 @@ from statistics import fmean
 from stepwell.core import CodeSuite, Rollout, StepwellError, Task, Verdict, describe, log
 from stepwell.core.python_source import parse_python
 from stepwell.grading.code_blocks import extract_code
-from stepwell.grading.sandbox.client import FAILURES, ForkServer, server_count
-from stepwell.grading.sandbox.plan import Plan, Ungradable, plan_suite
-from stepwell.grading.sandbox.suites import Result, passes, run_suite
 from stepwell.grading.settings import RewardSettings
+from stepwell.sandbox.client import FAILURES, ForkServer, server_count
+from stepwell.sandbox.plan import Plan, Ungradable, plan_suite
+from stepwell.sandbox.suites import Result, passes, run_suite
 
 NO_TESTS = CodeSuite(tests=())
-TEST_RUNNER = ("stepwell.grading.sandbox.pytest_cases", "unittest", "pdb")
+TEST_RUNNER = ("stepwell.sandbox.pytest_cases", "unittest", "pdb")
 
 
 class CodeGrader:

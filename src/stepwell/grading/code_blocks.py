@@ -7,7 +7,7 @@ import textwrap
 from stepwell.core import CodeSuite
 from stepwell.core.python_source import parse_python
 from stepwell.core.thinking import outside_thinking
-from stepwell.grading.sandbox.plan import Plan
+from stepwell.sandbox.plan import Plan
 
 MAX_CODE_CHARACTERS = 200_000
 MAX_BLOCKS = 32

@@ -6,7 +6,7 @@ from typing import Literal
 
 from stepwell.grading.literals import compare_literals, is_code
 from stepwell.grading.numbers import Number, parse_number, plain_text
-from stepwell.grading.worker import Worker, WorkerFailed
+from stepwell.sandbox.worker import Worker, WorkerFailed
 
 Outcome = Literal["same", "different", "too slow", "unreadable reference"]
 

@@ -5,7 +5,7 @@ from dataclasses import astuple
 from stepwell.core import Rollout, Task, Verdict
 from stepwell.grading.extraction import extract_answer, free_form_answer
 from stepwell.grading.settings import RewardSettings
-from stepwell.grading.worker import Worker, WorkerFailed
+from stepwell.sandbox.worker import Worker, WorkerFailed
 
 
 class GymGrader:

@@ -7,14 +7,14 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from stepwell.core import CodeSuite
-from stepwell.grading.sandbox.client import ForkServer
-from stepwell.grading.sandbox.outputs import output_lines
-from stepwell.grading.sandbox.plan import Ungradable, plan_suite
-from stepwell.grading.sandbox.program import program_jobs
-from stepwell.grading.sandbox.suites import null_stream, passes, run_suite, script_streams
-from stepwell.grading.sandbox.wire import receive
 from stepwell.grading.settings import SandboxSettings
 from stepwell.methods.tarot.tiering.problems import Input, Problem
+from stepwell.sandbox.client import ForkServer
+from stepwell.sandbox.outputs import output_lines
+from stepwell.sandbox.plan import Ungradable, plan_suite
+from stepwell.sandbox.program import program_jobs
+from stepwell.sandbox.suites import null_stream, passes, run_suite, script_streams
+from stepwell.sandbox.wire import receive
 
 MAX_OUTPUT_BYTES = 2**18
 

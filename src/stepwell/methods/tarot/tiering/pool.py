@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from stepwell.core import StepwellError, describe
 from stepwell.core.terminal import progress_bar
-from stepwell.grading.sandbox.client import FAILURES, server_count
 from stepwell.methods.tarot.tiering.oracle import Oracle
+from stepwell.sandbox.client import FAILURES, server_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

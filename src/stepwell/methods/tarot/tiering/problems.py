@@ -11,7 +11,7 @@ from stepwell.core.python_source import parse_python, read_literal
 from stepwell.data.columns import find, structured
 from stepwell.data.report import RowProblem
 from stepwell.grading.code_blocks import extract_code
-from stepwell.grading.sandbox.plan import Ungradable, plan_suite
+from stepwell.sandbox.plan import Ungradable, plan_suite
 
 SOLUTION_COLUMNS = (
     *("reference_solution", "gold_standard_solution", "canonical_solution"),

@@ -8,11 +8,11 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from stepwell.grading.sandbox.link import Link
-from stepwell.grading.sandbox.notices import Notices
-from stepwell.grading.sandbox.proxies import ARITHMETIC, ORDERINGS, Proxy, Undecided, proxy_class
-from stepwell.grading.sandbox.stand_ins import PLAIN, plain_answer
-from stepwell.grading.sandbox.values import copied_base, is_mutable
+from stepwell.sandbox.link import Link
+from stepwell.sandbox.notices import Notices
+from stepwell.sandbox.proxies import ARITHMETIC, ORDERINGS, Proxy, Undecided, proxy_class
+from stepwell.sandbox.stand_ins import PLAIN, plain_answer
+from stepwell.sandbox.values import copied_base, is_mutable
 
 WATCHED_REQUESTS = 8
 MOCK_CONTROLS = ("assert", "configure_mock", "attach_mock", "mock_add_spec")

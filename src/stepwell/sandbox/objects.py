@@ -13,9 +13,9 @@ from importlib import import_module
 from types import CodeType, CoroutineType, FrameType, ModuleType, NoneType
 from typing import Any
 
-from stepwell.grading.sandbox.proxies import Derived, Proxy, derived, proxy_class, special_methods
-from stepwell.grading.sandbox.refusals import is_refusal
-from stepwell.grading.sandbox.values import CODECS, copied_base, decode, encode, is_mutable, type_name
+from stepwell.sandbox.proxies import Derived, Proxy, derived, proxy_class, special_methods
+from stepwell.sandbox.refusals import is_refusal
+from stepwell.sandbox.values import CODECS, copied_base, decode, encode, is_mutable, type_name
 
 ERRORS = (Exception, SystemExit)
 """What one process can raise in the other."""

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
-from stepwell.grading.sandbox.candidate import load_names, run_script
-from stepwell.grading.sandbox.wire import send
+from stepwell.sandbox.candidate import load_names, run_script
+from stepwell.sandbox.wire import send
 
 MAX_RESULT_CHARACTERS = 20_000
 MAX_RESULT_ITEMS = 5_000

@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from stepwell.grading.sandbox.objects import ERRORS
-from stepwell.grading.sandbox.proxies import Proxy, Untestable
+from stepwell.sandbox.objects import ERRORS
+from stepwell.sandbox.proxies import Proxy, Untestable
 
 # The candidate can write to the current folder, so nothing may be read from it.
 ISOLATED = ("--noconftest", "-c", os.devnull, "--rootdir", "/", "--assert=plain", "-s")

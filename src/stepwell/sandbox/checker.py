@@ -12,12 +12,12 @@ from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
 
-from stepwell.grading.sandbox.guarded_link import GuardedLink
-from stepwell.grading.sandbox.nodes import call_with_nodes
-from stepwell.grading.sandbox.objects import is_relayed
-from stepwell.grading.sandbox.proxies import Derived, Proxy, Undecided, Untestable
-from stepwell.grading.sandbox.refusals import REFUSED, is_refusal
-from stepwell.grading.sandbox.wire import send
+from stepwell.sandbox.guarded_link import GuardedLink
+from stepwell.sandbox.nodes import call_with_nodes
+from stepwell.sandbox.objects import is_relayed
+from stepwell.sandbox.proxies import Derived, Proxy, Undecided, Untestable
+from stepwell.sandbox.refusals import REFUSED, is_refusal
+from stepwell.sandbox.wire import send
 
 CHECK_RAN = "__check_ran__"
 """The function that the tests' code is made to call at each check."""
@@ -125,7 +125,7 @@ class Checker:
         if error is not None or not test.get("cases"):
             self.report(error)
         else:
-            from stepwell.grading.sandbox.pytest_cases import run_cases
+            from stepwell.sandbox.pytest_cases import run_cases
 
             run_cases(self.namespace, test["cases"], done, self.report)
 

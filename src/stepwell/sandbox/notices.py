@@ -5,8 +5,8 @@ import warnings
 from functools import partial
 from typing import Any
 
-from stepwell.grading.sandbox.link import Link
-from stepwell.grading.sandbox.proxies import Proxy
+from stepwell.sandbox.link import Link
+from stepwell.sandbox.proxies import Proxy
 
 
 def send_notices(link: Link) -> None:

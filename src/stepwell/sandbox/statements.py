@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from stepwell.grading.sandbox.checker import CHECK_RAN
+from stepwell.sandbox.checker import CHECK_RAN
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)

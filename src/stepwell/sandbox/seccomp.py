@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 
-from stepwell.grading.sandbox.syscalls import ALLOWED, OTHERS
+from stepwell.sandbox.syscalls import ALLOWED, OTHERS
 
 ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from stepwell.grading.sandbox.refusals import REFUSED, is_refusal
+from stepwell.sandbox.refusals import REFUSED, is_refusal
 
 
 def _execute(sources: list[str], name: str) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from multiprocessing.connection import Pipe
 from typing import IO, Any, Literal
 
 from stepwell.core import CodeSuite, CodeTest
-from stepwell.grading.sandbox.client import ForkServer
-from stepwell.grading.sandbox.outputs import output_matches
-from stepwell.grading.sandbox.plan import plan_suite
-from stepwell.grading.sandbox.program import entry_point, program_jobs
-from stepwell.grading.sandbox.refusals import REFUSED
-from stepwell.grading.sandbox.wire import receive
+from stepwell.sandbox.client import ForkServer
+from stepwell.sandbox.outputs import output_matches
+from stepwell.sandbox.plan import plan_suite
+from stepwell.sandbox.program import entry_point, program_jobs
+from stepwell.sandbox.refusals import REFUSED
+from stepwell.sandbox.wire import receive
 
 OUTPUT_UNIT = 2**20
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from stepwell.core import CodeSuite
 from stepwell.core.python_source import parse_python
-from stepwell.grading.sandbox.nodes import NODE_CLASSES
-from stepwell.grading.sandbox.plan import Plan
-from stepwell.grading.sandbox.statements import FUNCTIONS, called_name, data_classes
+from stepwell.sandbox.nodes import NODE_CLASSES
+from stepwell.sandbox.plan import Plan
+from stepwell.sandbox.statements import FUNCTIONS, called_name, data_classes
 
 
 def _public_names(module: str) -> list[str]:

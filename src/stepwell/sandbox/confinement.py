@@ -8,8 +8,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from stepwell.grading.sandbox import seccomp
-from stepwell.grading.sandbox.syscalls import OTHERS
+from stepwell.sandbox import seccomp
+from stepwell.sandbox.syscalls import OTHERS
 
 WRITE_FILE, READ_FILE, READ_DIR, REMOVE_FILE, MAKE_FILE, TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 5, 1 << 8, 1 << 14
 REMOVE_DIR, MAKE_DIR, MOVE = 1 << 4, 1 << 7, 1 << 13

@@ -16,10 +16,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from stepwell.grading.sandbox import candidate, checker, host, tracer
-from stepwell.grading.sandbox.confinement import Confinement, Unavailable
-from stepwell.grading.sandbox.scratch import empty
-from stepwell.grading.sandbox.wire import receive, send
+from stepwell.sandbox import candidate, checker, host, tracer
+from stepwell.sandbox.confinement import Confinement, Unavailable
+from stepwell.sandbox.scratch import empty
+from stepwell.sandbox.wire import receive, send
 
 PRELOADED = ("bisect", "copy", "heapq", "itertools", "math", "re", "string", "typing")
 MAX_FILE_BYTES = 16 * 2**20

@@ -8,10 +8,10 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
-from stepwell.grading.sandbox.objects import ERRORS, Objects
-from stepwell.grading.sandbox.proxies import Proxy, special_methods
-from stepwell.grading.sandbox.values import is_mutable, refill
-from stepwell.grading.sandbox.wire import MAX_MESSAGE_BYTES, receive, send
+from stepwell.sandbox.objects import ERRORS, Objects
+from stepwell.sandbox.proxies import Proxy, special_methods
+from stepwell.sandbox.values import is_mutable, refill
+from stepwell.sandbox.wire import MAX_MESSAGE_BYTES, receive, send
 
 
 class PeerGone(BaseException):

@@ -18,9 +18,9 @@ from typing import Any
 import psutil
 
 from stepwell.core import InputError
-from stepwell.grading.sandbox.confinement import package_folders
-from stepwell.grading.sandbox.scratch import is_overfull
-from stepwell.grading.sandbox.wire import receive, send
+from stepwell.sandbox.confinement import package_folders
+from stepwell.sandbox.scratch import is_overfull
+from stepwell.sandbox.wire import receive, send
 
 START_SECONDS = 60
 WATCH_SECONDS = 0.02
@@ -36,7 +36,7 @@ package, folders, *arguments = json.loads(sys.argv[1])
 sys.modules["stepwell"] = types.ModuleType("stepwell")
 sys.modules["stepwell"].__path__ = [package]
 sys.path += folders
-from stepwell.grading.sandbox.server import serve
+from stepwell.sandbox.server import serve
 serve(*arguments)
 """
 
@@ -79,7 +79,7 @@ class ForkServer:
         environment |= {"PYTHONHASHSEED": str(hash_seed), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         setup = [
-            str(Path(__file__).parents[2]),
+            str(Path(__file__).parents[1]),
             package_folders(),
             theirs.fileno(),
             self._scratch,

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import IO, Any
 
 from stepwell.core import StepwellError
-from stepwell.grading.sandbox.client import cannot_confine
-from stepwell.grading.sandbox.confinement import Confinement, Unavailable
+from stepwell.sandbox.client import cannot_confine
+from stepwell.sandbox.confinement import Confinement, Unavailable
 
 MEMORY_BYTES = 2 * 2**30
 START_SECONDS = 120

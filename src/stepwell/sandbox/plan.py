@@ -13,8 +13,8 @@ from typing import Any
 
 from stepwell.core import CodeSuite
 from stepwell.core.python_source import compile_quietly, parse_python, parse_quietly
-from stepwell.grading.sandbox.checker import ENTRY, TYPE_OF, ZIP_ALL
-from stepwell.grading.sandbox.statements import (
+from stepwell.sandbox.checker import ENTRY, TYPE_OF, ZIP_ALL
+from stepwell.sandbox.statements import (
     DEFINITIONS,
     as_run,
     called_name,

@@ -12,11 +12,11 @@ from multiprocessing.connection import Connection
 from types import WrapperDescriptorType
 from typing import Any
 
-from stepwell.grading.sandbox.candidate import load_names
-from stepwell.grading.sandbox.link import Link
-from stepwell.grading.sandbox.notices import send_notices
-from stepwell.grading.sandbox.stand_ins import attributes_of, stand_in
-from stepwell.grading.sandbox.values import copied_base, is_mutable, refill
+from stepwell.sandbox.candidate import load_names
+from stepwell.sandbox.link import Link
+from stepwell.sandbox.notices import send_notices
+from stepwell.sandbox.stand_ins import attributes_of, stand_in
+from stepwell.sandbox.values import copied_base, is_mutable, refill
 
 
 def serve(job: dict[str, Any], checker: Connection) -> int:
