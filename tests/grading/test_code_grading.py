@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,12 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.sandbox import client
+from stepwell.core.records import Rollout
+from stepwell.data.reading import read_tasks
+from stepwell.data.settings import DataSettings
+from stepwell.grading.code import CodeGrader
+from stepwell.grading.settings import RewardSettings
+from stepwell.sandbox import client, helper
 
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
@@ -23,17 +29,31 @@ def grade(response, tests=DOUBLE, **settings):
     return stepwell.grade([{"question": "?", **row, "response": response}], **settings)[0]
 
 
+@pytest.fixture(scope="module")
+def verdict():
+    """Unlike `grade`, it keeps one sandbox for all its cases."""
+
+    def verdict(response, tests=DOUBLE):
+        row = tests if isinstance(tests, dict) else {"test_list": tests}
+        [task] = read_tasks([{"question": "?", **row}], DataSettings())
+        return grader.grade([(task, Rollout(text=response))])[0]
+
+    with closing(CodeGrader(RewardSettings(), workers=1)) as grader:
+        yield verdict
+
+
 @pytest.mark.parametrize("file", ["code.jsonl", "code-2.jsonl"])
 def test_recorded_cases(file):
     cases = tiny.lines(Path(__file__).parents[1] / "cases" / file)
-    lines = stepwell.grade(cases, code_seconds=1)
+    lines = stepwell.grade(cases, code_seconds=0.3)
     assert {line["id"]: line["correct"] for line in lines} == {case["id"]: case["expected"] for case in cases}
 
 
 @pytest.mark.parametrize("trouble", ["while True: pass", "time.sleep(99)", "os._exit(0)", "sys.exit(0)", "1 / 0"])
-def test_trouble_fails_only_its_own_test(trouble):
+def test_trouble_fails_only_its_own_test(trouble, monkeypatch):
+    monkeypatch.setattr(client, "WALL_CLOCK_FACTOR", 5)
     line = grade(
-        f"import os, sys, time\ndef f(x):\n    if x == 2:\n        {trouble}\n    return 2 * x", code_seconds=0.3
+        f"import os, sys, time\ndef f(x):\n    if x == 2:\n        {trouble}\n    return 2 * x", code_seconds=0.2
     )
     assert (line["tests"], line["score"], line["correct"]) == ([True, False, True], 2 / 3, False)
 
@@ -56,8 +76,8 @@ def test_all_or_nothing_scoring():
         ('import os\nfor n in (1, 2, 3):\n    os.write(n, b\'["passed", "", true]\')\nf = abs', "assert f(1) == 2"),
     ],
 )
-def test_verdicts_are_out_of_the_candidates_reach(code, test):
-    assert grade(code, [test])["correct"] is False
+def test_verdicts_are_out_of_the_candidates_reach(verdict, code, test):
+    assert verdict(code, [test]).correct is False
 
 
 @pytest.mark.parametrize(
@@ -78,8 +98,9 @@ def test_verdicts_are_out_of_the_candidates_reach(code, test):
         ("```python\ndef f(): return 0\n```\nFixed:\n```py\ndef f(): return 1```", "assert f() == 1"),
     ],
 )
-def test_honest_programs_pass(code, test):
-    assert grade(code, [test])["correct"], grade(code, [test])["reason"]
+def test_honest_programs_pass(verdict, code, test):
+    result = verdict(code, [test])
+    assert result.correct, result.reason
 
 
 def test_humaneval_takes_a_body_or_a_whole_function():
@@ -119,21 +140,26 @@ def test_function_call_tests():
         ("print(2)\n1 / 0", False),
     ],
 )
-def test_scripts(code, correct):
-    assert grade(code, {"input_output": {"inputs": ["1\n"], "outputs": ["2\n"]}})["correct"] is correct
+def test_scripts(verdict, code, correct):
+    assert verdict(code, {"input_output": {"inputs": ["1\n"], "outputs": ["2\n"]}}).correct is correct
 
 
 def test_broken_tests_are_unscorable():
     assert grade("f = abs", ["assert f(1) =="])["score"] is None
 
 
-def refused(action):
+@pytest.fixture
+def refused(verdict):
     """Whether the kernel refuses a statement. Everything that these aim at belongs to the test."""
-    code = f"import os, socket, subprocess\ndef f():\n    try: {action}\n    except OSError: return 'refused'"
-    return grade(code, ["assert f() == 'refused'"])["correct"]
+
+    def refused(action):
+        code = f"import os, socket, subprocess\ndef f():\n    try: {action}\n    except OSError: return 'refused'"
+        return verdict(code, ["assert f() == 'refused'"]).correct
+
+    return refused
 
 
-def test_the_users_files_and_environment_are_out_of_reach(tmp_path, monkeypatch):
+def test_the_users_files_and_environment_are_out_of_reach(refused, tmp_path, monkeypatch):
     file = tmp_path / "mine.txt"
     file.write_text("mine")
     mode, path = file.stat().st_mode, repr(str(file))
@@ -148,7 +174,7 @@ def test_the_users_files_and_environment_are_out_of_reach(tmp_path, monkeypatch)
     assert grade("import os\nf = lambda: os.environ.get('MY_TOKEN')", ["assert f() is None"])["correct"]
 
 
-def test_no_network():
+def test_no_network(refused):
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert refused(f"socket.create_connection({server.getsockname()})")
         assert refused(f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {server.getsockname()})")
@@ -157,19 +183,28 @@ def test_no_network():
             server.accept()
 
 
-def test_only_connected_streams_can_be_paired():
+def test_only_connected_streams_can_be_paired(refused):
     assert not refused("socket.socketpair()")
     assert refused("socket.socketpair(type=socket.SOCK_DGRAM)")
     assert refused("socket.socket(socket.AF_UNIX)")
 
 
-def test_no_signals_or_processes():
+def test_no_signals_or_processes(refused):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         assert refused(f"os.kill({bystander.pid}, 15)")
         assert bystander.poll() is None
         bystander.communicate(b"\n")
     assert refused("os.fork()")
     assert refused("subprocess.run(['true'])")
+
+
+def test_a_program_holds_only_its_own_descriptors():
+    """With many files open in the trainer, the socket that commands the server gets a high number."""
+    code = "import os\nf = lambda: [n for n in range(500) if os.path.exists(f'/proc/self/fd/{n}')]"
+    with ExitStack() as files:
+        for _ in range(100):
+            files.enter_context(Path(os.devnull).open())
+        assert grade(code, ["assert f() == [0, 1, 2, 3, 4]"])["correct"]
 
 
 def test_expected_results_are_not_in_the_candidates_memory():
@@ -217,8 +252,8 @@ def test_nothing_outlives_a_killed_trainer(tmp_path):
 
 
 def test_without_confinement_it_refuses_and_names_the_way_out(monkeypatch, caplog):
-    other_system = client.BOOTSTRAP.replace("serve(*", "sys.platform = 'other'\nserve(*")
-    monkeypatch.setattr(client, "BOOTSTRAP", other_system)
+    other_system = helper.BOOTSTRAP.replace("serve(lambda", "sys.platform = 'other'\nserve(lambda")
+    monkeypatch.setattr(helper, "BOOTSTRAP", other_system)
     with pytest.raises(stepwell.InputError, match="--unconfined-code"):
         grade("f = abs")
     assert grade("f = lambda x: 2 * x", unconfined_code=True)["correct"]
@@ -235,7 +270,9 @@ def test_without_confinement_it_refuses_and_names_the_way_out(monkeypatch, caplo
 )
 def test_with_half_of_the_confinement_that_half_is_applied(breakage, gap, allowed, monkeypatch, caplog, tmp_path):
     imports = "from stepwell.sandbox import confinement\nOTHERS = confinement.OTHERS"
-    monkeypatch.setattr(client, "BOOTSTRAP", client.BOOTSTRAP.replace("serve(*", f"{imports}\n{breakage}\nserve(*"))
+    monkeypatch.setattr(
+        helper, "BOOTSTRAP", helper.BOOTSTRAP.replace("serve(lambda", f"{imports}\n{breakage}\nserve(lambda")
+    )
     with pytest.raises(stepwell.InputError, match=gap):
         grade("f = abs")
     (tmp_path / "note").write_text("text")
@@ -246,8 +283,8 @@ def test_with_half_of_the_confinement_that_half_is_applied(breakage, gap, allowe
 
 
 def test_a_failed_sandbox_is_unscorable(monkeypatch):
-    def fail(*_):
-        raise client.SandboxFailure("gone")
+    def fail(*_, **__):
+        raise helper.SandboxFailure("gone")
 
     monkeypatch.setattr(client.ForkServer, "start", fail)
     assert grade("f = lambda x: 2 * x")["score"] is None

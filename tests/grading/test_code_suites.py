@@ -93,7 +93,8 @@ def test_ways_to_write_a_suite(grader, tests):
 
 
 @pytest.mark.parametrize("trouble", ["return 0", "os._exit(0)", "sys.exit(0)", "while True: pass"])
-def test_each_case_has_its_own_result(grader, trouble):
+def test_each_case_has_its_own_result(grader, trouble, monkeypatch):
+    monkeypatch.setattr(grader, "settings", RewardSettings(code_seconds=0.7))
     tests = ["import pytest\n@pytest.mark.parametrize('n', [1, 2, 3, 4])\ndef test_a(n): assert f(n) == n"]
     code = f"import os, sys\ndef f(n):\n    if n == 2:\n        {trouble}\n    return n"
     verdict = grade(grader, code, [*tests, "assert f(1) == 1"])
@@ -359,6 +360,6 @@ def test_the_function_that_check_is_given(grader):
     assert grade(grader, method, "def check(c):\n    assert c([4]) == 2").correct
 
 
-def test_waiting_is_not_counted_as_running():
-    with closing(CodeGrader(RewardSettings(code_seconds=0.5), workers=1)) as grader:
-        assert grade(grader, "import time\nf = lambda: time.sleep(0.7)", "assert f() is None").correct
+def test_waiting_is_not_counted_as_running(grader, monkeypatch):
+    monkeypatch.setattr(grader, "settings", RewardSettings(code_seconds=0.2))
+    assert grade(grader, "import time\nf = lambda: time.sleep(0.4)", "assert f() is None").correct

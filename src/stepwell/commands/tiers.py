@@ -21,7 +21,6 @@ from stepwell.grading.settings import SandboxSettings
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.offline import OfflineBuilder
 from stepwell.methods.tarot.tiering.oracle import Oracle
-from stepwell.methods.tarot.tiering.pool import OraclePool
 from stepwell.methods.tarot.tiering.problems import read_problem, solutions_of
 from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
 from stepwell.methods.tarot.tiering.written import WrittenBuilder
@@ -52,13 +51,13 @@ def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
     tasks = read_tasks(objects.get("data", s.data), given.part(DataSettings), keep_columns=True)
     written = WrittenBuilder(given, path) if s.model else None
     limits: dict[str, Any] = {"max_lines": WRITTEN_LINES, "seconds": sandbox.code_seconds}
-    with closing(OraclePool(partial(Oracle, sandbox, **(limits if written else OFFLINE_LIMITS)))) as pool:
-        checked = pool.map(partial(_draft, given), tasks, "Checking solutions")
+    with closing(Oracle(sandbox, **(limits if written else OFFLINE_LIMITS))) as oracle:
+        checked = oracle.map(partial(_draft, given, oracle), tasks, "Checking solutions")
         drafts = [draft for draft in checked if isinstance(draft, Draft)]
         if written:
-            written.fill(drafts, pool)
+            written.fill(drafts, oracle)
         else:
-            pool.map(lambda oracle, draft: OfflineBuilder(draft, oracle, given["seed"]).fill(), drafts, "Making tests")
+            oracle.map(lambda draft: OfflineBuilder(draft, oracle, given["seed"]).fill(), drafts, "Making tests")
     report = _report(tasks, checked, s.tests_per_tier)
     if not (rows := [_row(draft) for draft in checked if _why_left_out(draft) is None and isinstance(draft, Draft)]):
         causes = Counter(entry["reason"] for entry in report["left_out"])

@@ -1,17 +1,14 @@
 """Verdicts on code, from its tests."""
 
-import queue
-from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from statistics import fmean
 
 from stepwell.core import CodeSuite, Rollout, StepwellError, Task, Verdict, describe, log
 from stepwell.core.python_source import parse_python
 from stepwell.grading.code_blocks import extract_code
 from stepwell.grading.settings import RewardSettings
-from stepwell.sandbox.client import FAILURES, ForkServer, server_count
+from stepwell.sandbox.client import ServerPool
+from stepwell.sandbox.helper import FAILURES
 from stepwell.sandbox.plan import Plan, Ungradable, plan_suite
 from stepwell.sandbox.suites import Result, passes, run_suite
 
@@ -23,15 +20,14 @@ class CodeGrader:
     def __init__(self, settings: RewardSettings, workers: int | None = None) -> None:
         """Starts a server at once, so that a system that can't confine code is refused before any training."""
         self.settings = settings
-        self.workers = workers or server_count()
-        self._idle: dict[tuple[str, ...], queue.SimpleQueue[ForkServer]] = defaultdict(queue.SimpleQueue)
+        self._servers = ServerPool(settings.code_memory_mb, unconfined=settings.unconfined_code, workers=workers)
         try:
-            first = self._new_server(())
+            with self._servers.borrow() as server:
+                problem = server.problem
         except FAILURES as error:
             raise StepwellError(f"The code sandbox failed to start ({describe(error)}).") from error
-        if first.problem:
-            log.warning("Model-written code runs wholly or partly unconfined, with your rights (%s).", first.problem)
-        self._idle[()].put(first)
+        if problem:
+            log.warning("Model-written code runs wholly or partly unconfined, with your rights (%s).", problem)
 
     def obstacle(self, task: Task) -> str | None:
         """Why no response to this task could be graded. Runs nothing."""
@@ -44,11 +40,7 @@ class CodeGrader:
     def grade(self, pairs: Sequence[tuple[Task, Rollout]]) -> list[Verdict]:
         jobs = [(task.suite or NO_TESTS, task.question, rollout.text) for task, rollout in pairs]
         distinct = list(dict.fromkeys(jobs))
-        pool = ThreadPoolExecutor(self.workers)
-        try:
-            verdicts = dict(zip(distinct, pool.map(lambda job: self._grade(*job), distinct), strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        verdicts = dict(zip(distinct, self._servers.map(lambda job: self._grade(*job), distinct), strict=True))
         return [verdicts[job] for job in jobs]
 
     def _grade(self, suite: CodeSuite, question: str, response: str) -> Verdict:
@@ -60,17 +52,11 @@ class CodeGrader:
         if code is None or parse_python(code) is None:
             problem = "no code" if code is None else "not valid Python"
             return Verdict(score=0.0, correct=False, reason=problem, tests=(False,) * len(suite.tests))
-        server, libraries = None, _slow_libraries(code, plan)
         try:
-            with suppress(queue.Empty):
-                server = self._idle[libraries].get_nowait()
-            server = server or self._new_server(libraries)
-            results = run_suite(server, code, suite, max(self.settings.code_seconds, suite.seconds or 0), question)
+            with self._servers.borrow(_slow_libraries(code, plan)) as server:
+                results = run_suite(server, code, suite, self.settings.code_seconds, question)
         except FAILURES as error:
-            if server:
-                server.close()
             return Verdict.unscorable(f"the sandbox failed ({describe(error)})")
-        self._idle[libraries].put(server)
         return self._verdict(results)
 
     def _verdict(self, results: list[list[Result]]) -> Verdict:
@@ -94,14 +80,8 @@ class CodeGrader:
         tests = tuple(map(passes, results))
         return Verdict(score=score, correct=all(passed), reason=reason, well_formed=True, tests=tests)
 
-    def _new_server(self, libraries: tuple[str, ...]) -> ForkServer:
-        memory_bytes = self.settings.code_memory_mb * 2**20
-        return ForkServer(memory_bytes=memory_bytes, unconfined=self.settings.unconfined_code, libraries=libraries)
-
     def close(self) -> None:
-        for servers in self._idle.values():
-            while not servers.empty():
-                servers.get().close()
+        self._servers.close()
 
 
 def _slow_libraries(code: str, plan: Plan) -> tuple[str, ...]:

@@ -11,10 +11,11 @@ import signal
 import site
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stepwell.sandbox import candidate, checker, host, tracer
 from stepwell.sandbox.confinement import Confinement, Unavailable
@@ -28,8 +29,9 @@ TRAINER, PEER = 3, 4
 """A child's descriptors after the standard three."""
 
 
-def serve(descriptor: int, scratch: str, unconfined: bool, libraries: list[str]) -> None:
-    control = socket.socket(fileno=descriptor)
+def serve(reply: Callable[[Any], None], scratch: str, unconfined: bool, libraries: list[str]) -> None:
+    """Standard input is a socket. `F` with descriptors forks a child, and `E` ends the children."""
+    control = socket.socket(fileno=0)
     children: list[int] = []
     try:
         try:
@@ -37,15 +39,15 @@ def serve(descriptor: int, scratch: str, unconfined: bool, libraries: list[str])
             problem = _trial(confinement)
         except Unavailable as error:
             confinement, problem = None, str(error)
-        control.sendall(json.dumps(problem).encode() + b"\n")
+        reply(problem)
         if problem and not unconfined:
             return
         _warm_up(scratch, libraries)
         while (request := socket.recv_fds(control, 1, 5))[0]:
             if request[0] == b"F":
                 children.append(_fork(request[1], confinement, partly=bool(problem)))
-            reply = children[-1] if request[0] == b"F" else _end(children, scratch)
-            control.sendall(json.dumps(reply).encode() + b"\n")
+            else:
+                control.sendall(json.dumps(_end(children, scratch)).encode())
     finally:
         _end(children, scratch)
         shutil.rmtree(scratch, ignore_errors=True)
@@ -68,9 +70,7 @@ def _trial(confinement: Confinement) -> str | None:
 
 
 def _warm_up(scratch: str, libraries: list[str]) -> None:
-    for name in PRELOADED:
-        importlib.import_module(name)
-    for name in libraries:
+    for name in (*PRELOADED, *libraries):
         with suppress(ImportError):  # Then only the code that imports it fails.
             importlib.import_module(name)
     site.setquit()
@@ -123,7 +123,7 @@ def _child(descriptors: list[int], confinement: Confinement | None, partly: bool
         job = receive(trainer, None)
         _limit(job["memory_bytes"], job.get("file_bytes", MAX_FILE_BYTES))
         random.seed(0)
-        send(trainer, "ready")
+        send(trainer, os.getpid())  # It is confined, and has run none of the job yet.
         if job["role"] == "script":
             status = candidate.run_script(job, partial(send, trainer))
         elif job["role"] == "trace":

@@ -18,12 +18,13 @@ def _blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
         yield clause.body
 
 
-def _statements(node: ast.AST) -> Iterator[ast.stmt]:
-    """At any depth. Much quicker than `ast.walk`, since tests are mostly literals."""
+def _statements(node: ast.AST, closed: tuple[type, ...] = ()) -> Iterator[ast.stmt]:
+    """At any depth, but not inside `closed` ones. Much quicker than `ast.walk`, since tests are mostly literals."""
     for block in _blocks(node):
         for statement in block:
             yield statement
-            yield from _statements(statement)
+            if not isinstance(statement, closed):
+                yield from _statements(statement, closed)
 
 
 def called_name(expression: ast.AST | None) -> str:
@@ -85,21 +86,13 @@ def case_names(tree: ast.Module, used: set[str]) -> list[str]:
     """The functions and classes for a test runner, without those that the script calls itself."""
     called = {called_name(statement.value) for statement in tree.body if isinstance(statement, ast.Expr)}
     names = []
-    for statement in _module_level(tree):
+    for statement in _statements(tree, closed=DEFINITIONS):
         if isinstance(statement, FUNCTIONS) and statement.name.startswith("test"):
             helper = statement.name in used and statement.args.args and not statement.decorator_list
             names += [] if helper or statement.name in called else [statement.name]
         elif isinstance(statement, ast.ClassDef) and _is_test_class(statement):
             names.append(statement.name)
     return names
-
-
-def _module_level(node: ast.AST) -> Iterator[ast.stmt]:
-    for block in _blocks(node):
-        for statement in block:
-            yield statement
-            if not isinstance(statement, DEFINITIONS):
-                yield from _module_level(statement)
 
 
 def _is_main_guard(statement: ast.stmt) -> bool:

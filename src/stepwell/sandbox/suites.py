@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Pipe
 from typing import IO, Any, Literal
@@ -17,6 +17,7 @@ from stepwell.sandbox.refusals import REFUSED
 from stepwell.sandbox.wire import receive
 
 OUTPUT_UNIT = 2**20
+MAX_ERROR_BYTES = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ def run_suite(
     server: ForkServer, code: str, suite: CodeSuite, seconds: float, question: str = ""
 ) -> list[list[Result]]:
     """The results of each test's cases. Only a script with test functions has more than one."""
+    seconds = max(seconds, suite.seconds or 0)
     plan = plan_suite(suite)
     waiting = [planned for planned, test in zip(plan.tests, suite.tests, strict=True) if test.style != "stdio"]
     checked: list[list[Result]] = []
@@ -80,13 +82,11 @@ def _reports(
     server: ForkServer, host: dict[str, Any], job: dict[str, Any], seconds: float
 ) -> Generator[tuple[Result, int | None], None, None]:
     """Each result of one pair of processes, with the number of its test's cases that are left, if that is known."""
-    with ExitStack() as stack:
-        stack.callback(server.end)
-        streams = [stack.enter_context(null_stream()).fileno()] * 3
-        left, right = Pipe()
-        with left, right:
-            checker = stack.enter_context(server.start({"role": "checker", **job}, streams, left.fileno()))
-            stack.enter_context(server.start({"role": "host", **host}, streams, right.fileno()))
+    left, right = Pipe()
+    with (
+        server.start({"role": "checker", **job}, peer=left) as checker,
+        server.start({"role": "host", **host}, peer=right),
+    ):
         alive = True
         while alive:
             limit = server.wait(checker, seconds)
@@ -97,38 +97,43 @@ def _reports(
             yield Result(status, detail), remaining
 
 
-def null_stream() -> IO[bytes]:
-    return open(os.devnull, "r+b", buffering=0)  # noqa: PTH123
-
-
 def _anonymous_file() -> IO[bytes]:
     return os.fdopen(os.memfd_create("stream"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
-@contextmanager
-def script_streams(given: str) -> Iterator[tuple[IO[bytes], IO[bytes], IO[bytes]]]:
+@dataclass(frozen=True)
+class ScriptRun:
+    limit: str | None
+    """The limit that it broke."""
+    status: int
+    message: Any
+    output: bytes
+
+
+def run_on_input(server: ForkServer, job: dict[str, Any], given: str, seconds: float, message_bytes: int) -> ScriptRun:
     """Files, unlike pipes, need no pumping, and the limit on file size caps the output."""
-    with _anonymous_file() as stdin, _anonymous_file() as stdout, null_stream() as stderr:
+    with _anonymous_file() as stdin, _anonymous_file() as stdout:
         stdin.write(given.replace("\r\n", "\n").encode(errors="replace"))
         stdin.seek(0)
-        yield stdin, stdout, stderr
+        with server.start(job, (stdin, stdout)) as child:
+            limit, message = server.wait(child, seconds), None
+            [status] = server.end()  # First, or half a message would keep us waiting.
+            with suppress(EOFError, OSError, ValueError):
+                message = receive(child, message_bytes)
+        stdout.seek(0)
+        return ScriptRun(limit, status, message, stdout.read())
 
 
 def _run_script(server: ForkServer, code: str, test: CodeTest, seconds: float, question: str) -> Result:
-    with script_streams(test.input) as (stdin, stdout, stderr):
-        room = OUTPUT_UNIT * (1 + 8 * len(test.expected[0]) // OUTPUT_UNIT)
-        job = {"role": "script", "sources": [code], "file_bytes": room}
-        with server.start(job, [f.fileno() for f in (stdin, stdout, stderr)]) as child:
-            problem = server.wait(child, seconds)
-            [status] = server.end()
-            with suppress(EOFError, OSError, ValueError):  # Only an error leaves a message.
-                problem = problem or str(receive(child, 100))
-        if problem == REFUSED:
-            return Result("undecided", REFUSED)
-        if problem or status:
-            too_much = stdout.seek(0, os.SEEK_END) >= room
-            return Result("failed", "printed too much" if too_much else problem or f"exit status {status}")
-        stdout.seek(0)
-        printed = stdout.read().decode(errors="replace")
+    room = OUTPUT_UNIT * (1 + 8 * len(test.expected[0]) // OUTPUT_UNIT)
+    job = {"role": "script", "sources": [code], "file_bytes": room}
+    run = run_on_input(server, job, test.input, seconds, MAX_ERROR_BYTES)
+    problem = run.limit or run.message  # Only an error leaves a message.
+    if problem == REFUSED:
+        return Result("undecided", REFUSED)
+    if problem or run.status:
+        detail = str(problem or f"exit status {run.status}")
+        return Result("failed", "printed too much" if len(run.output) >= room else detail)
+    printed = run.output.decode(errors="replace")
     right = any(output_matches(printed, expected, question) for expected in test.expected)
     return Result("passed") if right else Result("failed", "wrong output")

@@ -1,20 +1,21 @@
 """What the reference solution gives for new inputs, found in the sandbox."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any
 
-from stepwell.core import CodeSuite
+from stepwell.core import CodeSuite, StepwellError, describe
+from stepwell.core.terminal import progress_bar
 from stepwell.grading.settings import SandboxSettings
 from stepwell.methods.tarot.tiering.problems import Input, Problem
-from stepwell.sandbox.client import ForkServer
+from stepwell.sandbox.client import ForkServer, Item, Result, ServerPool
+from stepwell.sandbox.helper import FAILURES
 from stepwell.sandbox.outputs import output_lines
 from stepwell.sandbox.plan import Ungradable, plan_suite
 from stepwell.sandbox.program import program_jobs
-from stepwell.sandbox.suites import null_stream, passes, run_suite, script_streams
-from stepwell.sandbox.wire import receive
+from stepwell.sandbox.suites import passes, run_on_input, run_suite
+from stepwell.sandbox.wire import MAX_MESSAGE_BYTES, receive
 
 MAX_OUTPUT_BYTES = 2**18
 
@@ -28,78 +29,81 @@ class Outcome:
 
 
 class Oracle:
-    """For one thread. Its two servers hash strings differently, which shows results that depend on a set's order."""
-
     def __init__(self, settings: SandboxSettings, max_lines: int, seconds: float) -> None:
-        self.settings, self.max_lines, self.seconds = settings, max_lines, seconds
-        options: dict[str, Any] = {"memory_bytes": settings.code_memory_mb * 2**20}
-        self._servers = [ForkServer(**options, unconfined=settings.unconfined_code, hash_seed=s) for s in (0, 1)]
+        self.settings, self.seconds = settings, seconds
+        self._job = {"role": "trace", "max_lines": max_lines, "calls": []}
+        self._servers = ServerPool(settings.code_memory_mb, unconfined=settings.unconfined_code)
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
+        """Does work that asks this oracle, on every core."""
+
+        def counted(item: Item) -> Result:
+            result = work(item)
+            advance(1)
+            return result
+
+        with progress_bar(description, len(items)) as advance:
+            try:
+                return self._servers.map(counted, items)
+            except FAILURES as error:
+                raise StepwellError(f"The code sandbox failed ({describe(error)}). Run the command again.") from error
 
     def passes(self, solution: str, suite: CodeSuite) -> list[bool]:
         """The grader's own verdict on each test."""
-        seconds = max(self.settings.code_seconds, suite.seconds or 0)
-        try:
-            return list(map(passes, run_suite(self._servers[0], solution, suite, seconds)))
-        except Ungradable:
-            return [False] * len(suite.tests)
+        with self._servers.borrow() as server, suppress(Ungradable):
+            return list(map(passes, run_suite(server, solution, suite, self.settings.code_seconds)))
+        return [False] * len(suite.tests)
 
     def outcomes(self, problem: Problem, inputs: Sequence[Input]) -> list[Outcome]:
-        first = self._run(self._servers[0], problem, inputs)
-        working = [index for index, outcome in enumerate(first) if not outcome.problem]
-        for index, again in zip(
-            working, self._run(self._servers[1], problem, [inputs[i] for i in working]), strict=True
-        ):
-            if again.problem or again.output != first[index].output:
-                first[index] = Outcome(problem="is nondeterministic")
-        return first
+        """The second run hashes strings differently, which shows results that depend on a set's order."""
+        outcomes = self._run(problem, inputs, hash_seed=0)
+        working = [index for index, outcome in enumerate(outcomes) if not outcome.problem]
+        repeated = self._run(problem, [inputs[index] for index in working], hash_seed=1)
+        for index, again in zip(working, repeated, strict=True):
+            if again.problem or again.output != outcomes[index].output:
+                outcomes[index] = Outcome(problem="is nondeterministic")
+        return outcomes
 
-    def _run(self, server: ForkServer, problem: Problem, inputs: Sequence[Input]) -> list[Outcome]:
-        if problem.style == "stdio":
-            return [self._script(server, problem.solution, str(given)) for given in inputs]
+    def _run(self, problem: Problem, inputs: Sequence[Input], hash_seed: int) -> list[Outcome]:
+        with self._servers.borrow(hash_seed=hash_seed) as server:
+            if problem.style == "stdio":
+                return [self._script(server, problem.solution, str(given)) for given in inputs]
+            return self._calls(server, problem, [problem.key(given) for given in inputs])
+
+    def _calls(self, server: ForkServer, problem: Problem, calls: list[str]) -> list[Outcome]:
         program, _ = program_jobs(problem.solution, problem.suite, plan_suite(problem.suite), problem.function)
-        job = self._job(program)
         outcomes: list[Outcome] = []
-        while len(outcomes) < len(inputs):  # A call that has to be killed takes its process with it.
-            calls = [problem.key(given) for given in inputs[len(outcomes) :]]
-            with ExitStack() as stack:
-                stack.callback(server.end)
-                streams = [stack.enter_context(null_stream()).fileno()] * 3
-                child = stack.enter_context(server.start(job | {"calls": calls}, streams))
-                for _ in calls:
-                    report = self._report(server, child)
-                    outcomes.append(_outcome(report, report.get("value", "")))
-                    if report.get("ended"):
+        while len(outcomes) < len(calls):  # A call that has to be killed takes its process with it.
+            with server.start(self._job | program | {"calls": calls[len(outcomes) :]}) as child:
+                while len(outcomes) < len(calls):
+                    limit, report = server.wait(child, self.seconds), None
+                    with suppress(EOFError, OSError):
+                        report = None if limit else receive(child)
+                    outcomes.append(_outcome(limit, report))
+                    if report is None:
                         break
         return outcomes
 
     def _script(self, server: ForkServer, solution: str, given: str) -> Outcome:
-        with script_streams(given) as (stdin, stdout, stderr):
-            job = self._job({"sources": [solution], "file_bytes": MAX_OUTPUT_BYTES})
-            with server.start(job, [file.fileno() for file in (stdin, stdout, stderr)]) as child:
-                report = self._report(server, child)
-            server.end()
-            stdout.seek(0)
-            printed = "\n".join(output_lines(stdout.read().decode(errors="replace")))
-        failure = "failed" if report.get("value") else None if printed else "printed nothing"
-        return _outcome({"problem": failure} | report, printed + "\n")
-
-    def _job(self, program: dict[str, Any]) -> dict[str, Any]:
-        return {"role": "trace", "max_lines": self.max_lines, "calls": [], **program}
-
-    def _report(self, server: ForkServer, child: Connection) -> dict[str, Any]:
-        if limit := server.wait(child, self.seconds):
-            return {"problem": "was too slow" if limit == "timed out" else "broke a limit", "ended": True}
-        try:
-            return receive(child)
-        except (EOFError, OSError):
-            return {"problem": "crashed", "ended": True}
+        job = self._job | {"sources": [solution], "file_bytes": MAX_OUTPUT_BYTES}
+        run = run_on_input(server, job, given, self.seconds, MAX_MESSAGE_BYTES)
+        outcome = _outcome(run.limit, run.message)
+        if outcome.problem:
+            return outcome
+        if run.message["value"]:  # The exit status.
+            return Outcome(problem="failed")
+        printed = "\n".join(output_lines(run.output.decode(errors="replace")))
+        return Outcome(printed + "\n", None, outcome.branches) if printed else Outcome(problem="printed nothing")
 
     def close(self) -> None:
-        for server in self._servers:
-            server.close()
+        self._servers.close()
 
 
-def _outcome(report: dict[str, Any], output: str) -> Outcome:
-    if report.get("problem"):
+def _outcome(limit: str | None, report: dict[str, Any] | None) -> Outcome:
+    if limit:
+        return Outcome(problem="was too slow" if limit == "timed out" else "broke a limit")
+    if report is None:
+        return Outcome(problem="crashed")
+    if "problem" in report:
         return Outcome(problem=report["problem"])
-    return Outcome(output, None, frozenset(map(tuple, report["branches"])))
+    return Outcome(str(report["value"]), None, frozenset(map(tuple, report["branches"])))

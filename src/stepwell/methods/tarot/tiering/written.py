@@ -9,7 +9,6 @@ from stepwell.core.terminal import progress_bar
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.journal import Journal
 from stepwell.methods.tarot.tiering.oracle import Oracle
-from stepwell.methods.tarot.tiering.pool import OraclePool
 from stepwell.methods.tarot.tiering.requests import proposals_in, reply_form, request_text
 from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
 from stepwell.methods.tarot.tiering.writers import EndpointWriter, LocalWriter, Request, Writer
@@ -24,11 +23,11 @@ class WrittenBuilder:
         self.requests = {"made": 0, "reused": 0}
         self._failures: dict[str, str] = {}
 
-    def fill(self, drafts: Sequence[Draft], pool: OraclePool) -> None:
+    def fill(self, drafts: Sequence[Draft], oracle: Oracle) -> None:
         for attempt in range(self.settings.attempts):
             plans = [(draft, self._requests(draft, attempt)) for draft in drafts]
             self._ask({request.key: request for _, requests in plans for request in requests.values()})
-            pool.map(lambda oracle, plan: self._admit(oracle, *plan), plans, "Validating")
+            oracle.map(lambda plan: self._admit(oracle, *plan), plans, "Validating")
 
     def _requests(self, draft: Draft, attempt: int) -> dict[str, Request]:
         s, problem = self.settings, draft.problem
