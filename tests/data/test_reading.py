@@ -69,6 +69,7 @@ FILES = {
     "pandas.json": json.dumps({name: {str(i): row[name] for i, row in enumerate(ROWS)} for name in ROWS[0]}),
     "a.csv": table(),
     "a.tsv": table("\t"),
+    "utf32.csv": table().encode("utf-32"),
     "utf16.txt": table("\t").encode("utf-16"),
     "semicolons.csv": "sep=;\n" + table(";").replace("\n", "\r\n"),
     "header.csv": table(header=(" Question ", "Final Answer")).encode("utf-8-sig"),
@@ -133,6 +134,27 @@ def test_an_ambiguity_names_the_flag_that_settles_it(file, content, message, fla
 def test_bad_files_are_named(file, name, content, message):
     with pytest.raises(stepwell.InputError, match=f"{name}.*{message}"):
         read(file(name, content))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("line", [2, 1500, 3000])
+def test_a_byte_of_another_encoding_is_named_with_its_line(file, ending, line):
+    lines = ["question,answer", *(f"Double {n}.,{2 * n}" for n in range(2999))]
+    lines[line - 1] = "A café?,1"
+    with pytest.raises(stepwell.InputError, match=f"line {line}: byte 0xE9.*--encoding"):
+        read(file("a.csv", ending.join(lines).encode("cp1252")))
+
+
+@pytest.mark.parametrize(
+    ("content", "question"),
+    [
+        ("question\nOne; two?\nThree; four?\n", "One; two?"),
+        ("Quiz, week 1\n\nquestion;answer;notes, if any\nOne, two?;2;\n", "One, two?"),
+        ('question\tanswer\nSay "a", "b", "c"\t1\n', 'Say "a", "b", "c"'),
+    ],
+)
+def test_the_header_settles_the_delimiter(file, content, question):
+    assert read(file("a.csv", content))[0].question == question
 
 
 def test_oversized_rows_are_refused_in_every_format(file, monkeypatch):

@@ -1,17 +1,17 @@
 """Rows from Parquet and Arrow files, and from the objects of `datasets`."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO, Any
 
 from stepwell.core import InputError, describe
-from stepwell.data.report import Report
+from stepwell.data.report import Report, Rows
 
 SIGNATURES = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow stream"}
 
 
-def arrow_rows(stream: IO[bytes], report: Report) -> Iterator[tuple[str, Any]]:
+def arrow_rows(stream: IO[bytes], report: Report) -> Rows:
     import pyarrow
     import pyarrow.parquet
 
@@ -33,13 +33,13 @@ def arrow_rows(stream: IO[bytes], report: Report) -> Iterator[tuple[str, Any]]:
         ) from error
 
 
-def object_rows(rows: Iterable[Any], report: Report) -> Iterator[tuple[str, Any]]:
+def object_rows(rows: Iterable[Any], report: Report) -> Rows:
     if schema := getattr(getattr(rows, "features", None), "arrow_schema", None):
         _note_classes(schema, report)
     return numbered(rows)
 
 
-def numbered(rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+def numbered(rows: Iterable[Any]) -> Rows:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 

@@ -49,7 +49,7 @@ def shown_number(value: float, style: str) -> str | float:
             return word
     numerals = [code for code, _ in pieces if code not in ("", "%")]
     if len(numerals) > 1 or any(code[0] not in "#0?.g@" for code in numerals):
-        raise UnknownFormat(style)
+        raise UnknownFormat
     is_percent = ("%", "") in pieces
     number = abs(Decimal(value if isinstance(value, int) else f"{value:.15g}")) * (100 if is_percent else 1)
     digits = _digits(number, numerals[0] if numerals else "general")
@@ -116,7 +116,7 @@ def shown_time(value: datetime | time | timedelta, style: str) -> str:
         if code in names:
             return moment.strftime(names[code])
         if unit not in numbers or len(letters) > 2:
-            raise UnknownFormat(style)
+            raise UnknownFormat
         number = int((moment - start).total_seconds()) // _SECONDS[unit] if code[0] == "[" else numbers[unit]
         return str(number).zfill(len(letters)) + point + f"{moment:%f}"[: len(decimals)]
 

@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -145,11 +145,11 @@ def column_of(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str | Non
     return next(((label, row[key]) for label, key, rest in _present(tuple(row), paths) if not rest), (None, None))
 
 
-def has_column(row: Mapping[Any, Any], paths: tuple[str, ...]) -> bool:
+def has_column(row: Iterable[Any], paths: tuple[str, ...]) -> bool:
     return bool(_present(tuple(row), paths))
 
 
-def present(row: Mapping[Any, Any], paths: tuple[str, ...]) -> tuple[str, ...]:
+def present(row: Iterable[Any], paths: tuple[str, ...]) -> tuple[str, ...]:
     return _present_paths(tuple(row), paths)
 
 

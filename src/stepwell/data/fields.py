@@ -1,6 +1,5 @@
 """Which columns may hold each field, judged by the columns that stand beside them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,31 +42,30 @@ class Fields:
 
 def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) -> Fields:
     """`responses` is the column being graded, which must not become its own reference."""
-    row = dict.fromkeys(keys)
-    graded = {responses: None}
+    graded = (responses,)
     replies = tuple(name for name in REPLY_COLUMNS if not has_column(graded, (name,)))
 
-    question = present(row, columns.paths["question"])
+    question = present(keys, columns.paths["question"])
     if "question" not in columns.named:
-        question = question or present(row, OTHER_QUESTIONS)
+        question = question or present(keys, OTHER_QUESTIONS)
         # A column that was named for another field is the question only if no other can be.
         question = tuple(path for path in question if path not in columns.taken) or question
-        if "instruction" in question and has_column(row, ("output",)):
+        if "instruction" in question and has_column(keys, ("output",)):
             # Alpaca's `text` is the whole example, with its output.
             question = tuple(path for path in question if path != "text")
 
-    answer = choice_answer = present(row, columns.paths["answer"])
+    answer = choice_answer = present(keys, columns.paths["answer"])
     reply_answers = False
     if "answer" not in columns.named:
         if not answer:
-            answer = _stand_in(row, question, columns, replies)
+            answer = _stand_in(keys, question, columns, replies)
             reply_answers = not answer and not has_column(graded, question)
-        choice_answer = (*choice_answer, *present(row, CHOICE_ANSWER_COLUMNS)) or answer
-        answer += present(row, ("verification_info.ground_truth",))
+        choice_answer = (*choice_answer, *present(keys, CHOICE_ANSWER_COLUMNS)) or answer
+        answer += present(keys, ("verification_info.ground_truth",))
 
-    solution = program = present(row, columns.paths["solution"])
+    solution = program = present(keys, columns.paths["solution"])
     if "solution" not in columns.named:
-        program += present(row, (*PROGRAM_COLUMNS, *replies))
+        program += present(keys, (*PROGRAM_COLUMNS, *replies))
     options = None if "choices" in columns.named else option_columns(keys)
     return Fields(
         question=question,
@@ -76,21 +74,21 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
         solution=solution,
         program=program,
         options=options,
-        may_have_tests=has_column(row, (*columns.paths["tests"], *SCRIPT_COLUMNS, *PART_COLUMNS, *TRUTH_COLUMNS)),
-        declares_kind=has_column(row, ("kind",)),
+        may_have_tests=has_column(keys, (*columns.paths["tests"], *SCRIPT_COLUMNS, *PART_COLUMNS, *TRUTH_COLUMNS)),
+        declares_kind=has_column(keys, ("kind",)),
         reply_answers=reply_answers,
     )
 
 
 def _stand_in(
-    row: Mapping[Any, Any], question: tuple[str, ...], columns: Columns, replies: tuple[str, ...]
+    keys: tuple[Any, ...], question: tuple[str, ...], columns: Columns, replies: tuple[str, ...]
 ) -> tuple[str, ...]:
     """The column, if any, that answers a row with none of the known answer columns."""
-    if "completion" in replies and has_column(row, ("completion",)) and has_column(row, ("label",)):
+    if "completion" in replies and has_column(keys, ("completion",)) and has_column(keys, ("label",)):
         return ()  # Preference data, whose label says whether the completion is a good one.
     worked = (*(columns.paths["solution"] if "solution" in columns.named else ()), *replies)
     # Beside a problem, a category is its subject. Beside a text, it is the answer.
     name = normal_name(question[0]) if question else ""
     if name in PROBLEM_COLUMNS:
-        return present(row, ("label", *worked))[:1]
-    return present(row, (*CLASS_COLUMNS, *worked) if name in TEXT_COLUMNS else ("label", *worked, *CLASS_COLUMNS))[:1]
+        return present(keys, ("label", *worked))[:1]
+    return present(keys, (*CLASS_COLUMNS, *worked) if name in TEXT_COLUMNS else ("label", *worked, *CLASS_COLUMNS))[:1]

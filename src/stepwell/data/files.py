@@ -6,16 +6,19 @@ import json
 import os
 import zlib
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
 from stepwell.core import InputError, describe
 from stepwell.data.arrow import SIGNATURES, arrow_rows
+from stepwell.data.columns import Columns
 from stepwell.data.delimited import delimited_rows
 from stepwell.data.json_rows import json_rows
-from stepwell.data.limits import MAX_GZIP_BYTES, check_unpacked
-from stepwell.data.report import Report
+from stepwell.data.limits import MAX_GZIP_BYTES, NAME_ENCODING, check_unpacked, checked_lines
+from stepwell.data.report import Report, Rows
 from stepwell.data.settings import DataSettings
+from stepwell.data.tables import HEADER_SEARCH_LINES
 from stepwell.data.workbooks import workbook_rows
 
 SUFFIXES = (
@@ -32,36 +35,41 @@ SUFFIXES = (
     ".xls",
     ".gz",
 )
-SNIFF_BYTES = 4096
 
 
-def file_rows(path: Path, settings: DataSettings, split: str | None, report: Report) -> Iterator[tuple[str, Any]]:
-    """Each row with its place in the file. The content decides the format, since names are often wrong."""
+def file_rows(path: Path, settings: DataSettings, split: str | None, report: Report) -> Rows:
+    """The content decides the format, since names are often wrong."""
+    columns = Columns(settings, report)
     try:
         with path.open("rb") as raw:
-            stream = _unpacked(raw, report.source) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            head = stream.peek(SNIFF_BYTES)[:SNIFF_BYTES]
+            stream = _unpacked(raw, report.source) if raw.peek().startswith(b"\x1f\x8b") else raw
+            head = stream.peek()
             report.format = next((name for mark, name in SIGNATURES.items() if head.startswith(mark)), "")
-            if report.format or head.startswith(b"PK\x03\x04"):
-                rows = arrow_rows(stream, report) if report.format else workbook_rows(stream, settings, split, report)
-                yield from rows
-                return
-            if head.startswith(b"\xd0\xcf\x11\xe0"):
+            if report.format:
+                yield from arrow_rows(stream, report)
+            elif head.startswith(b"PK\x03\x04"):
+                yield from workbook_rows(stream, columns, split, report)
+            elif head.startswith(b"\xd0\xcf\x11\xe0"):
                 raise InputError(f"{report.source} is an old or locked workbook. Save it as .xlsx or CSV.")
-            encoding = settings.encoding or json.detect_encoding(head)
-            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape" if "8" in encoding else "strict")
-            opening = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
-            suffixes = {suffix.lower() for suffix in path.suffixes}
-            if suffixes & {".json", ".jsonl", ".ndjson"} or opening.startswith(("{", "[{", "[\n", "[\r")):
-                yield from json_rows(text, settings, split, report)
             else:
-                yield from delimited_rows(text, settings, report)
+                text = io.TextIOWrapper(stream, settings.encoding or json.detect_encoding(head))
+                yield from _text_rows(checked_lines(text, report.source), path, columns, split, report)
     except UnicodeError as error:
-        raise InputError(f"{report.source} can't be decoded ({describe(error)}). Name its --encoding.") from error
+        raise InputError(f"{report.source} can't be decoded ({describe(error)}). {NAME_ENCODING}") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{report.source} is damaged or cut short ({describe(error)}). Copy it again.") from error
     except OSError as error:
         raise InputError(f"Can't read {report.source}: {error.strerror or describe(error)}.") from error
+
+
+def _text_rows(lines: Iterator[str], path: Path, columns: Columns, split: str | None, report: Report) -> Rows:
+    opening = list(islice(lines, HEADER_SEARCH_LINES))
+    first = next((line.lstrip() for line in opening if line.strip()), "")
+    is_named_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes)
+    if is_named_json or first.startswith(("{", "[{", "[\n")):
+        yield from json_rows(chain(opening, lines), columns, split, report)
+    elif first:
+        yield from delimited_rows(opening, lines, columns, report)
 
 
 def _unpacked(raw: io.BufferedReader, source: str) -> io.BufferedReader:

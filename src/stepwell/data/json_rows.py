@@ -1,19 +1,18 @@
 """Rows from JSON Lines, or from one JSON document."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 from stepwell.core import InputError
 from stepwell.data.columns import OTHER_QUESTIONS, Columns, find
-from stepwell.data.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, checked_lines, row_error
-from stepwell.data.report import Report
-from stepwell.data.settings import DataSettings
+from stepwell.data.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, row_error
+from stepwell.data.report import Report, Rows
 
 
-def json_rows(stream: IO[str], settings: DataSettings, split: str | None, report: Report) -> Iterator[tuple[str, Any]]:
-    numbered = enumerate(checked_lines(stream, report.source, array_may_fill_line=True), 1)
+def json_rows(text_lines: Iterable[str], columns: Columns, split: str | None, report: Report) -> Rows:
+    numbered = enumerate(text_lines, 1)
     lines = ((number, line) for number, line in numbered if line.strip())
     first = next(lines, None)
     if first is None:
@@ -31,7 +30,7 @@ def json_rows(stream: IO[str], settings: DataSettings, split: str | None, report
     else:
         document = _parse(first[1].rstrip(), first[0], report.source)
     report.format = "JSON"
-    for number, row in enumerate(_records(document, Columns(settings, report), split, report.source), 1):
+    for number, row in enumerate(_records(document, columns, split, report.source), 1):
         yield f"row {number}", row
 
 

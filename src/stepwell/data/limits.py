@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any, TextIO
 
 from stepwell.core import InputError
 
@@ -18,8 +18,8 @@ ALWAYS_UNPACKED_BYTES = 2**23
 
 TOO_LARGE = f"the row is larger than the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten or remove it."
 TOO_DEEP = f"the row is nested deeper than the limit of {MAX_NESTING} levels. Flatten or remove it."
+NAME_ENCODING = "Name the encoding, such as --encoding cp1252 for a file saved on Western Windows."
 
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _ARRAY = re.compile(r"\[\s*\{")
 
 
@@ -36,24 +36,24 @@ def check_unpacked(source: str, size: int, packed: int, most: int, remedy: str) 
         )
 
 
-def checked_lines(stream: IO[str], source: str, *, array_may_fill_line: bool = False) -> Iterator[str]:
-    """Lines of bounded length. The stream must escape bytes that it can't decode, so that we can say where."""
-    number = 0
-    while line := stream.readline(MAX_ROW_CHARACTERS + 1):
-        number += 1
-        line = line.removeprefix("\ufeff")
-        if array_may_fill_line and number == 1 and len(line) > MAX_ROW_CHARACTERS and _ARRAY.search(line, 0, 200):
-            line += stream.readline(MAX_DOCUMENT_CHARACTERS)
-        elif len(line) > MAX_ROW_CHARACTERS:
-            raise row_error(source, f"line {number}", TOO_LARGE)
-        if not line.isascii() and (escaped := _UNDECODED.search(line)):
-            raise row_error(
-                source,
-                f"line {number}",
-                f"byte 0x{ord(escaped[0]) & 0xFF:02X} is not UTF-8, and other encodings disagree on what it means. "
-                "Name the encoding, such as --encoding cp1252 for a file saved on Western Windows.",
-            )
-        yield line
+def checked_lines(stream: TextIO, source: str) -> Iterator[str]:
+    """Lines of bounded length. Only a JSON document may be longer, and fill the first line."""
+    number = 1
+    try:
+        while line := stream.readline(MAX_ROW_CHARACTERS + 1):
+            if len(line) > MAX_ROW_CHARACTERS:
+                if number > 1 or not _ARRAY.search(line, 0, 200):
+                    raise row_error(source, f"line {number}", TOO_LARGE)
+                line += stream.readline(MAX_DOCUMENT_CHARACTERS)
+            yield line.removeprefix("\ufeff")
+            number += 1
+    except UnicodeDecodeError as error:
+        # The stream decodes ahead of the line that it is asked for.
+        ahead = error.object[: error.start].decode(error.encoding, "replace")
+        number += len(re.findall(r"\r\n?|\n", ahead))
+        byte, encoding = error.object[error.start], stream.encoding.upper().removesuffix("-SIG")
+        message = f"byte 0x{byte:02X} is not {encoding}, and other encodings disagree on what it means. {NAME_ENCODING}"
+        raise row_error(source, f"line {number}", message) from None
 
 
 def excess(value: Any) -> str | None:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
+from rapidfuzz.distance import OSA
+
 from stepwell.core import Task
 from stepwell.data.wording import DECIDING, Wording, wordings
 
@@ -19,13 +21,13 @@ def _is_typo(a: str, b: str, answers_agree: bool) -> bool:
     """One letter added, dropped or changed, or two swapped. In a script without case, one character may be a word."""
     if not (a[1:].islower() and b[1:].islower()):
         return False
-    a, b = sorted((a.lower(), b.lower()), key=len)
-    at = next((index for index, letter in enumerate(a) if letter != b[index]), len(a))
-    if a[at : at + 2] == b[at : at + 2][::-1] and a[at + 2 :] == b[at + 2 :]:
-        return len(a) >= 3
-    if b[at + 1 :] not in (a[at:], a[at + 1 :]):
+    a, b = a.lower(), b.lower()
+    if OSA.distance(a, b) != 1:
         return False
-    return len(b) >= 4 if answers_agree else len(b) >= 5 and at > 0 and DECIDING.isdisjoint((a, b))
+    length = max(len(a), len(b))
+    if sorted(a) == sorted(b):
+        return length >= 3
+    return length >= 4 if answers_agree else length >= 5 and a[0] == b[0] and DECIDING.isdisjoint((a, b))
 
 
 def _is_renamed(a: str, b: str, first: Wording, second: Wording) -> bool:
@@ -95,25 +97,23 @@ class Lookalikes:
     """Wordings of one shape, sorted in several ways. Each look-up compares a fixed number of neighbours."""
 
     def __init__(self, known: Iterable[Wording] = ()) -> None:
-        self._shapes: defaultdict[int, defaultdict[int, list[tuple[str, Wording]]]]
-        self._shapes = defaultdict(lambda: defaultdict(list))
+        self._sorted: defaultdict[tuple[int, int], list[tuple[str, Wording]]] = defaultdict(list)
         for wording in known:
             for order, key in _sort_keys(wording):
-                self._shapes[wording.shape][order].append((key, wording))
-        for orders in self._shapes.values():
-            for entries in orders.values():
-                entries.sort(key=itemgetter(0))
+                self._sorted[wording.shape, order].append((key, wording))
+        for entries in self._sorted.values():
+            entries.sort(key=itemgetter(0))
 
     def add(self, wording: Wording) -> None:
         for order, key in _sort_keys(wording):
-            insort(self._shapes[wording.shape][order], (key, wording), key=itemgetter(0))
+            insort(self._sorted[wording.shape, order], (key, wording), key=itemgetter(0))
 
     def __contains__(self, wording: Wording) -> bool:
-        if wording.shape not in self._shapes:
+        if (wording.shape, 0) not in self._sorted:
             return False
         near: dict[int, Wording] = {}
         for order, key in _sort_keys(wording):
-            entries = self._shapes[wording.shape][order]
+            entries = self._sorted[wording.shape, order]
             at = bisect_left(entries, key, key=itemgetter(0))
             near |= {id(other): other for _, other in entries[max(0, at - NEIGHBOURS) : at + NEIGHBOURS]}
         return any(same_problem(wording, other) for other in near.values())

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from stepwell.core import Task
 from stepwell.data.overlap import question_key
+from stepwell.data.wording import Words
 
 SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32
 COMPARED_CHARACTERS = 100_000
@@ -19,8 +20,6 @@ COMMON_SHARE, COMMON_ROWS = 0.02, 50
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[^\W_]")
 _CHARACTER = re.compile(f"[{_UNSPACED}]")
-
-Words = tuple[str, ...]
 
 
 def _words(task: Task) -> Words:

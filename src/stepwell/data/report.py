@@ -1,9 +1,14 @@
 """What a reader made of a source."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 EXAMPLES = 3
+
+Rows = Iterator[tuple[str, Any]]
+"""Each row with its place in the source, such as "line 3"."""
 
 
 class RowProblem(Exception):

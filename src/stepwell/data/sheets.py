@@ -80,22 +80,20 @@ def _read_sheet(worksheet: Any, never_calculated: bool) -> Sheet:
             for cell in cells:
                 if is_blank(cell["value"]):
                     continue
+                position, style = (number, cell["column"]), ReadOnlyCell(worksheet, **cell).number_format
                 try:
-                    value = _shown(cell["value"], ReadOnlyCell(worksheet, **cell).number_format)
-                except UnknownFormat as error:
-                    value = UNREADABLE
-                    sheet.unreadable[number, cell["column"]] = (
-                        f"the format {error} can't be read. Save the sheet as CSV"
-                    )
-                sheet.rows.setdefault(number, {})[cell["column"]] = value
+                    sheet.rows.setdefault(number, {})[cell["column"]] = _shown(cell["value"], style)
+                except UnknownFormat:
+                    sheet.unreadable[position] = f"the format {style} can't be read. Save the sheet as CSV"
     for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():
         sheet.merged_down_to[merged.min_row, merged.min_col] = merged.max_row
     # Some libraries save 0 for every formula, and ask the spreadsheet program to calculate them.
     are_placeholders = never_calculated and not any(formulas.values())
-    for (number, column), value in formulas.items():
+    for position, value in formulas.items():
         if value is None or are_placeholders:
-            sheet.rows.setdefault(number, {})[column] = UNREADABLE
-            sheet.unreadable[number, column] = UNSAVED
+            sheet.unreadable[position] = UNSAVED
+    for number, column in sheet.unreadable:
+        sheet.rows.setdefault(number, {})[column] = UNREADABLE
     return sheet
 
 

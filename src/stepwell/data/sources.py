@@ -16,13 +16,12 @@ from stepwell.core.settings import suggestion, validated
 from stepwell.data.arithmetic import SPLITS, arithmetic_rows
 from stepwell.data.arrow import numbered, object_rows
 from stepwell.data.files import SUFFIXES, file_rows
-from stepwell.data.folders import is_saved_dataset, problem_rows, saved_dataset
-from stepwell.data.report import Report
+from stepwell.data.folders import problem_rows
+from stepwell.data.report import Report, Rows
 from stepwell.data.settings import DataSettings
 
-Rows = Iterator[tuple[str, Any]]
-
 GYM_PREFIXES = ("gym:", "reasoning-gym:", "reasoning_gym:")
+SAVED_MARKS = ("state.json", "dataset_dict.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -60,25 +59,40 @@ def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source
 
     config = options.pop("config", None)
     inherited = {field: getattr(settings, field) for field in DataSettings.model_fields}
-    own = {key.replace("-", "_"): value for key, value in options.items()}
-    settings = validated(DataSettings, inherited | own, origin=os.fspath(spec))
+    overrides = {key.replace("-", "_"): value for key, value in options.items()}
+    settings = validated(DataSettings, inherited | overrides, origin=os.fspath(spec))
     path = Path(name).expanduser()
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on long names.
-        return Source(_folder_rows(path, settings, split, default_split, report), settings, report)
-    if exists(path):
-        return Source(file_rows(path, settings, split, report), settings, report)
-    if name.startswith("hf:") or (_HUB_NAME.fullmatch(name) and not name.lower().endswith(SUFFIXES)):
-        report.format = "Hub data set"
-        return Source(_hub_rows(name.removeprefix("hf:"), config, split, default_split, report), settings, report)
-    raise InputError(f"No such file: {name[:300]}. Give a file, a Hub name like openai/gsm8k, or builtin:arithmetic.")
-
-
-def _folder_rows(folder: Path, settings: DataSettings, split: str | None, default_split: str, report: Report) -> Rows:
-    if not is_saved_dataset(folder):
+    if any(exists(path / mark) for mark in SAVED_MARKS):
+        report.format = "saved data set"
+        rows = _saved_rows(path, split, default_split, report)
+    elif os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on long names.
         report.format = "folder of problems"
-        return problem_rows(folder, settings, report.source)
-    report.format = "saved data set"
-    saved = saved_dataset(folder, report.source)
+        rows = problem_rows(path, settings, name)
+    elif exists(path):
+        rows = file_rows(path, settings, split, report)
+    elif name.startswith("hf:") or _is_hub_name(name):
+        report.format = "Hub data set"
+        rows = _hub_rows(name.removeprefix("hf:"), config, split, default_split, report)
+    else:
+        raise InputError(
+            f"No such file: {name[:300]}. Give a file, a Hub name like openai/gsm8k, or builtin:arithmetic."
+        )
+    return Source(rows, settings, report)
+
+
+def _is_hub_name(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name)) and not name.lower().endswith(SUFFIXES) and not exists(name)
+
+
+def _saved_rows(folder: Path, split: str | None, default_split: str, report: Report) -> Rows:
+    import datasets
+
+    try:
+        saved = datasets.load_from_disk(str(folder)).with_format(None)
+    except Exception as error:  # The library raises its own errors, Arrow's and those of its JSON files.
+        raise InputError(
+            f"{report.source} is not a whole saved data set ({describe(error)}). Copy it again."
+        ) from error
     if isinstance(saved, Mapping):
         saved = _pick_split(saved, split or (default_split if len(saved) != 1 else next(iter(saved))), report.source)
     return object_rows(saved, report)
@@ -163,7 +177,7 @@ def _gym_tasks(name: str, split: str, options: dict[str, Any]) -> Iterator[Task]
 def hub_name(spec: str) -> str | None:
     """Of a model or data set in a run's settings, where files have whole paths."""
     name = spec.partition("?")[0].removeprefix("hf:")
-    return name if _HUB_NAME.fullmatch(name) and not name.lower().endswith(SUFFIXES) and not exists(name) else None
+    return name if _is_hub_name(name) else None
 
 
 def source_name(spec: str) -> str:

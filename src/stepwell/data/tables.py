@@ -1,7 +1,7 @@
 """Rows from a table of cells, with a title above its header, empty rows or no header at all."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from stepwell.data.columns import (
 )
 from stepwell.data.fields import REPLY_COLUMNS
 from stepwell.data.limits import row_error
-from stepwell.data.report import Report
+from stepwell.data.report import Report, Rows
 from stepwell.data.unused import is_metadata
 
 HEADER_SEARCH_LINES = 50
@@ -54,12 +54,12 @@ def find_header(rows: Sequence[Sequence[Any]], columns: Columns) -> Header | Non
 
 def _asks(names: Sequence[str], columns: Columns) -> bool:
     others = () if "question" in columns.named else OTHER_QUESTIONS
-    return has_column(dict.fromkeys(names), (*columns.paths["question"], *others))
+    return has_column(names, (*columns.paths["question"], *others))
 
 
 def _names_a_field(names: Sequence[str], columns: Columns) -> bool:
     paths = (*(path for paths in columns.paths.values() for path in paths), *CLASS_COLUMNS, *REPLY_COLUMNS)
-    return has_column(dict.fromkeys(names), paths) or any(" " not in name and is_metadata(name) for name in names)
+    return has_column(names, paths) or any(" " not in name and is_metadata(name) for name in names)
 
 
 def _holds_a_label(cells: list[str], rows: list[list[str]], columns: Columns) -> bool:
@@ -91,27 +91,23 @@ def no_header(source: str, columns: Columns, opening: str) -> InputError:
     )
 
 
-def named_rows(
-    header: list[str], rows: Iterable[tuple[str, list[Any]]], report: Report
-) -> Iterator[tuple[str, dict[str, Any]]]:
+def named_rows(header: list[str], rows: Rows, report: Report) -> Rows:
     empty = {name: "" for name in header if name}
     for place, cells in rows:
         if all(map(is_blank, cells)):
             yield place, empty
-            continue
-        if str(cells[0]).strip() == header[0] and [str(cell).strip() for cell in cells] == header:
+        elif str(cells[0]).strip() == header[0] and [str(cell).strip() for cell in cells] == header:
             report.notes["repeats the header, so not read as a task"].add(place)
-            continue
-        if str(cells[0]).strip().casefold() in FOOTERS and _has_no_words(cells[1:]):
+        elif str(cells[0]).strip().casefold() in FOOTERS and _has_no_words(cells[1:]):
             report.notes["a total or a code fence, so not read as a task"].add(place)
-            continue
-        if len(cells) < len(header):
-            report.notes["fewer cells than headings, so the last columns are empty"].add(place)
-            cells += [""] * (len(header) - len(cells))
-        # A first column without a heading is a data frame's index.
-        if any(not name and not is_blank(cell) for name, cell in zip_longest(header[1:], cells[1:])):
-            report.answer_like.add("")
-        yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        else:
+            if len(cells) < len(header):
+                report.notes["fewer cells than headings, so the last columns are empty"].add(place)
+            named = list(zip_longest(header, cells, fillvalue=""))
+            # A first column without a heading is a data frame's index.
+            if any(not name and not is_blank(cell) for name, cell in named[1:]):
+                report.answer_like.add("")
+            yield place, {name: cell for name, cell in named if name}
 
 
 def _has_no_words(cells: list[Any]) -> bool:

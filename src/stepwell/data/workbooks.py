@@ -1,23 +1,18 @@
 """Rows from Excel workbooks."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any
 
 from stepwell.core import InputError
 from stepwell.data.columns import Columns
 from stepwell.data.limits import MAX_SHEET_CELLS, MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES
-from stepwell.data.report import Report
-from stepwell.data.settings import DataSettings
+from stepwell.data.report import Report, Rows
 from stepwell.data.sheets import Sheet, read_sheets
 from stepwell.data.tables import HEADER_SEARCH_LINES, find_header, headings, named_rows, no_header
 
 
-def workbook_rows(
-    stream: IO[bytes], settings: DataSettings, split: str | None, report: Report
-) -> Iterator[tuple[str, Any]]:
+def workbook_rows(stream: IO[bytes], columns: Columns, split: str | None, report: Report) -> Rows:
     report.format, report.is_table = "Excel", True
-    columns = Columns(settings, report)
     sheets = read_sheets(stream, report.source)
     used = {name: sorted({column for row in sheet.rows.values() for column in row}) for name, sheet in sheets.items()}
     found = {
@@ -52,7 +47,7 @@ def workbook_rows(
     yield from named_rows(header, rows, report)
 
 
-def _rows(sheet: Sheet, columns: list[int]) -> Iterator[tuple[str, list[Any]]]:
+def _rows(sheet: Sheet, columns: list[int]) -> Rows:
     for number in range(1, max(sheet.rows, default=0) + 1):
         row = sheet.rows.get(number)
         yield f"row {number}", [row.get(column, "") for column in columns] if row else []
