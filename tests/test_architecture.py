@@ -9,8 +9,10 @@ SOURCE = Path(stepwell.__file__).parent
 LAYERS = [
     "core",
     "sandbox",
-    "data",
     "grading",
+    "kinds",
+    "data",
+    "rewards",
     "engine",
     "runs",
     "evaluation",

@@ -18,8 +18,8 @@ from math_verify import parse, verify
 
 import stepwell
 from stepwell.core.code_tests import CodeSuite, CodeTest
-from stepwell.grading.code import CodeGrader
 from stepwell.grading.settings import RewardSettings
+from stepwell.kinds.code import CodeGrader
 
 TESTS_EACH = 3
 WORKING = "She starts with {a} and then gets {b} more, so we add the two amounts: {a} + {b} = {n}.\n\n"

@@ -14,8 +14,8 @@ from statistics import fmean
 from stepwell import Group, Rollout, Task
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import QuestionResult
-from stepwell.grading.voting import Vote, Voting, final_ballots, majority
 from stepwell.grading.working import check_working
+from stepwell.rewards.voting import Vote, Voting, final_ballots, majority
 
 TRAINING_RULES = {"without copies": Voting(copied_votes=False), "checked": Voting("any", False, check_working=True)}
 

@@ -20,14 +20,14 @@ from stepwell.core.atomic import new_file
 from stepwell.core.control_tokens import ControlTokens
 from stepwell.core.given import Given, ModelFacts
 from stepwell.core.terminal import show_messages
-from stepwell.data.instructions import conversation, instructions
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.engine.assembly import UNLIMITED_CONTEXT
-from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
+from stepwell.kinds import conversation, instructions
 from stepwell.loop import Context, Problems
 from stepwell.loop.problems import load_problems
+from stepwell.rewards.choosing import build_reward
 from stepwell.runs.config import FORMAT_VERSION, check_version
 
 __all__ = ["Bridge"]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stepwell.data.kinds import with_labels_of
+from stepwell.data.forms import with_labels_of
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 

@@ -295,8 +295,8 @@ def test_builtin_arithmetic_is_distinct_right_and_split():
 
 
 def test_reasoning_gym_uses_its_own_scorer_without_partial_credit():
-    from stepwell.grading.reference import ReferenceReward
     from stepwell.grading.settings import RewardSettings
+    from stepwell.rewards.reference import ReferenceReward
 
     [task] = read("gym:countdown?size=1&min_numbers=3&max_numbers=3")
     texts = [f"<answer>({task.answer})</answer>", "<answer>1</answer>", ""]

@@ -5,11 +5,11 @@ import tiny
 import torch
 
 from stepwell import InputError, Task
-from stepwell.data.instructions import conversation, instructions
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.prompts import Prompter, PromptFormat
 from stepwell.engine.responder import Responder
 from stepwell.engine.sampling import Sampling, draw
+from stepwell.kinds import conversation, instructions
 
 TASK = Task(id="", question="Q")
 

@@ -28,7 +28,7 @@ from stepwell.engine.ranks.world import World
 SCRIPT = """
 import json, os, sys
 import stepwell, torch
-from stepwell.grading.reference import ReferenceReward
+from stepwell.rewards.reference import ReferenceReward
 
 def noted(reward, groups, verdicts=ReferenceReward.verdicts):
     with open(sys.argv[1] + "-graded", "a") as file:

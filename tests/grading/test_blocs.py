@@ -8,7 +8,7 @@ import tiny
 
 from stepwell import equivalent, final_answer
 from stepwell.grading import blocs
-from stepwell.grading.voting import majority
+from stepwell.rewards.voting import majority
 
 CASES = Path(__file__).parents[1] / "cases"
 SPELLINGS = [

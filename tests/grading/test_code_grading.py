@@ -16,8 +16,8 @@ import stepwell
 from stepwell.core.records import Rollout
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.grading.code import CodeGrader
 from stepwell.grading.settings import RewardSettings
+from stepwell.kinds.code import CodeGrader
 from stepwell.sandbox import client, helper
 
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]

@@ -9,8 +9,8 @@ import pytest
 from stepwell.core.records import Rollout
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.grading.code import CodeGrader
 from stepwell.grading.settings import RewardSettings
+from stepwell.kinds.code import CodeGrader
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 

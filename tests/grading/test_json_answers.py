@@ -5,14 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import Group, Rollout, Task
-from stepwell.grading.json_answers import grade_json
-from stepwell.grading.voting import Voting
+from stepwell.grading.settings import RewardSettings
+from stepwell.kinds.json import JsonGrader
+from stepwell.rewards.voting import Voting
 
 ORDER = '{"qty": 3, "to": {"city": "Oslo"}, "tags": ["a", "b"]}'
 
 
 def verdict(answer, response, question="?", finish="stop"):
-    return grade_json(Task(id="", question=question, kind="json", answer=answer), Rollout(text=response, finish=finish))
+    task = Task(id="", question=question, kind="json", answer=answer)
+    return JsonGrader(RewardSettings()).grade([(task, Rollout(text=response, finish=finish))])[0]
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import Group, Rollout, Task
-from stepwell.grading.labels import grade_label, named_label
-from stepwell.grading.voting import Voting
+from stepwell.grading.settings import RewardSettings
+from stepwell.kinds.label import LabelGrader, named_label
+from stepwell.rewards.voting import Voting
 
 SUPPORT = ("account", "billing", "bug report", "shipping")
 QUESTION = "My billing page is blank. Please help."
@@ -125,9 +126,10 @@ def test_formats_and_cut_off_responses():
 
 
 def test_verdicts():
-    verdicts = [grade_label(task(answer="billing"), Rollout(text=text), "any") for text in ("Billing", "account", "?")]
+    grade = LabelGrader(RewardSettings()).grade
+    verdicts = grade([(task(answer="billing"), Rollout(text=text)) for text in ("Billing", "account", "?")])
     assert [(v.correct, v.well_formed) for v in verdicts] == [(True, True), (False, True), (False, False)]
-    assert grade_label(task(), Rollout(text="billing"), "any").score is None
+    assert grade([(task(), Rollout(text="billing"))])[0].score is None
 
 
 def test_spellings_of_a_label_vote_together_and_labels_apart():

@@ -9,26 +9,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwell
-from stepwell import Rollout, Task
-from stepwell.grading.answers import grade_answer
-from stepwell.grading.choices import chosen_letter
+from stepwell import Group, Rollout, Task
 from stepwell.grading.equivalence import Equivalence, quick_compare
 from stepwell.grading.extraction import extract_answer, free_form_answer
-from stepwell.grading.reference import ReferenceReward
 from stepwell.grading.settings import RewardSettings
+from stepwell.kinds.choice import chosen_letter
+from stepwell.rewards.reference import ReferenceReward
 
 CASES = Path(__file__).parents[1] / "cases"
 
 
 @pytest.fixture(scope="module")
 def verdict():
-    with closing(Equivalence()) as equivalence:
+    rewards = {form: ReferenceReward(RewardSettings(answer_format=form)) for form in ("any", "marked", "boxed")}
 
-        def grade(answer, response, form="any", finish="stop", **task):
-            task = Task(id="", question="", answer=answer, **task)
-            return grade_answer(task, Rollout(text=response, finish=finish), equivalence, form)
+    def grade(answer, response, form="any", finish="stop", **task):
+        task = Task(id="", question="", answer=answer, **task)
+        return rewards[form].verdicts([Group(task=task, rollouts=(Rollout(text=response, finish=finish),))])[0][0]
 
-        yield grade
+    yield grade
+    for reward in rewards.values():
+        reward.close()
 
 
 @pytest.mark.parametrize("name", ["math.jsonl", "math-2.jsonl", "math-3.jsonl", "text.jsonl"])
@@ -224,7 +225,8 @@ def test_extraction_never_crashes(response, form, cut_off):
     assert free_form_answer(response, form, cut_off=cut_off) != ""
     assert quick_compare("1", response) in (True, False, None)
     assert quick_compare(response, "1:30") in (True, False, None)
-    assert chosen_letter(response, ("1", "A"), form, cut_off=cut_off)[0] in ("A", "B", None)
+    rollout = Rollout(text=response, finish="length" if cut_off else "stop")
+    assert chosen_letter(Task(id="", question="", choices=("1", "A")), rollout, form)[0] in ("A", "B", None)
 
 
 @pytest.mark.parametrize(

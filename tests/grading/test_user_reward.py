@@ -2,8 +2,8 @@ import pytest
 
 import stepwell
 from stepwell import Group, Rollout, Task
-from stepwell.grading.choosing import build_reward, scorable
 from stepwell.grading.settings import RewardSettings
+from stepwell.rewards.choosing import build_reward, scorable
 
 CHAT = [{"role": "user", "content": "Q"}]
 

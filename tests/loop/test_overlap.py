@@ -12,7 +12,7 @@ import stepwell
 from stepwell.engine.learner import Learner
 from stepwell.engine.passes import PlainPass, Sample, token_logprobs
 from stepwell.engine.vllm.server import ServerClient
-from stepwell.grading.reference import ReferenceReward
+from stepwell.rewards.reference import ReferenceReward
 
 SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1, "solution": f"So {n % 4 + 1}"} for n in range(12)]
 PATIENCE = 60

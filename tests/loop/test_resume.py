@@ -217,7 +217,7 @@ def test_a_released_run_keeps_the_tasks_that_a_new_one_leaves_out(quick, tmp_pat
     quick |= {"data": rows, "reward": None, "method": "uniform", "steps": 1}
     assert stepwell.train(**quick | {"out": tmp_path / "new"})["data"]["unscorable_train"] == 1
     with monkeypatch.context() as released:
-        released.setattr("stepwell.grading.reference.ReferenceReward.obstacle", lambda *_: None)
+        released.setattr("stepwell.rewards.reference.ReferenceReward.obstacle", lambda *_: None)
         stepwell.train(**quick)
     as_released(quick["out"])
     for steps in (2, 3):

@@ -84,7 +84,7 @@ def test_further_training_keeps_the_prompt_unless_told_otherwise(tutored_model, 
 
 def test_a_run_keeps_its_labels_and_columns(tiny_model, tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr("stepwell.data.instructions._listed", lambda task: asked.append(task.labels) or "")
+    monkeypatch.setattr("stepwell.kinds.label._listed", lambda task: asked.append(task.labels) or "")
     rows = [{"text": f"Ticket {n}", "label": "unsorted", "fixed": LABELS[n % 5]} for n in range(20)]
     settings = {"method": "uniform", "steps": 1, **FAST}
     stepwell.train(tiny_model, rows, answer_column="fixed", out=tmp_path / "a", **settings)

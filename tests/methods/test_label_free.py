@@ -18,8 +18,8 @@ from stepwell.commands.train_settings import with_method
 from stepwell.core.given import ModelFacts
 from stepwell.engine.learner import Learner
 from stepwell.engine.responder import Responder
-from stepwell.grading.voting import Voting, majority
 from stepwell.loop.step import Trainer
+from stepwell.rewards.voting import Voting, majority
 from stepwell.runs.checkpoints import load_checkpoint
 
 TARGETS = [{"id": f"t{n}", "question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(8)]

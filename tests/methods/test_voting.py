@@ -5,12 +5,12 @@ from pytest import approx
 
 import stepwell
 from stepwell import Group, InputError, Rollout, Task
-from stepwell.grading.voting import Voting, majority
 from stepwell.methods.ttcs.prompts import SynthesisPrompt
 from stepwell.methods.ttcs.settings import SynthesisPromptSettings, VariantRewardSettings
 from stepwell.methods.ttcs.similarity import cluster_shares, reference_similarity
 from stepwell.methods.ttcs.variants import VariantReward
 from stepwell.methods.voting.frontier import on_frontier
+from stepwell.rewards.voting import Voting, majority
 
 
 @pytest.mark.parametrize(

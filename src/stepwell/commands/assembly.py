@@ -15,12 +15,12 @@ from stepwell.engine import settings
 from stepwell.engine.assembly import sampling_of
 from stepwell.engine.engines import SOLVER, Engines, PolicyConfig
 from stepwell.engine.hardware import dtype_on_resuming
-from stepwell.grading.choosing import instructions_for
 from stepwell.loop import Context, Method, Problems, Solver
 from stepwell.loop.plan import Plan
 from stepwell.loop.run import Run
 from stepwell.loop.step import Trainer
 from stepwell.methods import choices
+from stepwell.rewards.choosing import instructions_for
 from stepwell.runs.checkpoints import WEIGHTS
 from stepwell.runs.folder import RunFolder
 

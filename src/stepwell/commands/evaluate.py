@@ -18,9 +18,9 @@ from stepwell.engine.settings import BackendSettings, HardwareSettings, LoadingS
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import continued, model_identity
 from stepwell.evaluation.settings import AskingSettings
-from stepwell.grading.choosing import build_reward, instructions_for, reads_columns, scorable
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop.problems import in_form, read_as_given
+from stepwell.rewards.choosing import build_reward, instructions_for, reads_columns, scorable
 from stepwell.runs.folder import check_outside_runs
 from stepwell.runs.history import History
 

@@ -14,9 +14,9 @@ from stepwell.data.columns import find, has_column
 from stepwell.data.reading import Reading, Skipped, read_sources
 from stepwell.data.report import RowProblem
 from stepwell.data.settings import DataSettings
-from stepwell.grading.choosing import build_reward
-from stepwell.grading.combined import CombinedReward, Presumed, is_binary
 from stepwell.grading.settings import RewardSettings
+from stepwell.rewards.choosing import build_reward
+from stepwell.rewards.combined import CombinedReward, Presumed, is_binary
 
 BATCH = 256
 

@@ -19,12 +19,12 @@ from stepwell.core import InputError, Reward, Summary, Task
 from stepwell.core.given import Given
 from stepwell.core.reward import scored
 from stepwell.core.terminal import show_messages
-from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import Method, Problems
 from stepwell.loop.problems import problems_of, read_inputs
 from stepwell.methods import choices
 from stepwell.methods.auto.luck import can_be_copied, chance
+from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 
 

@@ -16,12 +16,12 @@ from stepwell.core import StepwellError, Summary, log
 from stepwell.core.given import Given
 from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
-from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import more_steps
 from stepwell.loop.problems import Problems, problems_of, read_inputs
 from stepwell.loop.signals import deferred_signals
 from stepwell.loop.tracking import check_trackers
+from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.migrations import rules_of
 

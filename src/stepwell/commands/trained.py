@@ -17,14 +17,13 @@ from stepwell.core.cache import cache_folder
 from stepwell.core.errors import StepwellError
 from stepwell.core.given import Derive, Given
 from stepwell.core.settings import validated
-from stepwell.data.forms import QuestionForm
-from stepwell.data.instructions import instructions
-from stepwell.data.kinds import with_labels_of
+from stepwell.data.forms import QuestionForm, with_labels_of
 from stepwell.data.reading import read_sources
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import split_options
 from stepwell.engine.settings import EXPORT_NOTE, PromptSettings
 from stepwell.grading.settings import REFERENCE
+from stepwell.kinds import instructions
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, check_version
 from stepwell.runs.folder import RunFolder, run_at
 from stepwell.runs.history import History, trained_by_logs

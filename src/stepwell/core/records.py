@@ -8,7 +8,6 @@ from stepwell.core.code_tests import CodeSuite
 from stepwell.core.seeds import derive_seed
 
 Message = dict[str, str]
-Kind = Literal["math", "choice", "label", "json", "judged", "code", "gym"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +26,7 @@ class Task:
     id: str
     question: str
     answer: str | None = None
-    kind: Kind = "math"
+    kind: str = "math"
     other_answers: tuple[str, ...] = ()
     """Answers that are accepted as well."""
     description: str = ""

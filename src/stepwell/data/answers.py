@@ -1,5 +1,6 @@
 """Reference answers from the forms in which data sets store them."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,8 +9,9 @@ from decimal import Decimal
 from typing import Any
 
 from stepwell.data.columns import is_blank, structured
-from stepwell.data.latex import last_box
 from stepwell.data.report import RowProblem
+from stepwell.grading.latex import last_box
+from stepwell.kinds.judged import is_prose
 
 LONGEST_BARE_SOLUTION = 80
 MOST_BOXES = 20
@@ -19,10 +21,10 @@ LIST_COLUMNS = (*ALTERNATIVES_COLUMNS, "final_answer", "solution")
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _HASHES = re.compile(r"####[ \t]*(\S.*)\Z")
-_WORD = re.compile(r"[^\W\d_]{3,}")
 _STATED = re.compile(r"answer is:?[ \t]+(\S[^\n]{0,79}?)\.?(?:[ \t]+I hope it is correct\.)?\Z", re.IGNORECASE)
 _TAGGED = re.compile(r"<answer>\s*((?:(?!<answer>).)+?)\s*</answer>\Z", re.DOTALL)
 _BETWEEN_BOXES = re.compile(r"[\s$]*(?:,|,?[\s$]*(?:and|or|\\text\{ *(?:and|or) *\}))[\s$]*(?:\w(?:_\w)? ?= ?)?")
+_FENCED = re.compile(r"\s*```(?:json)?\s*(.*?)```\s*", re.DOTALL)
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#+)")
 
 
@@ -110,6 +112,31 @@ def _closing_boxes(text: str) -> list[str]:
     return list(dict.fromkeys(contents))
 
 
-def is_prose(answer: str) -> bool:
-    """Whether an answer is a phrase, which rules can't compare."""
-    return " " in answer and "\\" not in answer and not answer[0].isdigit() and len(_WORD.findall(answer)) >= 3
+def decoded(value: Any) -> Any:
+    """The object or array that an answer holds, nested or as text, or else None."""
+    if isinstance(value, str) and "```" in value and (fenced := _FENCED.fullmatch(value)):
+        value = fenced[1]
+    value = structured(value)
+    return value if isinstance(value, Mapping | list | tuple) else None
+
+
+def json_text(value: Any) -> str:
+    """Text that is JSON already stays as it was written."""
+    if isinstance(value, str):
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            value = value.strip() if (inner := decoded(value)) is None else inner
+        else:
+            return value.strip()
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except (TypeError, ValueError) as error:
+        raise RowProblem("the answer can't be written as JSON") from error
+
+
+def is_record(value: Any) -> bool:
+    """Whether a decoded answer can only be data. A flat list may be an interval, or the parts of one answer."""
+    if isinstance(value, Mapping):
+        return bool(value) and all(isinstance(key, str) for key in value)
+    return any(isinstance(item, Mapping | list) for item in value)

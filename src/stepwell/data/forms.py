@@ -7,14 +7,13 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from stepwell.core.records import Kind, Task
-from stepwell.data.instructions import conversation
-from stepwell.data.kinds import GUESSED
-from stepwell.data.labels import label_key
+from stepwell.core import Task
+from stepwell.kinds import conversation, kind_of
+from stepwell.kinds.label import label_key, with_labels
 
 
 class QuestionForm(BaseModel, frozen=True):
-    kind: Kind = "math"
+    kind: str = "math"
     labels: tuple[str, ...] = ()
     instruction: str = ""
     """The text after a question, with the labels in one of their orders."""
@@ -38,7 +37,7 @@ class QuestionForm(BaseModel, frozen=True):
 
     def with_kind(self, task: Task) -> Task:
         """A question without its answer doesn't show what kind of answer it wants."""
-        fits = task.kind in (*GUESSED, "label") and self.kind != "choice"
+        fits = _is_open(task) and self.kind != "choice"
         return replace(task, kind=self.kind, labels=self.labels) if fits else task
 
     def as_conversation(self, task: Task) -> Task:
@@ -55,15 +54,23 @@ class QuestionForm(BaseModel, frozen=True):
     def _with_labels(self, tasks: Sequence[Task]) -> Sequence[Task]:
         """A file that shows only some of the labels must not give those away. Any new ones join the list."""
         names = {label_key(label): label for label in self.labels}
-        answers = [task.answer for task in tasks if task.answer and task.kind in (*GUESSED, "label")]
+        answers = [task.answer for task in tasks if task.answer and _is_open(task)]
         if 2 * sum(label_key(answer) in names for answer in answers) < max(1, len(answers)):
             return tasks
         for answer in sorted(set(answers)):
             names.setdefault(label_key(answer), answer)
-        labels = tuple(names.values())
-        return [
-            replace(task, kind="label", labels=labels, answer=task.answer and names[label_key(task.answer)])
-            if task.kind in (*GUESSED, "label")
-            else task
-            for task in tasks
-        ]
+        relabelled = iter(with_labels(filter(_is_open, tasks), names))
+        return [next(relabelled) if _is_open(task) else task for task in tasks]
+
+
+def with_labels_of(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
+    """Asks evaluation tasks or targets with the training data's labels, if their own answers are among those."""
+    label_sets = {task.labels for task in others}
+    names = {label_key(label): label for label in label_sets.pop()} if len(label_sets) == 1 else {}
+    fits = (_is_open(task) and (not task.answer or label_key(task.answer) in names) for task in tasks)
+    return with_labels(tasks, names) if names and all(fits) else list(tasks)
+
+
+def _is_open(task: Task) -> bool:
+    """Whether other data may know the task's kind, or its labels, better than its own file does."""
+    return task.kind == "label" or kind_of(task).tentative

@@ -5,9 +5,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from stepwell.core import InputError
-from stepwell.core.records import Kind, Task
-from stepwell.data.answers import is_prose, scalar_text
+from stepwell.core import InputError, Task
+from stepwell.data.answers import scalar_text
 from stepwell.data.columns import Columns, find, has_column
 from stepwell.data.damage import refuse_broken_text
 from stepwell.data.fields import fields_of
@@ -19,6 +18,7 @@ from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.solutions import worked_solution
 from stepwell.data.suites import read_suite
+from stepwell.kinds import KINDS
 
 
 class Draft(NamedTuple):
@@ -27,7 +27,7 @@ class Draft(NamedTuple):
     task: Task
     options: Options | None
     """With these, the task still holds its answer as the file spells it."""
-    array: Any
+    array: tuple[Any, str] | None
 
 
 class RowReader:
@@ -103,7 +103,8 @@ class RowReader:
         return worked_solution(working, reference.answers) if working else None
 
 
-def _apparent_kind(row: Mapping[Any, Any], answers: tuple[str, ...]) -> Kind:
-    if answers:
-        return "judged" if is_prose(answers[0]) else "math"
-    return "code" if has_column(row, ("test_list", "entry_point", "input_output")) else "math"
+def _apparent_kind(row: Mapping[Any, Any], answers: tuple[str, ...]) -> str:
+    for kind in reversed(KINDS.values()):
+        if kind.recognises(answers[0]) if answers else kind.columns and has_column(row, kind.columns):
+            return kind.name
+    return "math"

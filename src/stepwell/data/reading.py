@@ -8,8 +8,7 @@ from typing import Any
 from stepwell.core import InputError, Task, log
 from stepwell.core.settings import suggestion
 from stepwell.data.choices import answer_letters
-from stepwell.data.columns import has_column, is_blank
-from stepwell.data.kinds import as_json, as_labels
+from stepwell.data.columns import CLASS_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, has_column, is_blank, normal_name
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
 from stepwell.data.options import Options
@@ -18,9 +17,17 @@ from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import Source, each_source, open_source
 from stepwell.data.unused import filled, may_hold_answers
+from stepwell.kinds import KINDS, kind_of
+from stepwell.kinds.base import Evidence
 
 COLUMNS_LISTED = 30
 SAMPLE_ROWS = 1000
+COLUMN_MEANINGS = {
+    "problems": ("question", PROBLEM_COLUMNS),
+    "texts": ("question", TEXT_COLUMNS),
+    "classes": ("answer", CLASS_COLUMNS),
+    "targets": ("answer", ("target",)),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,9 +180,19 @@ def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader
     if "question" not in reader.report.mapping:
         return  # Tasks that came ready-made keep their kinds.
     tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
-    guess, report = not reader.references.kinds_declared, reader.report
-    for index, task in ((guess and as_json(tasks, arrays, report)) or as_labels(tasks, report, guess=guess)).items():
+    guesses = not reader.references.kinds_declared
+    undecided = {index: task for index, task in tasks.items() if guesses and kind_of(task).tentative}
+    columns = frozenset(
+        meaning
+        for meaning, (field, names) in COLUMN_MEANINGS.items()
+        if any(normal_name(column) in names for column in reader.report.mapping.get(field, ()))
+    )
+    evidence = Evidence(tasks=tasks, undecided=undecided, lists=arrays, columns=columns)
+    claims = (kind.claim(evidence) for kind in reversed(KINDS.values()))
+    for index, task in next(filter(None, claims), {}).items():
         entries[index] = task
+    for note in evidence.notes:
+        reader.report.notes[note].add("every row")
 
 
 def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, Task, Options]], source: Source) -> None:

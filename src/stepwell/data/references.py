@@ -1,28 +1,35 @@
 """What a row says is right: its answers, and the kind that they show."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from stepwell.core.records import Kind
-from stepwell.data.answers import LIST_COLUMNS, has_marked_answer, reference_answers, scalar_text, wrapped_answers
+from stepwell.data.answers import (
+    LIST_COLUMNS,
+    decoded,
+    has_marked_answer,
+    is_record,
+    json_text,
+    reference_answers,
+    scalar_text,
+    wrapped_answers,
+)
 from stepwell.data.columns import Columns, column_of, find, short_name, structured
 from stepwell.data.damage import SEMICOLONS, check_cell, is_date, is_missing, refuse_broken_text, with_decimal_point
 from stepwell.data.fields import REPLY_COLUMNS, Fields
-from stepwell.data.json_answers import decoded, is_record, json_text
 from stepwell.data.report import Report, RowProblem, Tally
 from stepwell.data.settings import DataSettings
+from stepwell.kinds import KINDS
 
-DECLARED_KINDS: dict[str, Kind] = {"verifier": "judged", **{kind: kind for kind in get_args(Kind) if kind != "gym"}}
 CLOSING_REPLY = "the closing reply"
 
 
 class Reference(NamedTuple):
     answers: tuple[str, ...] = ()
-    kind: Kind | None = None
+    kind: str | None = None
     """None unless the row alone settles it."""
     labels: tuple[str, ...] = ()
-    array: Any = None
-    """The answer, if that is a flat list which may be meant as JSON."""
+    array: tuple[Any, str] | None = None
+    """The items and their JSON text, if the answer is a flat list which may be meant as JSON."""
     working: str | None = None
     """The text that the answer was taken from."""
 
@@ -38,7 +45,7 @@ class ReferenceReader:
         self._worked_columns = {"solution", *map(short_name, stand_ins)}
 
     def read(
-        self, row: Mapping[Any, Any], fields: Fields, reply: str | None, place: str, kind: Kind | None
+        self, row: Mapping[Any, Any], fields: Fields, reply: str | None, place: str, kind: str | None
     ) -> Reference:
         paths = fields.choice_answer if kind == "choice" else fields.answer
         kind = kind or self._declared_kind(row, fields)
@@ -68,15 +75,17 @@ class ReferenceReader:
             return reference._replace(labels=labels)
         return reference
 
-    def _declared_kind(self, row: Mapping[Any, Any], fields: Fields) -> Kind | None:
+    def _declared_kind(self, row: Mapping[Any, Any], fields: Fields) -> str | None:
         label, declared = find(row, ("kind",)) if fields.declares_kind else (None, None)
-        kind = self.settings.kind or (DECLARED_KINDS.get(declared) if isinstance(declared, str) else None)
+        declared = "judged" if declared == "verifier" else declared
+        is_known = isinstance(declared, str) and declared in KINDS and declared != "gym"  # No row holds a generator.
+        kind = self.settings.kind or (declared if is_known else None)
         if kind and label and not self.settings.kind:
             self.columns.note("kind", label)
         self.kinds_declared |= bool(kind)
         return kind
 
-    def _cell(self, column: str, value: Any, kind: Kind | None, place: str) -> Reference:
+    def _cell(self, column: str, value: Any, kind: str | None, place: str) -> Reference:
         if kind == "json":
             return Reference((json_text(value),), kind)
         if self.report.is_table and kind in (None, "math") and is_missing(column, value):
@@ -97,9 +106,9 @@ class ReferenceReader:
             is_json = not kind and answers and answers[0].startswith('{"') and decoded(answers[0])
             return Reference(answers, "json" if is_json else kind, working=value)
         is_array = data is not None and not kind and short_name(column) not in LIST_COLUMNS
-        return Reference(answers, kind, array=value if is_array else None)
+        return Reference(answers, kind, array=(data, json_text(value)) if is_array else None)
 
-    def _answers(self, column: str, value: Any, kind: Kind | None, place: str) -> tuple[str, ...]:
+    def _answers(self, column: str, value: Any, kind: str | None, place: str) -> tuple[str, ...]:
         refuse_broken_text(value)
         name = short_name(column)
         answers = reference_answers(name, value, is_worked=name in self._worked_columns)

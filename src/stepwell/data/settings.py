@@ -1,11 +1,17 @@
 """How a source of problems is read."""
 
 import io
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import field_validator
 
 from stepwell.core.settings import Settings, setting
+from stepwell.kinds import KINDS
+
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[*(name for name, kind in KINDS.items() if kind.declarable)]
 
 
 class DataSettings(Settings):
@@ -17,7 +23,7 @@ class DataSettings(Settings):
     choices_column: str | None = setting(None, "Column with the options of a multiple-choice question.")
     tests_column: str | None = setting(None, "Column with code tests.")
     solution_column: str | None = setting(None, "Column with the reference solution.")
-    kind: Literal["math", "label", "json", "judged"] | None = setting(
+    kind: KindName | None = setting(
         None, "How to grade rows without choices or tests. Default: found from the answers."
     )
     choice_answers: Literal["letter", "index0", "index1", "text"] | None = setting(

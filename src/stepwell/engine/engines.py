@@ -38,8 +38,8 @@ from stepwell.engine.vllm.local import LocalClient, local_obstacle
 from stepwell.engine.vllm.proof import prove_adapter_is_applied
 from stepwell.engine.vllm.sampler import Client, VllmSampler, WeightSync
 from stepwell.engine.vllm.server import ServerClient
-from stepwell.grading.reference import ReferenceReward
 from stepwell.grading.settings import RewardSettings
+from stepwell.rewards.reference import ReferenceReward
 
 SOLVER = "solver"
 

@@ -9,8 +9,8 @@ from typing import Any
 from stepwell.core import InputError, Message, Task, describe
 from stepwell.core.control_tokens import ControlTokens
 from stepwell.core.thinking import MARKS, OPENINGS
-from stepwell.data.instructions import conversation
 from stepwell.engine.tree import Tokens
+from stepwell.kinds import conversation
 
 BASE_MODEL_STOP = "\nQuestion:"
 STOP_SEARCH_TOKENS = 32

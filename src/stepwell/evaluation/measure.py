@@ -18,9 +18,9 @@ from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import code_digest, task_digests
 from stepwell.evaluation.scores import QuestionResult, failures, nothing_scored, summarise, task_key
-from stepwell.grading.combined import CombinedReward, is_binary
 from stepwell.grading.settings import RewardSettings
-from stepwell.grading.voting import Voting
+from stepwell.rewards.combined import CombinedReward, is_binary
+from stepwell.rewards.voting import Voting
 
 BATCH_RESPONSES = 1024
 GRADING = ("answer_format", "code_seconds", "code_reward", "judge")
@@ -50,8 +50,8 @@ class Evaluator:
         """What two evaluations of the same questions must share to be paired."""
         s, form = self.grading, self.responder.prompter.form
         prompt = self.prompt.model_dump(exclude={"max_prompt_tokens"})
-        # Files from before these kinds list the instructions of all the others.
-        absent = {"label", "json"} - {task.kind for task in tasks}
+        # Stored files list the instructions of these kinds even where no task has them.
+        absent = set(form.instructions) - {"math", "choice", "judged", "code", "gym"} - {task.kind for task in tasks}
         texts = [text for kind, text in form.instructions.items() if kind not in absent]
         own: dict[str, Any] = {"reward": [Path(spec).name for spec in s.reward]}
         own |= {"measure": Path(s.measure).name} if s.measure else {}

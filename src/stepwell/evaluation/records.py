@@ -9,7 +9,7 @@ from typing import Any
 from stepwell.core import InputError, describe
 from stepwell.core.atomic import write_text, writing
 from stepwell.evaluation.scores import QuestionResult
-from stepwell.grading.combined import is_binary
+from stepwell.rewards.combined import is_binary
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.folder import read_lines
 

@@ -16,9 +16,9 @@ from stepwell.core.digests import digest, object_digest, source_digest
 from stepwell.core.user_code import file_of, loaded_digest
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
-from stepwell.grading.combined import CombinedReward
 from stepwell.grading.settings import RewardSettings
-from stepwell.grading.user import FunctionReward
+from stepwell.rewards.combined import CombinedReward
+from stepwell.rewards.user import FunctionReward
 from stepwell.runs.config import PYTHON_OBJECT
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from typing import Any, cast
 from stepwell.core import Group, Rollout, StepwellError, Summary, Task, Verdict, derive_seed, mean_or_none
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import Estimate, accuracy_interval, mean_interval
-from stepwell.grading.combined import Presumed
-from stepwell.grading.voting import Voting
+from stepwell.kinds import kind_of
+from stepwell.rewards.combined import Presumed
+from stepwell.rewards.voting import Voting
 
 
 def task_key(task: Task) -> str:
@@ -47,7 +48,7 @@ class QuestionResult:
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
         task, correct = group.task, _correct(group)
-        votes = len(correct) > 1 and task.kind != "code" and set(correct) != {None}
+        votes = len(correct) > 1 and kind_of(task).votable and set(correct) != {None}
         winners = compress(correct, voting(group).agrees) if votes else ()
         return cls(
             id=task.id,

@@ -1,4 +1,4 @@
-"""Finds the program in a response."""
+"""Finds the program in a completion."""
 
 import ast
 import re
@@ -41,9 +41,9 @@ def _defines(code: str, name: str) -> bool:
     )
 
 
-def extract_code(response: str, suite: CodeSuite, plan: Plan) -> str | None:
+def extract_code(completion: str, suite: CodeSuite, plan: Plan) -> str | None:
     """The last block that defines what the tests use, or that reads input. Usage examples are passed over."""
-    text = outside_thinking(response).replace("\r\n", "\n")[-MAX_CODE_CHARACTERS:]
+    text = outside_thinking(completion).replace("\r\n", "\n")[-MAX_CODE_CHARACTERS:]
     blocks = [code for tag, code in _fenced_blocks(text) if tag in _PYTHON_TAGS and code.strip()][-MAX_BLOCKS:]
     blocks = blocks or [text.partition("```")[0].rstrip()]
 

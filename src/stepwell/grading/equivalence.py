@@ -165,7 +165,7 @@ class Equivalence:
         try:
             return self._worker.call([reference, answer], self._seconds)
         except WorkerFailed:
-            # The response is to blame only if the reference can be handled alone.
+            # The completion is to blame only if the reference can be handled alone.
             readable = answer != "0" and self._symbolic(reference, "0") != "unreadable reference"
             return "too slow" if readable else "unreadable reference"
 

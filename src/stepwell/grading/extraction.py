@@ -1,14 +1,16 @@
-"""Finds the final answer in a response."""
+"""Finds the final answer in a completion."""
 
 import re
 from dataclasses import dataclass
 
-from stepwell.core.thinking import outside_thinking as outside_thinking
-from stepwell.data.latex import Box, last_box
+from stepwell.core import Rollout, Task
+from stepwell.core.thinking import outside_thinking
 from stepwell.grading import languages
 from stepwell.grading.languages import UNSPACED, WORD_CHARACTER, ascii_signs
+from stepwell.grading.latex import Box, last_box
 from stepwell.grading.literals import LITERAL
 from stepwell.grading.numbers import NUMBER, parse_number, plain_text
+from stepwell.grading.restating import without_echo
 from stepwell.grading.settings import AnswerFormat
 
 MAX_ANSWER_CHARACTERS = 1000
@@ -80,6 +82,7 @@ _CONDITION = re.compile(r"\b(?:at|when|for|if) $", re.IGNORECASE)
 _POLITE_ENDING = re.compile(rf"\s?(?:{languages.POLITE_ENDING})$")
 _SCALE = re.compile(rf"\s(?:hundred|thousand|million|billion|trillion)\b|[{''.join(languages.SCALES)}]")
 _QUALIFIER = re.compile(r"(?: [a-z]+){1,3} (?:in|for|over|per|after|during|across)(?: the| all| those)? ")
+_WORKED_SUM = re.compile(r"(?:[-+*/×÷x\d\s.,()]|\\times|\\div|\\cdot)+=")
 _LETTER = re.compile(r"(?:(?i:option|choice)\s)?\(?([A-Z])(?:\)|[.:,]|$|\s[-–(])")
 
 
@@ -90,12 +93,12 @@ class Extraction:
     """Why there is no answer."""
 
 
-def extract_answer(response: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> Extraction:
-    """The last answer that the response commits to. A hedge comes back whole, as "a or b".
+def extract_answer(completion: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> Extraction:
+    """The last answer that the completion commits to. A hedge comes back whole, as "a or b".
 
-    In a response that was cut off, only an answer that is marked and visibly complete counts.
+    In a completion that was cut off, only an answer that is marked and visibly complete counts.
     """
-    text = ascii_signs(outside_thinking(response))
+    text = ascii_signs(outside_thinking(completion))
     found = _explicit(text, answer_format, cut_off)
     if found is None and answer_format == "any" and not cut_off:
         found = _unmarked(text.strip()[-MAX_ANSWER_CHARACTERS:])
@@ -111,9 +114,24 @@ def final_answer(response: str, answer_format: AnswerFormat = "any") -> str | No
     return extract_answer(response, answer_format).answer
 
 
-def free_form_answer(response: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> str | None:
-    """An answer in words, kept whole. Without a box or a marker, it is the end of the response."""
-    text = outside_thinking(response)
+def own_words(task: Task, rollout: Rollout) -> str:
+    """The part of a completion that can hold its answer."""
+    return ascii_signs(without_echo(outside_thinking(rollout.text), task.question))
+
+
+def stated_value(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
+    """The final answer, and of a worked sum only the result."""
+    answer = extract_answer(own_words(task, rollout), answer_format, cut_off=rollout.finish == "length").answer
+    if not answer:
+        return None
+    working, equals, result = plain_text(answer).rpartition("=")
+    worked_out = equals and _WORKED_SUM.fullmatch(working.replace("=", "") + "=") and parse_number(result)
+    return result.strip() if worked_out else answer
+
+
+def free_form_answer(completion: str, answer_format: AnswerFormat = "any", *, cut_off: bool = False) -> str | None:
+    """An answer in words, kept whole. Without a box or a marker, it is the end of the completion."""
+    text = outside_thinking(completion)
     if box := last_box(text):
         return plain_text(box.content) if box.content and "\\text" in box.content else box.content or None
     answer = explicit_text(text, answer_format, cut_off=cut_off)

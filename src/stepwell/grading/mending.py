@@ -1,4 +1,4 @@
-"""Turns responses that nearly work out a known answer into one that does."""
+"""Turns completions that nearly work out a known answer into one that does."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,13 @@ LONGEST_OPERATION = 200
 _LAST_OPERATION = re.compile(rf"(?<![\w.,])({TERM}) ?[-+*/x×÷] ?({TERM}) ?=\Z")
 
 
-def mended(question: str, responses: Sequence[str], answer: str) -> str | None:
-    """The shortest start of a response that ends in a sum for the answer, with that as its result.
+def mended(question: str, completions: Sequence[str], answer: str) -> str | None:
+    """The shortest start of a completion that ends in a sum for the answer, with that as its result.
 
     Failing that, the sum's last operation may be changed. So many changes would often hit the answer by luck, so the
     working must then use every number of the question.
     """
-    starts = list(dict.fromkeys(start for response in responses for start in _up_to_each_sign(response)))
+    starts = list(dict.fromkeys(start for completion in completions for start in _up_to_each_sign(completion)))
     if as_written := [text for start in starts if _is_sound(question, text := f"{start} {answer}", answer)]:
         return min(as_written, key=len)
     changed = (f"{other} {answer}" for start in starts for other in _with_other_operations(start))
@@ -26,10 +26,10 @@ def mended(question: str, responses: Sequence[str], answer: str) -> str | None:
     return min(sound, key=len, default=None)
 
 
-def _up_to_each_sign(response: str) -> Iterator[str]:
+def _up_to_each_sign(completion: str) -> Iterator[str]:
     # Ending inside LaTeX would leave it open.
-    signs = re.finditer("=", response[:LAST_CHARACTERS].partition("\\")[0])
-    return (response[: sign.end()] for sign in islice(signs, MOST_SUMS))
+    signs = re.finditer("=", completion[:LAST_CHARACTERS].partition("\\")[0])
+    return (completion[: sign.end()] for sign in islice(signs, MOST_SUMS))
 
 
 def _with_other_operations(start: str) -> list[str]:
@@ -41,8 +41,8 @@ def _with_other_operations(start: str) -> list[str]:
 
 
 def _is_sound(question: str, text: str, answer: str) -> bool:
-    return check_working(question, text, answer) == "holds" and all(own.exact for own in sums_in(text))
+    return check_working(question, text, answer) == "holds" and all(step.exact for step in sums_in(text))
 
 
 def _uses_all(question: str, text: str) -> bool:
-    return numbers_in(question) <= {operand for own in sums_in(text) for operand in own.operands}
+    return numbers_in(question) <= {operand for step in sums_in(text) for operand in step.operands}

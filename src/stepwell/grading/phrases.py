@@ -13,7 +13,7 @@ _NEXT_SENTENCE = re.compile(r"(?<=[^\W\d_]{3}|..\d)[.!]\s+(?=[A-Z])")
 
 
 def stated_phrases(text: str, answer_format: AnswerFormat, *, cut_off: bool) -> list[str]:
-    """What a response gives as its answer: whole, and without a lead-in such as "Category:" or "The code is"."""
+    """What a completion gives as its answer: whole, and without a lead-in such as "Category:" or "The code is"."""
     whole = explicit_text(text, answer_format, cut_off=cut_off)
     if whole is None and answer_format == "any" and not cut_off:
         whole = text

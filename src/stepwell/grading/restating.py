@@ -1,4 +1,4 @@
-"""Responses that give back what the question gave."""
+"""Completions that give back what the question gave."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Whether a response's own arithmetic bears out its answer. No reference is needed, so votes can use it."""
+"""Whether a completion's own arithmetic bears out its answer. No reference is needed, so votes can use it."""
 
 import ast
 import operator
@@ -40,18 +40,18 @@ class Sum:
     exact: bool
 
 
-def check_working(question: str, response: str, answer: str) -> Working:
+def check_working(question: str, completion: str, answer: str) -> Working:
     """Looks at the last sum that ends in the answer. It holds if it is right, and rests on the question's numbers."""
     if (number := parse_number(answer)) is None:
         return "unknown"
     known = numbers_in(question)
     verdict: Working = "unknown"
-    for own in sums_in(response[-LAST_CHARACTERS:]):
-        founded = own.right and own.operands <= known
-        if own.result == number.value:
-            verdict = "holds" if founded else "unknown" if own.right else "fails"
+    for step in sums_in(completion[-LAST_CHARACTERS:]):
+        founded = step.right and step.operands <= known
+        if step.result == number.value:
+            verdict = "holds" if founded else "unknown" if step.right else "fails"
         if founded:
-            known.add(own.result)
+            known.add(step.result)
     return verdict
 
 
@@ -59,8 +59,8 @@ def numbers_in(text: str) -> set[Fraction]:
     return {Fraction(number.replace(",", "")) for number in re.findall(_NUMBER, text)}
 
 
-def sums_in(response: str) -> Iterator[Sum]:
-    for line in map(_plain, response.splitlines()):
+def sums_in(completion: str) -> Iterator[Sum]:
+    for line in map(_plain, completion.splitlines()):
         at = 0
         while match := _SUM.search(line, at):
             at = match.start(2)

@@ -12,10 +12,10 @@ from stepwell.evaluation.measure import Evaluator
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import model_digest
 from stepwell.evaluation.scores import QuestionResult, held_out, summarise
-from stepwell.grading.combined import CombinedReward
 from stepwell.loop.method import Context
 from stepwell.loop.problems import Problems
 from stepwell.loop.starts import Starts, shared_folder
+from stepwell.rewards.combined import CombinedReward
 from stepwell.runs.folder import RunFolder, model_source
 
 

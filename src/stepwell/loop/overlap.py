@@ -24,9 +24,9 @@ from stepwell.core import (
 )
 from stepwell.engine.responder import Meanwhile
 from stepwell.engine.sampling import Progress
-from stepwell.grading.reference import ReferenceReward
 from stepwell.loop.method import Context
 from stepwell.loop.snapshot import copied
+from stepwell.rewards.reference import ReferenceReward
 
 
 class EarlyGrader(Reward):

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
-from stepwell.data.forms import QuestionForm
-from stepwell.data.kinds import with_labels_of
+from stepwell.data.forms import QuestionForm, with_labels_of
 from stepwell.data.overlap import distinct, hold_out, shares_questions, without_questions
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
-from stepwell.grading.choosing import reads_columns, scorable
+from stepwell.rewards.choosing import reads_columns, scorable
 from stepwell.runs.history import History
 from stepwell.runs.migrations import Rules
 

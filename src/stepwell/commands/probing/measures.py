@@ -12,9 +12,9 @@ from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
-from stepwell.grading.voting import Voting, final_ballots, majority
 from stepwell.loop import Context
 from stepwell.loop.step import group_metrics
+from stepwell.rewards.voting import Voting, final_ballots, majority
 
 QUESTIONS = 32
 CLEAR_VOTE = 3 / 8

@@ -10,10 +10,11 @@ from stepwell.core import InputError, Task, derive_seed
 from stepwell.core.given import Given, ModelNotLoaded
 from stepwell.evaluation.scores import task_key
 from stepwell.evaluation.settings import RunAskingSettings
-from stepwell.grading.choosing import build_reward
 from stepwell.grading.settings import RewardSettings
+from stepwell.kinds import kind_of
 from stepwell.loop.problems import load_problems
 from stepwell.loop.tracking import check_trackers
+from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import model_source
 from stepwell.runs.migrations import Rules
 
@@ -58,7 +59,7 @@ def check_arm(arm: ArmPlan, rules: Rules = Rules.CURRENT) -> Checked:
     data = f"{derive_seed(problems.fingerprints()):016x}"
     for prepare in method.preparations:
         problems = prepare(given, problems)
-    if arm.votes and any(task.kind == "code" for task in problems.evaluation):
+    if arm.votes and not all(kind_of(task).votable for task in problems.evaluation):
         raise InputError("Programs can't vote, since no two are spelt alike.")
     return Checked(given, problems.evaluation, data)
 

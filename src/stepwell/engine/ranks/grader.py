@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 
 from stepwell.core import Group, Reward, Rollout, Verdict
 from stepwell.engine.ranks.world import World, everywhere
-
-BY_RULE = ("math", "choice", "label", "json")
-"""Not code: one rank's sandbox fills its machine's cores, and more of them would turn slow tests into failed ones."""
+from stepwell.kinds import kind_of
 
 
 @dataclass
@@ -18,7 +16,7 @@ class DataParallelGrader(Reward):
     name = "grader"
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
-        shared = [(place, _bare(group)) for place, group in enumerate(groups) if group.task.kind in BY_RULE]
+        shared = [(place, _bare(group)) for place, group in enumerate(groups) if kind_of(group.task).by_rule]
         known = self.grade_shares(shared) if len(shared) > 1 else {}
         rest = iter(self.own.verdicts([group for place, group in enumerate(groups) if place not in known]))
         return [known[place] if place in known else next(rest) for place in range(len(groups))]

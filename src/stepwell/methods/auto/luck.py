@@ -13,8 +13,8 @@ from itertools import compress
 from stepwell.core import Group, Hook, Step, Task, Verdict, log
 from stepwell.core.code_tests import CodeTest
 from stepwell.core.given import Given
-from stepwell.grading.voting import is_copied
 from stepwell.loop import Context, Problems
+from stepwell.rewards.voting import is_copied
 
 LARGEST_SHARE = 0.25
 """Beyond this, finding the number is the task itself."""

@@ -5,8 +5,9 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from stepwell.core import Group, InputError, Step, Task, log
+from stepwell.kinds import worked_reply
 from stepwell.loop import Collector, Context
-from stepwell.methods.hints.solutions import after_start, worked_reply
+from stepwell.methods.hints.solutions import after_start
 
 if TYPE_CHECKING:
     from stepwell.engine.sampling import Progress

@@ -10,10 +10,10 @@ import torch
 
 from stepwell.core import InputError, Task, describe
 from stepwell.core.control_tokens import ControlTokens
+from stepwell.kinds import kind_of
 
 MAX_TOKENS = 1024
 END_CHARACTERS = 50_000
-SUBJECTS = {"code": "programming", "judged": "general knowledge", "choice": "multiple-choice", "gym": "reasoning"}
 
 _CODE_DETAILS = re.compile(
     r"\n\W*(?:input|output|examples?|for example|sample input|constraints)\b[^\w\n]*(?:\n|assert)|\n\s*>>>",
@@ -58,7 +58,7 @@ class PolicyEmbedder:
 
     def text(self, task: Task) -> str:
         problem = self._control.broken_up(description(task))
-        content = f"{problem}\n\nThis is a {SUBJECTS.get(task.kind, 'mathematics')} problem."
+        content = f"{problem}\n\nThis is a {kind_of(task).subject} problem."
         if not self.tokenizer.chat_template:
             return content
         return self.tokenizer.apply_chat_template([{"role": "user", "content": content}], tokenize=False)

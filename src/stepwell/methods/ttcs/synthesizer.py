@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Literal
 
 from stepwell.core import Group, InputError, Row, State, Tables, Task, Verdict, derive_seed, log
-from stepwell.grading.voting import Vote
 from stepwell.loop import Context
 from stepwell.methods.ttcs.generators import build_generator
 from stepwell.methods.ttcs.prompts import SynthesisPrompt
@@ -17,6 +16,7 @@ from stepwell.methods.ttcs.variants import Variant, VariantReward
 from stepwell.methods.uniform import Uniform
 from stepwell.methods.voting.frontier import on_frontier
 from stepwell.methods.voting.scorer import voting_rule
+from stepwell.rewards.voting import Vote
 
 REPORTED_FRONTIER = 0.25
 """The width behind `frontier_share`. It is fixed, so that runs without a filter can be compared."""

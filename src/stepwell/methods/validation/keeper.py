@@ -6,9 +6,9 @@ from statistics import fmean
 
 from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, Verdict, log
 from stepwell.core.reward import without_trace
-from stepwell.grading.combined import Presumed
 from stepwell.loop import Context, Problems
 from stepwell.loop.keeping import averaged, copied_weights, near_the_best
+from stepwell.rewards.combined import Presumed
 from stepwell.runs.migrations import Rules
 
 SHARE_OF_ROLLOUTS = 0.05

@@ -6,6 +6,7 @@ from dataclasses import replace
 from stepwell.core import Curriculum, InputError, derive_seed, log
 from stepwell.core.given import Given, by_size
 from stepwell.engine.settings import usual_rate
+from stepwell.kinds import kind_of
 from stepwell.loop import Context, MakePicker, Method, Problems
 from stepwell.loop.settings import RefillSettings
 from stepwell.methods.voting.audit import VoteAudit
@@ -31,7 +32,7 @@ def _check(given: Given, problems: Problems) -> Problems:
         raise InputError(f"--method {method} needs at least one question in --targets.")
     if alone and problems.train:
         raise InputError(f"--method {method} takes no --data with answers. Use ttc+{method} to train on that first.")
-    if any(task.kind == "code" for task in problems.targets):
+    if not all(kind_of(task).votable for task in problems.targets):
         raise InputError("Programs can't vote, since no two are spelt alike. Take the code problems out of --targets.")
     if alone and given["reward"]:
         log.warning("--method %s trains on votes, so --reward has no effect on training. It only evaluates.", method)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from stepwell.core import Group
 from stepwell.grading.equivalence import equivalent
-from stepwell.grading.voting import is_copied, majority
+from stepwell.rewards.voting import is_copied, majority
 
 LIMITS = {
     "anchored": ("agreement with the starting model's votes", -0.10),

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields, replace
 from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, derive_seed, log
 from stepwell.core.given import Given
 from stepwell.data.overlap import question_key
-from stepwell.grading.voting import stated_answer
+from stepwell.kinds import stated_answer
 from stepwell.loop import Context, Problems, more_steps
 from stepwell.loop.keeping import averaged, copied_weights, near_the_best
 from stepwell.methods.voting.collapse import Signals, agreements, read_signals, symptoms

@@ -7,9 +7,9 @@ from stepwell.core import Group, InputError, Row, Scorer, Tables, Task, Verdict,
 from stepwell.core.given import Given
 from stepwell.core.terminal import progress_bar
 from stepwell.grading.equivalence import equivalent
-from stepwell.grading.voting import Voting, final_ballots, majority
 from stepwell.loop import Context
 from stepwell.methods.voting.settings import VoteSettings
+from stepwell.rewards.voting import Voting, final_ballots, majority
 
 RESPONSES_AT_ONCE = 1024
 

@@ -1,12 +1,13 @@
-"""Verdicts on code, from its tests."""
+"""Python programs, graded by the task's tests in the sandbox."""
 
-from collections.abc import Sequence
 from statistics import fmean
 
-from stepwell.core import CodeSuite, Rollout, StepwellError, Task, Verdict, describe, log
+from stepwell.core import CodeSuite, CodeTest, Group, Rollout, StepwellError, Task, Verdict, describe, log
 from stepwell.core.python_source import parse_python
 from stepwell.grading.code_blocks import extract_code
-from stepwell.grading.settings import RewardSettings
+from stepwell.grading.equivalence import Verbatim
+from stepwell.grading.settings import AnswerFormat, RewardSettings
+from stepwell.kinds.base import Ballots, Grader, Kind, Pairs, solution_text
 from stepwell.sandbox.client import ServerPool
 from stepwell.sandbox.helper import FAILURES
 from stepwell.sandbox.plan import Plan, Ungradable, plan_suite
@@ -14,12 +15,15 @@ from stepwell.sandbox.suites import Result, passes, run_suite
 
 NO_TESTS = CodeSuite(tests=())
 TEST_RUNNER = ("stepwell.sandbox.pytest_cases", "unittest", "pdb")
+FENCE = "```"
+_ANY_FUNCTION = CodeSuite(tests=(CodeTest(style="assert", input="assert solution()"),))
+"""Makes a block that defines a function win over a usage example."""
 
 
-class CodeGrader:
-    def __init__(self, settings: RewardSettings, workers: int | None = None) -> None:
+class CodeGrader(Grader):
+    def __init__(self, settings: RewardSettings, device: str | None = None, workers: int | None = None) -> None:
         """Starts a server at once, so that a system that can't confine code is refused before any training."""
-        self.settings = settings
+        super().__init__(settings)
         self._servers = ServerPool(settings.code_memory_mb, unconfined=settings.unconfined_code, workers=workers)
         try:
             with self._servers.borrow() as server:
@@ -30,25 +34,25 @@ class CodeGrader:
             log.warning("Model-written code runs wholly or partly unconfined, with your rights (%s).", problem)
 
     def obstacle(self, task: Task) -> str | None:
-        """Why no response to this task could be graded. Runs nothing."""
+        """Why no completion for this task could be graded. Runs nothing."""
         try:
             plan_suite(task.suite or NO_TESTS)
         except Ungradable as reason:
             return str(reason)
         return None
 
-    def grade(self, pairs: Sequence[tuple[Task, Rollout]]) -> list[Verdict]:
+    def grade(self, pairs: Pairs) -> list[Verdict]:
         jobs = [(task.suite or NO_TESTS, task.question, rollout.text) for task, rollout in pairs]
         distinct = list(dict.fromkeys(jobs))
         verdicts = dict(zip(distinct, self._servers.map(lambda job: self._grade(*job), distinct), strict=True))
         return [verdicts[job] for job in jobs]
 
-    def _grade(self, suite: CodeSuite, question: str, response: str) -> Verdict:
+    def _grade(self, suite: CodeSuite, question: str, completion: str) -> Verdict:
         try:
             plan = plan_suite(suite)
         except Ungradable as reason:
             return Verdict.unscorable(str(reason))
-        code = extract_code(response, suite, plan)
+        code = extract_code(completion, suite, plan)
         if code is None or parse_python(code) is None:
             problem = "no code" if code is None else "not valid Python"
             return Verdict(score=0.0, correct=False, reason=problem, tests=(False,) * len(suite.tests))
@@ -82,6 +86,32 @@ class CodeGrader:
 
     def close(self) -> None:
         self._servers.close()
+
+
+class Code(Kind):
+    name = "code"
+    grader = CodeGrader
+    subject = "programming"
+    no_reference = "no tests"
+    declarable = False
+    votable = False
+    columns = ("test_list", "entry_point", "input_output")
+
+    def instruction(self, *, large: bool, boxed_only: bool) -> str:
+        return "Reply with the complete Python solution in one ```python block."
+
+    def recount(self, group: Group, ballots: Ballots, answer_format: AnswerFormat) -> Ballots:
+        return [_program(rollout) for rollout in group.rollouts]
+
+    def reply(self, task: Task, answer_format: AnswerFormat) -> str:
+        solution = solution_text(task)
+        return solution if FENCE in solution else f"{FENCE}python\n{solution}\n{FENCE}"
+
+
+def _program(rollout: Rollout) -> str | None:
+    """Without tests, only the same text counts as the same program."""
+    code = extract_code(rollout.text, _ANY_FUNCTION, plan_suite(_ANY_FUNCTION))
+    return Verbatim(code) if code and parse_python(code) else None
 
 
 def _slow_libraries(code: str, plan: Plan) -> tuple[str, ...]:

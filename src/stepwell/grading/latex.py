@@ -1,4 +1,4 @@
-"""Boxes in LaTeX text, for reference solutions and responses alike."""
+"""Boxes in LaTeX text, for reference solutions and completions alike."""
 
 import re
 from dataclasses import dataclass

@@ -1,21 +1,25 @@
-"""Verdicts on reasoning-gym tasks, many of which have more than one right answer."""
+"""reasoning-gym tasks, many of which have more than one right answer."""
 
 from dataclasses import astuple
 
-from stepwell.core import Rollout, Task, Verdict
+from stepwell.core import Group, Rollout, Task, Verdict
 from stepwell.grading.extraction import extract_answer, free_form_answer
-from stepwell.grading.settings import RewardSettings
+from stepwell.grading.settings import AnswerFormat, RewardSettings
+from stepwell.kinds.base import NO_REFERENCE, Ballots, Grader, Kind, Pairs
+from stepwell.kinds.math import with_phrases
 from stepwell.sandbox.worker import Worker, WorkerFailed
 
 
-class GymGrader:
-    def __init__(self, settings: RewardSettings) -> None:
-        self.settings = settings
+class GymGrader(Grader):
+    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
+        super().__init__(settings)
         self._worker = Worker("stepwell.grading.gym_scorer", must_confine=not settings.unconfined_code)
 
-    def grade(self, task: Task, rollout: Rollout) -> Verdict:
-        if task.gym_item is None:
-            return Verdict.unscorable("no reference answer")
+    def grade(self, pairs: Pairs) -> list[Verdict]:
+        """An item may have a scorer and no answer."""
+        return [self.verdict(task, r) if task.gym_item else Verdict.unscorable(NO_REFERENCE) for task, r in pairs]
+
+    def verdict(self, task: Task, rollout: Rollout) -> Verdict:
         form, cut_off = self.settings.answer_format, rollout.finish == "length"
         whole = free_form_answer(rollout.text, form, cut_off=cut_off) or ""
         value = extract_answer(rollout.text, form, cut_off=cut_off).answer or ""
@@ -38,3 +42,17 @@ class GymGrader:
 
     def close(self) -> None:
         self._worker.close()
+
+
+class Gym(Kind):
+    name = "gym"
+    grader = GymGrader
+    subject = "reasoning"
+    declarable = False
+    structured = False
+
+    def instruction(self, *, large: bool, boxed_only: bool) -> str | None:
+        return "Put your final answer between <answer> and </answer>." if large or boxed_only else None
+
+    def recount(self, group: Group, ballots: Ballots, answer_format: AnswerFormat) -> Ballots | None:
+        return with_phrases(group, ballots, answer_format)

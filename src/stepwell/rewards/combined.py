@@ -10,7 +10,7 @@ from statistics import fmean
 
 from stepwell.core import Group, Reward, State, StepwellError, Task, Verdict
 from stepwell.core.reward import with_verdicts
-from stepwell.grading.user import NO_VALUE, FunctionReward
+from stepwell.rewards.user import NO_VALUE, FunctionReward
 
 UNMEASURED = Verdict.unscorable("nothing says what is right")
 
@@ -40,7 +40,7 @@ class CombinedReward(Reward):
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
         by_term = [self._ask(name, term, groups) for name, term in self.terms.items()]
-        totals = [[self._total(own) for own in zip(*group, strict=True)] for group in zip(*by_term, strict=True)]
+        totals = [[self._total(terms) for terms in zip(*group, strict=True)] for group in zip(*by_term, strict=True)]
         if len(self.terms) > 1 or self.measure:
             return [list(group.verdicts) for group in self.measured(with_verdicts(groups, totals))]
         return totals
@@ -69,14 +69,14 @@ class CombinedReward(Reward):
         return replace(Presumed(**asdict(verdicts[0])), score=total, correct=verdicts[0].solved)
 
     def measured(self, groups: Sequence[Group]) -> list[Group]:
-        """Marks responses by the named measure, or else by the reference where no term has said what is right."""
+        """Marks completions by the named measure, or else by the reference where no term has said what is right."""
         asked = [self.measure is not None or (_unsaid(group) and self._has_reference(group.task)) for group in groups]
         chosen = [group for group, ask in zip(groups, asked, strict=True) if ask]
         marks = iter(self._ask("measure", self.measure or self._reference, chosen) if chosen else ())
         return [
-            replace(group, verdicts=tuple(map(self._marked, group.verdicts, own)))
+            replace(group, verdicts=tuple(map(self._marked, group.verdicts, group_marks)))
             for group, ask in zip(groups, asked, strict=True)
-            for own in [next(marks) if ask else [UNMEASURED] * len(group.verdicts)]
+            for group_marks in [next(marks) if ask else [UNMEASURED] * len(group.verdicts)]
         ]
 
     def _marked(self, verdict: Verdict, mark: Verdict) -> Verdict:
@@ -121,8 +121,8 @@ class CombinedReward(Reward):
         return {"parts": [part.state_dict() for part in self._parts]}
 
     def load_state_dict(self, state: State) -> None:
-        for part, own in zip(self._parts, state["parts"], strict=True):
-            part.load_state_dict(own)
+        for part, saved in zip(self._parts, state["parts"], strict=True):
+            part.load_state_dict(saved)
 
     def close(self) -> None:
         for part in filter(None, [*self._parts, vars(self).pop("_reference", None)]):

@@ -26,7 +26,7 @@ def function_reward(function: Callable[..., Any]) -> "FunctionReward":
 
 
 class FunctionReward(Reward):
-    """A function with TRL's signature, which scores all the responses at once."""
+    """A function with TRL's signature, which scores all the completions at once."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, object_name(function)
@@ -119,7 +119,7 @@ class FunctionReward(Reward):
 
 
 class VerlReward(FunctionReward):
-    """verl's `compute_score`, which scores one response at a time."""
+    """verl's `compute_score`, which scores one completion at a time."""
 
     def _keywords(self, tasks: Sequence[Task]) -> list[str]:
         return list(_verl_arguments(tasks[0], Rollout(text="")))

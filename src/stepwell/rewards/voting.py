@@ -6,20 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.core import Group, Rollout, Task
-from stepwell.grading.answers import own_words
 from stepwell.grading.blocs import leaders_of
-from stepwell.grading.choices import chosen_letter
 from stepwell.grading.equivalence import Verbatim
-from stepwell.grading.extraction import extract_answer
-from stepwell.grading.json_answers import stated_json
-from stepwell.grading.labels import named_label
-from stepwell.grading.numbers import parse_number, plain_text
+from stepwell.grading.extraction import own_words
+from stepwell.grading.numbers import parse_number
 from stepwell.grading.settings import AnswerFormat
 from stepwell.grading.working import check_working
+from stepwell.kinds import stated_answer
 
 VOTES_FOR_WORKING = 2
 
-_WORKED_SUM = re.compile(r"(?:[-+*/×÷x\d\s.,()]|\\times|\\div|\\cdot)+=")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
 
 
@@ -30,7 +26,7 @@ class Vote:
     agrees: tuple[bool, ...]
     support: int
     cast: int
-    """The votes for the answer, and all of them. One response may have several."""
+    """The votes for the answer, and all of them. One completion may have several."""
 
     @property
     def count(self) -> int:
@@ -38,7 +34,7 @@ class Vote:
 
     @property
     def share(self) -> float:
-        """Responses without an answer stay in the denominator."""
+        """Completions without an answer stay in the denominator."""
         return self.count / len(self.agrees)
 
 
@@ -53,22 +49,6 @@ def majority(answers: Sequence[str | None], weights: Sequence[int] = ()) -> Vote
     agrees = tuple(answer is not None and leader[answer] == winner for answer in answers)
     plain = None if winner is None else str(winner)  # Checkpoints hold it.
     return Vote(plain, agrees, max(counts.values(), default=0), counts.total())
-
-
-def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
-    """A response's final answer, in a form that can be compared with another's."""
-    if task.kind in ("label", "json"):
-        found = named_label(task, rollout, answer_format) if task.kind == "label" else stated_json(task, rollout)
-        return None if found.answer is None else Verbatim(found.answer)
-    text, cut_off = own_words(task, rollout), rollout.finish == "length"
-    if task.choices:
-        return chosen_letter(text, task.choices, answer_format, cut_off=cut_off)[0]
-    answer = extract_answer(text, answer_format, cut_off=cut_off).answer
-    if not answer:
-        return None
-    working, equals, result = plain_text(answer).rpartition("=")
-    worked_out = equals and _WORKED_SUM.fullmatch(working.replace("=", "") + "=") and parse_number(result)
-    return result.strip() if worked_out else answer
 
 
 def is_copied(answer: str, task: Task) -> bool:
@@ -88,7 +68,7 @@ class Voting:
         return self.weighed(group)[0]
 
     def weighed(self, group: Group) -> tuple[list[str | None], list[int]]:
-        """Each response's answer, or None if it can't vote, and the number of its votes."""
+        """Each completion's answer, or None if it can't vote, and the number of its votes."""
         answers = [stated_answer(group.task, rollout, self.answer_format) for rollout in group.rollouts]
         weights = [self._votes(group.task, *pair) for pair in zip(group.rollouts, answers, strict=True)]
         return [answer if weight else None for answer, weight in zip(answers, weights, strict=True)], weights
@@ -96,7 +76,7 @@ class Voting:
     def _votes(self, task: Task, rollout: Rollout, answer: str | None) -> int:
         if answer is None:
             return 0
-        checked = self.check_working and not task.choices and not isinstance(answer, Verbatim)
+        checked = self.check_working and not isinstance(answer, Verbatim)
         working = check_working(task.question, own_words(task, rollout), answer) if checked else "unknown"
         if working == "holds":
             return VOTES_FOR_WORKING

@@ -8,12 +8,12 @@ from typing import Any
 from stepwell.core import InputError, Reward, Task, log
 from stepwell.core.given import Given
 from stepwell.core.user_code import load_object, object_name
-from stepwell.data.instructions import instructions
-from stepwell.grading.combined import CombinedReward
 from stepwell.grading.judge import NEEDS_JUDGE
-from stepwell.grading.reference import ReferenceReward
 from stepwell.grading.settings import REFERENCE, RewardSettings
-from stepwell.grading.user import function_reward
+from stepwell.kinds import instructions
+from stepwell.rewards.combined import CombinedReward
+from stepwell.rewards.reference import ReferenceReward
+from stepwell.rewards.user import function_reward
 
 
 def build_reward(settings: RewardSettings, objects: Mapping[str, Any], device: str | None = None) -> Reward:

@@ -1,16 +1,20 @@
-"""Verdicts on responses that should hold a JSON value."""
+"""Objects and arrays, compared by value. Each right field earns a share."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from stepwell.core import Rollout, Task, Verdict
 from stepwell.core.thinking import outside_thinking
-from stepwell.data.latex import closing_brace
+from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import Extraction, tagged_answer
+from stepwell.grading.latex import closing_brace
+from stepwell.grading.settings import AnswerFormat
+from stepwell.kinds.base import Evidence, Grader, Kind
 
 MAX_CHARACTERS = 100_000
 MAX_BROKEN_VALUES = 32
@@ -19,6 +23,63 @@ Path = tuple[str | int, ...]
 
 _OPENING = re.compile(r'\{\s*(?:"|\}|[\w\']+\s*:)|\[\s*(?:[-\d"\[\]{]|true|false|null)')
 _OR = re.compile(r"\W*\bor(?: maybe| perhaps)?\b\W*(?:json\W*)?", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]\w|[^\x00-\x7f]")
+
+
+class JsonGrader(Grader):
+    def obstacle(self, task: Task) -> str | None:
+        is_json = any(canonical(text or "") for text in (task.answer, *task.other_answers))
+        return None if is_json else "the reference is not JSON"
+
+    def verdict(self, task: Task, rollout: Rollout) -> Verdict:
+        references = list(filter(None, map(canonical, (task.answer or "", *task.other_answers))))
+        if not references:
+            return Verdict.unscorable(f"the reference {task.answer!r:.80} is not JSON")
+        found = stated_json(task, rollout)
+        if found.answer is None:
+            return Verdict.binary(False, found.reason, well_formed=False)
+        if found.answer in references:
+            return Verdict.binary(True, "every field is right", well_formed=True)
+        if found.answer in _values(task.question):
+            return Verdict.binary(False, "restates the question", well_formed=True)
+        score, reason = max(_credit(reference, found.answer) for reference in references)
+        return Verdict(score=score, correct=False, reason=reason, well_formed=True)
+
+
+class Json(Kind):
+    name = "json"
+    grader = JsonGrader
+    by_rule = True
+
+    def claim(self, source: Evidence) -> dict[int, Task]:
+        """Flat lists are JSON where every answer is, and so are the rows without an answer."""
+        rest, lists = source.undecided, source.lists
+        if not rest or any(task.labelled and index not in lists for index, task in rest.items()):
+            return {}
+        if not any(task.kind == self.name for task in source.tasks.values()):
+            if not _are_arrays([items for items, _ in lists.values()]):
+                return {}
+            source.notes.append("lists were read as JSON arrays; --kind math reads them as the parts of one answer")
+        answers = {index: text for index, (_, text) in lists.items()}
+        return {index: replace(task, kind=self.name, answer=answers.get(index)) for index, task in rest.items()}
+
+    def instruction(self, *, large: bool, boxed_only: bool) -> str:
+        return "Give the answer as JSON, in a ```json block."
+
+    def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
+        value = stated_json(task, rollout).answer
+        return None if value is None else Verbatim(value)
+
+
+def _are_arrays(lists: Sequence[Any]) -> bool:
+    """For a source whose answers are all flat lists: whether they hold more than formulas and pairs of numbers."""
+    if all(len(items) == 1 for items in lists):
+        return False
+    return any(
+        bool(_WORD.match(item)) if isinstance(item, str) else len(items) > 2 or isinstance(item, bool)
+        for items in lists
+        for item in items
+    )
 
 
 def _number(text: str) -> int | float:
@@ -43,25 +104,8 @@ def _spelling(value: Any) -> str:
     return unicodedata.normalize("NFC", json.dumps(value, sort_keys=True, ensure_ascii=False))
 
 
-def grade_json(task: Task, rollout: Rollout) -> Verdict:
-    if task.answer is None:
-        return Verdict.unscorable("no reference answer")
-    references = list(filter(None, map(canonical, (task.answer, *task.other_answers))))
-    if not references:
-        return Verdict.unscorable(f"the reference {task.answer!r:.80} is not JSON")
-    found = stated_json(task, rollout)
-    if found.answer is None:
-        return Verdict.binary(False, found.reason, well_formed=False)
-    if found.answer in references:
-        return Verdict.binary(True, "every field is right", well_formed=True)
-    if found.answer in _values(task.question):
-        return Verdict.binary(False, "restates the question", well_formed=True)
-    score, reason = max(_credit(reference, found.answer) for reference in references)
-    return Verdict(score=score, correct=False, reason=reason, well_formed=True)
-
-
 def stated_json(task: Task, rollout: Rollout) -> Extraction:
-    """The last JSON value in a response, in its canonical spelling."""
+    """The last JSON value in a completion, in its canonical spelling."""
     text = outside_thinking(rollout.text)[-MAX_CHARACTERS:]
     text = tagged_answer(text) or text
     cut_off = rollout.finish == "length"

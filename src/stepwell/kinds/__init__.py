@@ -1,0 +1,49 @@
+"""The kinds of task. Each has one file, and one entry in the table here."""
+
+from collections.abc import Mapping
+
+from stepwell.core import Message, Rollout, Task
+from stepwell.grading.settings import AnswerFormat
+from stepwell.kinds.base import Kind
+from stepwell.kinds.choice import Choice
+from stepwell.kinds.code import Code
+from stepwell.kinds.gym import Gym
+from stepwell.kinds.json import Json
+from stepwell.kinds.judged import Judged
+from stepwell.kinds.label import Label
+from stepwell.kinds.math import Math
+
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (Math(), Choice(), Label(), Json(), Judged(), Code(), Gym())}
+"""Of two kinds that recognise the same data, the later gets it."""
+
+
+def kind_of(task: Task) -> Kind:
+    """A task made in Python may give choices and leave its kind at the default."""
+    return KINDS["choice"] if task.choices and task.kind == "math" else KINDS.get(task.kind, KINDS["math"])
+
+
+def instructions(given: str | None, *, large: bool, own_reward: bool, boxed_only: bool) -> dict[str, str]:
+    """The text after each kind of question."""
+    if given is None and not own_reward:
+        texts = {name: kind.instruction(large=large, boxed_only=boxed_only) for name, kind in KINDS.items()}
+    else:
+        texts = {name: kind.user_instruction(given) for name, kind in KINDS.items()}
+    return {name: text for name, text in texts.items() if text is not None}
+
+
+def conversation(task: Task, instructions: Mapping[str, str]) -> list[Message]:
+    """A row that is already a conversation is used as it is."""
+    if task.messages:
+        return list(task.messages)
+    instruction = kind_of(task).filled(instructions.get(task.kind, ""), task)
+    return [{"role": "user", "content": "\n\n".join(filter(None, [task.question, instruction]))}]
+
+
+def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
+    """A completion's final answer, in a form that can be compared with another's."""
+    return kind_of(task).stated(task, rollout, answer_format)
+
+
+def worked_reply(task: Task, answer_format: AnswerFormat = "any") -> str:
+    """The solution as a reply that ends in the answer."""
+    return kind_of(task).reply(task, answer_format)

@@ -1,0 +1,1 @@
+"""What scores a group: the reference, the user's functions, or a vote."""
