@@ -118,6 +118,7 @@ def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **setting
         rows_of(work, args),
         out=out,
         method=InOrder,
+        validation=0,
         reward=work.reward,
         steps=work.steps,
         prompts_per_step=work.prompts,

@@ -30,7 +30,15 @@ def main(data: str, out: Path, steps: int) -> None:
     training, held_out = hold_out(read_tasks(data, DataSettings()), HELD_OUT)
     started = time.perf_counter()
     summary = stepwell.train(
-        MODEL, data, method="goldilocks", out=out, holdout=HELD_OUT, steps=steps, max_new_tokens=NEW_TOKENS, resume=True
+        MODEL,
+        data,
+        method="goldilocks",
+        validation=0,
+        out=out,
+        holdout=HELD_OUT,
+        steps=steps,
+        max_new_tokens=NEW_TOKENS,
+        resume=True,
     )
     print(training_text(summary))
     print(

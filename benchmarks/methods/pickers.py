@@ -23,7 +23,15 @@ def lines(path: Path) -> list[dict[str, Any]]:
 def silent_share(method: str, args: argparse.Namespace) -> float:
     out = args.out / f"{method}-{args.seed}"
     cost = stepwell.train(
-        MODEL, args.questions, out=out, method=method, steps=args.steps, max_new_tokens=24, seed=args.seed, resume=True
+        MODEL,
+        args.questions,
+        out=out,
+        method=method,
+        validation=0,
+        steps=args.steps,
+        max_new_tokens=24,
+        seed=args.seed,
+        resume=True,
     )["cost"]
     share = fmean(line["zero_variance_fraction"] for line in lines(out / "metrics.jsonl"))
     questions = [line["question"] for line in lines(out / "rollouts.jsonl")]

@@ -25,7 +25,16 @@ def main(tiered: Path, out: Path, steps: int, method: str, policy: str) -> None:
     # The fence is opened and closed for the model, so that it spends no tokens on prose.
     form = {"reply_start": "```python\n", "stop": "```", "max_new_tokens": 64, "code_seconds": 0.5}
     summary = stepwell.train(
-        MODEL, short, out=out, method=method, tier_policy=policy, holdout=HELD_OUT, steps=steps, resume=True, **form
+        MODEL,
+        short,
+        out=out,
+        method=method,
+        validation=0,
+        tier_policy=policy,
+        holdout=HELD_OUT,
+        steps=steps,
+        resume=True,
+        **form,
     )
     print(f"{summary['data']}\n{training_text(summary)}", flush=True)
     held_out = hold_out(read_tasks(short, DataSettings()), HELD_OUT)[1]

@@ -38,7 +38,9 @@ def main(folder: Path, out: Path, steps: int, selectors: list[str]) -> None:
             "max_new_tokens": 48,
             "resume": True,
         }
-        summary = stepwell.train(MODEL, corpus, method="ttc", selector=selector, out=out / selector, **settings)
+        summary = stepwell.train(
+            MODEL, corpus, method="ttc", validation=0, selector=selector, out=out / selector, **settings
+        )
         print(f"{selector}: {summary['data']}\n{training_text(summary)}", flush=True)
 
 
