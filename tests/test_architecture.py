@@ -3,7 +3,8 @@ import re
 from pathlib import Path
 
 import stepwell
-from stepwell.methods.registry import METHOD_SETTINGS, METHODS
+from stepwell.methods.config import METHOD_SETTINGS
+from stepwell.methods.registry import METHODS
 
 SOURCE = Path(stepwell.__file__).parent
 LAYERS = [
@@ -14,6 +15,7 @@ LAYERS = [
     "data",
     "rewards",
     "engine",
+    "rollouts",
     "runs",
     "evaluation",
     "reports",

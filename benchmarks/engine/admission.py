@@ -15,12 +15,13 @@ import torch
 from random_models import TOY, qwen3
 from scipy.stats import lognorm
 
+from stepwell.core import Sampling, unwatched
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.backend import shared_sampler
 from stepwell.engine.bursts import Step
 from stepwell.engine.hardware import Hardware, choose_hardware
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.engine.sampling import Request
 from stepwell.engine.shared_sampler import SharedSampler
 
 QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_attention_heads": 32}

@@ -11,12 +11,13 @@ from functools import partial
 import torch
 from speed import clock
 
+from stepwell.core import Sampling, unwatched
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.engine.backend import CUDA_BURST_TOKENS, choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy, load_tokenizer
-from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
+from stepwell.engine.sampling import Request, Sampler
 
 
 def main(model: str, device: str | None, prompts: int, group_size: int, new_tokens: int) -> None:

@@ -14,12 +14,13 @@ from speed import peak_bytes
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from stepwell import Group, Rollout, Task, Verdict
+from stepwell.core import Sampling, unwatched
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import load_policy
 from stepwell.engine.objective import Objective
-from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.engine.sampling import Request
 
 SAMPLES, PROMPT = 16, tuple(range(10, 110))
 NARROW = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 2, "vocab_size": 8192}

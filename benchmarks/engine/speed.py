@@ -29,15 +29,15 @@ import stepwell
 from stepwell.engine.hardware import choose_hardware
 
 if Path(stepwell.__file__).with_name("curricula").is_dir():  # The layout of d572e49, for --against.
-    from stepwell.curricula.uniform import InOrder
-    from stepwell.settings.data import DataSettings
-    from stepwell.tasks.reading import read_tasks
-    from stepwell.training.step import Trainer
+    from stepwell.data.reading import read_tasks
+    from stepwell.data.settings import DataSettings
+    from stepwell.loop.step import Trainer
+    from stepwell.methods.curricula.uniform import InOrder
 else:
     from stepwell.data.reading import read_tasks
     from stepwell.data.settings import DataSettings
     from stepwell.loop.step import Trainer
-    from stepwell.methods.uniform import InOrder
+    from stepwell.methods.curricula.uniform import InOrder
 
 GROUP, RATE, RANK = 8, 3e-4, 16
 READY = "ready for a step"

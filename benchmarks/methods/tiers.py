@@ -14,10 +14,10 @@ from pathlib import Path
 
 import stepwell
 from stepwell.commands.tiers import tiers_text
+from stepwell.core.python_source import parse_python
 from stepwell.data.overlap import hold_out
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.data.suites import parse_python
 
 MUTATED_PROBLEMS, MUTANTS_EACH, WRITTEN_PROBLEMS = 300, 2, 16
 PAIRS = [("Add", "Sub"), ("Mult", "FloorDiv"), ("Lt", "LtE"), ("Gt", "GtE"), ("Eq", "NotEq"), ("And", "Or")]

@@ -19,7 +19,7 @@ from stepwell.commands.train import train
 from stepwell.core import Curriculum, Group, InputError, Reward, Rollout, RunInterrupted, StepwellError, Task, Verdict
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.extraction import final_answer
-from stepwell.methods.ttc.selectors import sift
+from stepwell.methods.curricula.ttc.selectors import sift
 
 __version__ = version("stepwell")
 __all__ = [

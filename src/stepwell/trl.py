@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import isnan
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from accelerate.utils import broadcast_object_list
@@ -13,22 +13,23 @@ from datasets import Dataset
 from transformers import TrainerCallback
 
 from stepwell.commands.objects import separate
-from stepwell.commands.train_settings import with_method
 from stepwell.commands.trl_outages import Outages
-from stepwell.core import Curriculum, Group, InputError, Reward, Rollout, Task, Verdict
+from stepwell.core import Curriculum, Group, InputError, ModelFacts, Reward, Rollout, Task, Verdict
 from stepwell.core.atomic import new_file
 from stepwell.core.control_tokens import ControlTokens
-from stepwell.core.given import Given, ModelFacts
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
-from stepwell.engine.assembly import UNLIMITED_CONTEXT
 from stepwell.grading.settings import RewardSettings
 from stepwell.kinds import conversation, instructions
-from stepwell.loop import Context, Problems
-from stepwell.loop.problems import load_problems
+from stepwell.loop import CurriculumContext, Problems, RunConfig
+from stepwell.loop.problems import problems_of, read_inputs
+from stepwell.methods.config import train_config, without_idle
+from stepwell.methods.registry import find_method, find_part, part_names
 from stepwell.rewards.choosing import build_reward
+from stepwell.rollouts.loading import UNLIMITED_CONTEXT
 from stepwell.runs.config import FORMAT_VERSION, check_version
+from stepwell.runs.history import History
 
 __all__ = ["Bridge"]
 
@@ -42,20 +43,20 @@ class Bridge:
     def __init__(self, data: Any, **settings: Any) -> None:
         show_messages()
         values, objects = separate({"data": data, **settings})
-        given, method = self._given, self._method = with_method(
-            {"method": "goldilocks"} | values, objects.get("method"), values
-        )
-        if method.gates or method.scorer or method.collector or given["validation"]:
-            raise InputError(f"TRL can be driven by pickers and retrieval, not by {given['method']}.")
-        if not given["data"] or ("needs targets" in method.traits and not given["targets"]):
+        config = train_config({"method": "goldilocks"} | values)
+        method = self._method = find_method(config.method, objects.get("method"))
+        config = self._config = without_idle(config, method, values)
+        names = part_names(config.method)
+        parts = [find_part(name, objects.get("method")) for name in names]
+        if "auto" in names or values.get("validation") or any(p.gates or p.scorer or p.algorithms for p in parts):
+            raise InputError(f"TRL can be driven by pickers and retrieval, not by {config.method}.")
+        if not config.data or (method.needs_targets and not config.targets):
             raise InputError("Give the data, and for ttc also targets.")
-        self._grader = build_reward(given.part(RewardSettings), objects, values.get("device"))
-        self._problems = _problems(given, objects, self._grader)
-        for prepare in method.preparations:
-            self._problems = prepare(given, self._problems)
+        self._grader = build_reward(config.part(RewardSettings), objects, config.device)
+        self._problems = method.prepared(config, _problems(config, objects, self._grader))
         self._tasks = [*self._problems.train, *self._problems.evaluation]
-        boxed_only = given["answer_format"] == "boxed"
-        self._instructions = instructions(given["instruction"], large=False, own_reward=False, boxed_only=boxed_only)
+        boxed_only = config.answer_format == "boxed"
+        self._instructions = instructions(config.instruction, large=False, own_reward=False, boxed_only=boxed_only)
         self._is_cut_off: Callable[[Sequence[int]], bool] = lambda _: False
         self._as_text: Callable[[str], str] = str
         self._curriculum: Curriculum | None = None
@@ -69,7 +70,7 @@ class Bridge:
         turns = conversation(self._tasks[index], self._instructions)
         turns = [{**turn, "content": self._as_text(turn["content"])} for turn in turns]
         return {
-            "prompt": turns[-1]["content"] if self._given.values.get("chat") is False else turns,
+            "prompt": turns[-1]["content"] if not self._config.chat else turns,
             INDEX_COLUMN: index,
         }
 
@@ -110,7 +111,7 @@ class Bridge:
         trainer._generate_and_score_completions = partial(self._pick, trainer, trainer._generate_and_score_completions)
         trainer._calculate_rewards = partial(self._observe, trainer, trainer._calculate_rewards)
 
-    def _context(self, trainer: Any) -> Context:
+    def _context(self, trainer: Any) -> CurriculumContext:
         args, model = trainer.args, trainer.model
         model = model.get_base_model() if hasattr(model, "get_base_model") else model
         size = sum(weight.numel() for weight in model.parameters())
@@ -119,9 +120,14 @@ class Bridge:
         )
         prompts = args.generation_batch_size // args.num_generations
         steps = args.max_steps if args.max_steps > 0 else max(1, len(self.dataset) // prompts)
-        given = replace(self._given, values={**self._given.values, "steps": steps, "prompts_per_step": prompts})
-        tasks, solver = (self._problems.train, self._problems.targets), cast(Any, None)  # TRL does all the sampling.
-        return Context(given.fitted(facts), *tasks, model, trainer.processing_class, self._grader, solver)
+        config = self._config.model_copy(update={"steps": steps, "prompts_per_step": prompts})
+        return CurriculumContext(
+            config=self._method.resolved(config, facts),
+            data=self._problems.train,
+            targets=self._problems.targets,
+            network=model,
+            tokenizer=trainer.processing_class,
+        )
 
     def _pick(self, trainer: Any, generate: Callable[..., Any], inputs: list[dict[str, Any]]) -> Any:
         if not trainer.model.training:
@@ -144,7 +150,7 @@ class Bridge:
             totals = (by_function.cpu() * trainer.reward_weights.cpu()).nansum(1).tolist()
             unscored = by_function.isnan().all(1).tolist()
             verdicts = [Verdict(score=None if none else total) for total, none in zip(totals, unscored, strict=True)]
-            if len(functions := trainer.reward_funcs) > 1 and self.reward in functions and not self._given["reward"]:
+            if len(functions := trainer.reward_funcs) > 1 and self.reward in functions and not self._config.reward:
                 # An environment that pays is the judge of its task, so its rollouts go by their totals.
                 paying = [place for place, own in enumerate(functions) if getattr(own, "__name__", "") == "get_reward"]
                 paid = ~by_function[:, paying if trainer.environments else []].isnan().all(1)
@@ -185,15 +191,15 @@ class _ScoredElsewhere(Reward):
         return None if kept else self.grader.obstacle(task)
 
 
-def _problems(given: Given, objects: Mapping[str, Any], grader: Reward) -> Problems:
-    reading, splits = given.part(DataSettings), {"data": "train", "eval": "test", "targets": "test"}
+def _problems(config: RunConfig, objects: Mapping[str, Any], grader: Reward) -> Problems:
+    reading, splits = config.part(DataSettings), {"data": "train", "eval": "test", "targets": "test"}
     tasks = {
-        name: read_tasks(objects.get(name, given[name]), reading, split=split, keep_columns=True)
+        name: read_tasks(objects.get(name, getattr(config, name)), reading, split=split, keep_columns=True)
         for name, split in splits.items()
-        if given[name]
+        if getattr(config, name)
     }
     reward = _ScoredElsewhere(grader, all_rows=not any(task.labelled for task in tasks["data"]))
-    return load_problems(replace(given, values={**given.values, "limit": None}), tasks, reward)
+    return problems_of(read_inputs(config.without(["limit"]), tasks, History()), config, reward)
 
 
 class _Checkpoints(TrainerCallback):  # type: ignore[misc]

@@ -7,9 +7,9 @@ import tiny
 
 import stepwell
 from stepwell import Group, InputError, Rollout, Task
-from stepwell.engine.responder import Responder
 from stepwell.evaluation.answer_files import AnswerFile
 from stepwell.evaluation.answers import agreed_answer, agreed_reply
+from stepwell.rollouts.local import LocalModel
 
 QUESTIONS = [{"id": f"q{n}", "question": f"{n}+20?"} for n in range(7)]
 
@@ -17,13 +17,13 @@ QUESTIONS = [{"id": f"q{n}", "question": f"{n}+20?"} for n in range(7)]
 @pytest.fixture
 def asked(monkeypatch):
     """Every group that is sampled from now on."""
-    groups, respond = [], Responder.respond
+    groups, respond = [], LocalModel.respond
 
     def watched(self, *arguments):
         groups.extend(new := respond(self, *arguments))
         return new
 
-    monkeypatch.setattr(Responder, "respond", watched)
+    monkeypatch.setattr(LocalModel, "respond", watched)
     return groups
 
 

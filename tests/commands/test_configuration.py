@@ -8,8 +8,8 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.commands.train_settings import FLAGS
 from stepwell.engine import engines
+from stepwell.methods.config import FLAGS
 
 RELEASED = Path(__file__).parents[1] / "released"
 

@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 
 import stepwell
 from stepwell import InputError, StepwellError, Task
-from stepwell.engine.exported_prompt import with_prompt, without_prompt
-from stepwell.engine.prompts import Prompter, PromptFormat
+from stepwell.rollouts.exported_prompt import with_prompt, without_prompt
+from stepwell.rollouts.renderer import PromptFormat, Renderer
 from stepwell.runs.folder import RunFolder
 
 HOSTILE = "{{ 7*7 }}{% x %}#} \"'\\n\n``` é😀"
@@ -102,7 +102,7 @@ def test_real_templates_carry_the_prompt(family):
         messages = [{"role": role, "content": text} for role, text in turns]
         return exported.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
 
-    wanted = Prompter(tokenizer, tiny.model(), form).render(Task(id="", question="Why?"))
+    wanted = Renderer(tokenizer, tiny.model(), form).render(Task(id="", question="Why?"))
     assert render(("user", "Why?")) == render(("user", "Why?\n\nBox it.")) == wanted
     assert render(("system", "Mine."), ("user", "Why?")) == wanted.replace(HOSTILE, "Mine.", 1)
     assert tokenizer.chat_template == without_prompt(exported)[0].chat_template == own

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwell
-from stepwell.commands.train_settings import FLAGS
 from stepwell.core.settings import TRL_NAMES
+from stepwell.methods.config import FLAGS
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from stepwell.commands.evaluate import FLAGS as EVAL
 from stepwell.commands.grade import GradeSettings
 from stepwell.commands.select import FLAGS as SELECT
 from stepwell.commands.tiers import FLAGS as TIERS
-from stepwell.commands.train_settings import FLAGS as TRAIN
 from stepwell.core.settings import flag
+from stepwell.methods.config import FLAGS as TRAIN
 
 COMMANDS = {"train": TRAIN, "evaluate": EVAL, "select": SELECT, "tiers": TIERS, "grade": GradeSettings}
 COMMANDS |= {"answer": ANSWER}

@@ -2,7 +2,7 @@ import pytest
 from trl import GRPOConfig, GRPOTrainer
 
 import stepwell
-from stepwell.methods.goldilocks.picker import Goldilocks
+from stepwell.methods.curricula.goldilocks.picker import Goldilocks
 from stepwell.trl import Bridge
 
 ROWS = [{"question": f"{n}+20?", "answer": n % 4 + 1, "topic": f"topic {n}"} for n in range(30)]

@@ -9,7 +9,7 @@ import tiny
 from trl import GRPOConfig, GRPOTrainer
 
 import stepwell
-from stepwell.methods.goldilocks.picker import Goldilocks
+from stepwell.methods.curricula.goldilocks.picker import Goldilocks
 from stepwell.trl import Bridge
 
 ROWS = [{"question": f"Look up {key}.", "answer": 7} for key in ("fine", "down", "unknown", "flaky")]

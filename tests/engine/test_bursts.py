@@ -12,9 +12,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepwell import StepwellError
+from stepwell.core import Sampling
 from stepwell.engine import backend, shared_sampler
 from stepwell.engine.bursts import repeat_plainly
-from stepwell.engine.sampling import Request, Sampling
+from stepwell.engine.sampling import Request
 from stepwell.engine.shared_sampler import SharedSampler
 
 PROMPTS = [(2, 3, 4, 5, 6, 7, 2, 3), (2, 3, 4, 5, 6, 7, 5), (2, 3, 4, 7)]

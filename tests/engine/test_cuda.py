@@ -8,11 +8,12 @@ import tiny
 import torch
 
 import stepwell
+from stepwell.core import Sampling, unwatched
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.bursts import repeat_plainly
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy
-from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.engine.sampling import Request
 
 DEVICE = os.environ.get("STEPWELL_TEST_DEVICE", "cuda")
 pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="There is no GPU.")

@@ -13,15 +13,16 @@ from safetensors.torch import load_file
 
 import stepwell
 from stepwell import StepwellError, Task
+from stepwell.core import Sample, Sampling, unwatched
 from stepwell.core.thinking import outside_thinking
 from stepwell.engine import adapters, passes
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_model, load_policy
-from stepwell.engine.passes import PlainPass, Sample, TreePass, token_logprobs
+from stepwell.engine.passes import PlainPass, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
-from stepwell.engine.prompts import Prompter, PromptFormat
-from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.engine.sampling import Request
+from stepwell.rollouts.renderer import PromptFormat, Renderer
 
 PLAIN = {"qwen3_5", "qwen3_5_moe_text", "gpt_oss"}
 REQUESTS = [Request(prompt, 3, seed) for seed, prompt in enumerate([(5, 6, 7), (5, 6, 8, 9, 10, 11, 12, 13, 14, 15)])]
@@ -157,11 +158,11 @@ def test_reasoning_is_not_graded_under_each_familys_real_template(template, spec
     tokenizer = tiny.tokenizer()
     tokenizer.add_tokens(special, special_tokens=True)
     tokenizer.chat_template = (Path(trl.__file__).parent / f"chat_templates/{template}.jinja").read_text()
-    prompter = Prompter(tokenizer, tiny.model(), PromptFormat(chat=True, template_arguments={"enable_thinking": True}))
-    prompt = prompter.encode(Task(id="", question="Q"))
+    renderer = Renderer(tokenizer, tiny.model(), PromptFormat(chat=True, template_arguments={"enable_thinking": True}))
+    prompt = renderer.encode(Task(id="", question="Q"))
     whole, part = (tuple(tokenizer(text, add_special_tokens=False).input_ids) for text in (reply, unfinished))
-    assert [end for end in range(1, len(whole) + 1) if prompter.stops(whole[:end])] == [len(whole)]
-    assert [outside_thinking(prompter.response(prompt, tokens)).strip() for tokens in (whole, part)] == ["5", ""]
+    assert [end for end in range(1, len(whole) + 1) if renderer.stops(whole[:end])] == [len(whole)]
+    assert [outside_thinking(renderer.response(prompt, tokens)).strip() for tokens in (whole, part)] == ["5", ""]
 
 
 def test_gpt_oss_is_unpacked_from_mxfp4_which_has_no_gradient(tmp_path, monkeypatch):

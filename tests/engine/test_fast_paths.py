@@ -8,15 +8,16 @@ import tiny
 import torch
 
 from stepwell import Group, Rollout, StepwellError, Task, Verdict
+from stepwell.core import Sampling
 from stepwell.engine import passes, shared_sampler, tree, tree_attention
+from stepwell.engine.adapters import add_adapter
 from stepwell.engine.backend import choose_backend, fast_path_obstacle
 from stepwell.engine.learner import Learner
-from stepwell.engine.loading import add_adapter
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import PlainPass, TreePass
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Request, Sampling
+from stepwell.engine.sampling import Request
 from stepwell.engine.shared_sampler import SharedSampler
 
 # Few tokens make identical partial completions and early stops common.

@@ -6,10 +6,11 @@ import torch
 import transformers
 
 import stepwell
+from stepwell.core import Sample
 from stepwell.engine import four_bit
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_for_inference, load_model, load_policy
-from stepwell.engine.passes import Sample, TreePass, token_logprobs
+from stepwell.engine.passes import TreePass, token_logprobs
 
 pytest.importorskip("bitsandbytes")
 

@@ -5,17 +5,18 @@ import tiny
 import torch
 
 from stepwell import InputError, Task
+from stepwell.core import Sampling
 from stepwell.engine.backend import choose_backend
-from stepwell.engine.prompts import Prompter, PromptFormat
-from stepwell.engine.responder import Responder
-from stepwell.engine.sampling import Sampling, draw
+from stepwell.engine.sampling import draw
 from stepwell.kinds import conversation, instructions
+from stepwell.rollouts.local import LocalModel
+from stepwell.rollouts.renderer import PromptFormat, Renderer
 
 TASK = Task(id="", question="Q")
 
 
-def prompter(model=None, **form):
-    return Prompter(tiny.tokenizer(form.setdefault("chat", True)), model or tiny.model(), PromptFormat(**form))
+def renderer(model=None, **form):
+    return Renderer(tiny.tokenizer(form.setdefault("chat", True)), model or tiny.model(), PromptFormat(**form))
 
 
 def ids(text):
@@ -23,35 +24,35 @@ def ids(text):
 
 
 def respond(policy, sampling, fast_paths=True, count=16):
-    responder = Responder(prompter(policy.model), choose_backend(policy, fast_paths=fast_paths).sampler, 99)
+    responder = LocalModel(renderer(policy.model), choose_backend(policy, fast_paths=fast_paths).sampler, 99)
     return responder.respond([TASK], count, sampling, 0, lambda _: None)[0]
 
 
 def test_chat_and_base_prompts_have_one_bos():
     form = {"system_prompt": "S", "instructions": {"math": "I"}, "reply_start": "So"}
-    assert prompter(**form).encode(TASK) == ids("<bos><turn>s:S<end><turn>u:Q\n\nI<end><turn>a:So")
-    assert prompter(chat=False, **form).encode(TASK) == ids("<bos>S\nQuestion: Q\n\nI\nAnswer: So")
+    assert renderer(**form).encode(TASK) == ids("<bos><turn>s:S<end><turn>u:Q\n\nI<end><turn>a:So")
+    assert renderer(chat=False, **form).encode(TASK) == ids("<bos>S\nQuestion: Q\n\nI\nAnswer: So")
 
 
 def test_template_arguments_and_an_open_thinking_block():
-    thinking = prompter(template_arguments={"enable_thinking": True, "tone": "!"}, reply_start="Hm")
+    thinking = renderer(template_arguments={"enable_thinking": True, "tone": "!"}, reply_start="Hm")
     assert thinking.render(TASK).endswith("a:!<think>Hm")
     assert thinking.response(thinking.encode(TASK), ids(" 4<end>")) == "<think>Hm 4"
-    assert prompter(template_arguments={"enable_thinking": False}).render(TASK).endswith("a:")
+    assert renderer(template_arguments={"enable_thinking": False}).render(TASK).endswith("a:")
 
 
 def test_a_template_that_refuses_is_named():
     tokenizer = tiny.tokenizer()
     tokenizer.chat_template = "{{ raise_exception('no system role') }}"
     with pytest.raises(InputError, match="no system role"):
-        Prompter(tokenizer, tiny.model(), PromptFormat(chat=True))
+        Renderer(tokenizer, tiny.model(), PromptFormat(chat=True))
 
 
 def with_template(template, special=()):
     tokenizer = tiny.tokenizer()
     tokenizer.add_tokens(list(special), special_tokens=True)
     tokenizer.chat_template = template
-    return Prompter(tokenizer, tiny.model(), PromptFormat(chat=True))
+    return Renderer(tokenizer, tiny.model(), PromptFormat(chat=True))
 
 
 def test_a_template_that_drops_every_question_is_refused_at_once():
@@ -60,7 +61,7 @@ def test_a_template_that_drops_every_question_is_refused_at_once():
 
 
 def test_a_question_that_the_template_cuts_is_found_before_sampling():
-    responder = Responder(with_template("{{ messages[-1].content.split('</think>')[-1] | tojson }}"), None, 999)
+    responder = LocalModel(with_template("{{ messages[-1].content.split('</think>')[-1] | tojson }}"), None, 999)
     quoted = Task(id="a", question='Say "hi"\nand stop.')
     assert responder.within_limit([quoted], "training") == [quoted]
     with pytest.raises(InputError, match="task 'b'"):
@@ -98,13 +99,13 @@ def test_labels_are_listed_once_in_each_questions_own_order(given, own_reward):
 
 
 def test_the_list_of_labels_counts_towards_the_limit():
-    responder = Responder(prompter(instructions={"label": "{labels}"}), None, 40)
+    responder = LocalModel(renderer(instructions={"label": "{labels}"}), None, 40)
     short, long = (Task(id="", question="Q", kind="label", labels=("a", "b" * size)) for size in (1, 40))
     assert responder.within_limit([short, long], "training") == [short]
 
 
 def test_a_base_model_stops_before_inventing_a_question():
-    base = prompter(chat=False)
+    base = renderer(chat=False)
     assert not base.stops(ids(" 4\nQuestion"))
     assert base.stops(ids(" 4\nQuestion:"))
     assert base.response(base.encode(TASK), ids(" 4\nQuestion:")) == " 4"

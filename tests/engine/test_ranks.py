@@ -17,10 +17,11 @@ import transformers
 from vllm_stand_in import Engine, Server
 
 import stepwell
+from stepwell.core import Sample
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy
 from stepwell.engine.objective import Objective
-from stepwell.engine.passes import PlainPass, Sample
+from stepwell.engine.passes import PlainPass
 from stepwell.engine.ranks.sharded import ShardedLearner
 from stepwell.engine.ranks.world import World
 

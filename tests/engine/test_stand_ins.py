@@ -9,12 +9,13 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import stepwell
+from stepwell.core import Sampling
 from stepwell.engine import blocks, half_weights
 from stepwell.engine.attention import Layer
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy
-from stepwell.engine.sampling import Sampling, draw_on_device
+from stepwell.engine.sampling import draw_on_device
 
 IDS = torch.tensor([[4, 9, 200, 31, 7]])
 

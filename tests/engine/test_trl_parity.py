@@ -5,11 +5,12 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from stepwell import Group, Rollout, Task, Verdict
+from stepwell.core import Sample
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import load_policy
 from stepwell.engine.objective import Objective
-from stepwell.engine.passes import Sample, TreePass, token_logprobs
+from stepwell.engine.passes import TreePass, token_logprobs
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,11 @@ import tiny
 from vllm_stand_in import Engine, Server
 
 import stepwell
+from stepwell.core import Sample, Sampling, unwatched
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy
-from stepwell.engine.passes import PlainPass, Sample, token_logprobs
-from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.engine.passes import PlainPass, token_logprobs
+from stepwell.engine.sampling import Request
 from stepwell.engine.vllm import sampler
 from stepwell.engine.vllm.server import ServerClient
 

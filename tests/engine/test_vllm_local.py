@@ -9,9 +9,10 @@ import tiny
 import torch
 import transformers
 import vllm_stand_in
+from stepwell.core.given import Given
 
 import stepwell
-from stepwell.core.given import Given, ModelFacts
+from stepwell.core.facts import ModelFacts
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.policy import Policy

@@ -11,11 +11,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import stepwell
 from stepwell import InputError
-from stepwell.engine.responder import Responder
 from stepwell.evaluation import measure
 from stepwell.evaluation.intervals import paired_change
 from stepwell.evaluation.scores import pass_at
 from stepwell.reports.sentences import evaluation_text
+from stepwell.rollouts.local import LocalModel
 
 SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(10)]
 
@@ -56,9 +56,9 @@ def test_an_evaluation_resumes_and_keeps_to_its_own_file(tutored_model, tmp_path
     settings = {"samples": 2, "max_new_tokens": 3, "out": tmp_path / "results.jsonl"}
     whole, text = stepwell.evaluate(tutored_model, SUMS, **settings), settings["out"].read_text()
     settings["out"].write_text("".join(text.splitlines(keepends=True)[:7])[:-20])
-    asked, respond = set(), Responder.respond
+    asked, respond = set(), LocalModel.respond
     monkeypatch.setattr(
-        Responder,
+        LocalModel,
         "respond",
         lambda self, tasks, *rest: asked.update(t.id for t in tasks) or respond(self, tasks, *rest),
     )

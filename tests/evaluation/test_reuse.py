@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 import stepwell
 from stepwell import InputError
 from stepwell.core.digests import object_digest, source_digest
-from stepwell.engine.responder import Responder
 from stepwell.evaluation.reuse import model_digest
 from stepwell.reports.sentences import NO_UPDATE, training_text
+from stepwell.rollouts.local import LocalModel
 
 SUMS = [{"question": f"{n + 10}+20?", "answer": "9"} for n in range(6)]
 REWARD = "def r(completions, **_):\n    return [{}] * len(completions)\n"
@@ -61,7 +61,7 @@ def test_a_model_counts_by_its_content(evaluate, model, monkeypatch):
     (model / "answers.csv").write_text("question,answer")
     (model / "model.safetensors").touch()
     with monkeypatch.context() as patch:
-        patch.delattr(Responder, "respond")
+        patch.delattr(LocalModel, "respond")
         assert evaluate(SUMS) == first
     change_weights(model)
     with pytest.raises(InputError, match="the model's files"):

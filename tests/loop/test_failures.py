@@ -10,7 +10,7 @@ import tiny
 import stepwell
 from stepwell import StepwellError
 from stepwell.engine.learner import Learner
-from stepwell.methods.uniform import Uniform
+from stepwell.methods.curricula.uniform import Uniform
 
 JUDGED = [{"question": f"Why {n}?", "answer": "clouds grow heavy with rain"} for n in range(4)]
 

@@ -7,18 +7,18 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.engine.responder import Responder
+from stepwell.rollouts.local import LocalModel
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, respond = SimpleNamespace(now=0.0), Responder.respond
+    clock, respond = SimpleNamespace(now=0.0), LocalModel.respond
 
     def timed(self, tasks, count, *more, **named):
         clock.now += len(tasks) * count
         return respond(self, tasks, count, *more, **named)
 
-    monkeypatch.setattr(Responder, "respond", timed)
+    monkeypatch.setattr(LocalModel, "respond", timed)
     fake = SimpleNamespace(monotonic=lambda: clock.now, perf_counter=lambda: clock.now, time=time.time)
     for module in ("commands.train", "loop.plan", "loop.run", "loop.step", "loop.evaluations"):
         monkeypatch.setattr(f"stepwell.{module}.time", fake)

@@ -9,8 +9,9 @@ import tiny
 from vllm_stand_in import Engine, Server
 
 import stepwell
+from stepwell.core import Sample
 from stepwell.engine.learner import Learner
-from stepwell.engine.passes import PlainPass, Sample, token_logprobs
+from stepwell.engine.passes import PlainPass, token_logprobs
 from stepwell.engine.vllm.server import ServerClient
 from stepwell.rewards.reference import ReferenceReward
 

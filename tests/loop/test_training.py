@@ -12,9 +12,9 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stepwell
-from stepwell.commands.train_settings import with_method
-from stepwell.core.given import ModelFacts
-from stepwell.methods.uniform import Uniform
+from stepwell.core.facts import ModelFacts
+from stepwell.methods.config import with_method
+from stepwell.methods.curricula.uniform import Uniform
 
 
 def metrics(settings):

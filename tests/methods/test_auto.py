@@ -6,16 +6,16 @@ from dataclasses import replace
 import pytest
 import tiny
 from safetensors.torch import load_file
+from stepwell.commands.choosing import choices_by_data
 
 import stepwell
 from stepwell import Group, Rollout, Task, Verdict
-from stepwell.commands.choosing import choices_by_data
-from stepwell.commands.train_settings import with_method
 from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
-from stepwell.methods.auto.luck import discounted, without_constants
-from stepwell.methods.validation.keeper import holds_up
+from stepwell.methods.algorithms.luck import discounted, without_constants
+from stepwell.methods.config import with_method
+from stepwell.methods.validation.checks import holds_up
 from stepwell.methods.validation.report import SECTION
 from stepwell.runs.checkpoints import load_checkpoint
 

@@ -3,7 +3,7 @@ import tiny
 
 import stepwell
 from stepwell import Task
-from stepwell.methods.hints.solutions import longest_hint
+from stepwell.methods.algorithms.solutions import longest_hint
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 

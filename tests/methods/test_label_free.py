@@ -14,12 +14,12 @@ from transformers import AutoModelForCausalLM
 
 import stepwell
 from stepwell import InputError, Rollout, RunInterrupted, StepwellError
-from stepwell.commands.train_settings import with_method
-from stepwell.core.given import ModelFacts
+from stepwell.core.facts import ModelFacts
 from stepwell.engine.learner import Learner
-from stepwell.engine.responder import Responder
 from stepwell.loop.step import Trainer
+from stepwell.methods.config import with_method
 from stepwell.rewards.voting import Voting, majority
+from stepwell.rollouts.local import LocalModel
 from stepwell.runs.checkpoints import load_checkpoint
 
 TARGETS = [{"id": f"t{n}", "question": f"{n + 10}+20?", "answer": n % 4 + 1} for n in range(8)]
@@ -70,7 +70,7 @@ def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
     ("check_working", "rewards", "answer"), [(None, [0, 0, 1, 1], "13"), (False, [0, 0, 0, 0], "12")]
 )
 def test_a_small_models_votes_follow_working_that_holds(ttrl, monkeypatch, check_working, rewards, answer):
-    texts, respond = ["It is 12.", "8 + 5 = 12.", "It is 13.", "8 + 5 = 13."], Responder.respond
+    texts, respond = ["It is 12.", "8 + 5 = 12.", "It is 13.", "8 + 5 = 13."], LocalModel.respond
 
     def scripted(*arguments):
         return [
@@ -81,7 +81,7 @@ def test_a_small_models_votes_follow_working_that_holds(ttrl, monkeypatch, check
             for group in respond(*arguments)
         ]
 
-    monkeypatch.setattr(Responder, "respond", scripted)
+    monkeypatch.setattr(LocalModel, "respond", scripted)
     ttrl |= {"targets": [{"question": "8+5?"}], "steps": 1, "guard": "off", "prompts_per_step": 1}
     stepwell.train(**ttrl, check_working=check_working, final_votes=4)
     assert table(ttrl["out"], "rollouts")[0]["rewards"] == rewards

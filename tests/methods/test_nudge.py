@@ -5,8 +5,8 @@ import tiny
 
 import stepwell
 from stepwell.engine.learner import Learner
-from stepwell.engine.prompts import Prompter
-from stepwell.methods.nudge import OPENING
+from stepwell.methods.algorithms.nudge import OPENING
+from stepwell.rollouts.renderer import Renderer
 
 ROWS = [{"question": f"{'Now, ' * n}10+20?", "answer": 30} for n in range(6)]
 RIGHT_SUM, WRONG_SUM = "10 + 20 = 31. Done.", "10 * 10 = 100"
@@ -20,7 +20,7 @@ def sums(quick, tutored_model):
 @pytest.fixture
 def replying(monkeypatch):
     """Scripts the text of the replies, and returns what the updates then imitate."""
-    imitated, update, response = [], Learner.update, Prompter.response
+    imitated, update, response = [], Learner.update, Renderer.response
 
     def spy(learner, groups, *rest):
         imitated.extend(tiny.tokenizer().decode(group.rollouts[0].token_ids) for group in groups if group.imitated)
@@ -30,7 +30,7 @@ def replying(monkeypatch):
         def scripted(*given):
             return f"{OPENING} {nudged}" if response(*given).startswith(OPENING) else plain
 
-        monkeypatch.setattr(Prompter, "response", scripted)
+        monkeypatch.setattr(Renderer, "response", scripted)
         monkeypatch.setattr(Learner, "update", spy)
         return imitated
 

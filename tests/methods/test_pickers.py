@@ -10,13 +10,13 @@ import pytest
 import tiny
 
 from stepwell import Group, Rollout, Task, Verdict
-from stepwell.methods.goldilocks.encoder import Encoder
-from stepwell.methods.goldilocks.gp_teacher import GaussianProcessTeacher, short_first
-from stepwell.methods.goldilocks.lm_teacher import LanguageModelTeacher
-from stepwell.methods.goldilocks.picker import Goldilocks
-from stepwell.methods.goldilocks.settings import GoldilocksSettings
-from stepwell.methods.goldilocks.teacher import Outcome
-from stepwell.methods.uniform import Uniform
+from stepwell.methods.curricula.goldilocks.encoder import Encoder
+from stepwell.methods.curricula.goldilocks.gp_teacher import GaussianProcessTeacher, short_first
+from stepwell.methods.curricula.goldilocks.lm_teacher import LanguageModelTeacher
+from stepwell.methods.curricula.goldilocks.picker import Goldilocks
+from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
+from stepwell.methods.curricula.goldilocks.teacher import Outcome
+from stepwell.methods.curricula.uniform import Uniform
 
 
 class Endless(Sequence):

@@ -4,7 +4,7 @@ import tiny
 import stepwell
 from stepwell import Task
 from stepwell.kinds import worked_reply
-from stepwell.methods.hints.solutions import after_start
+from stepwell.methods.algorithms.solutions import after_start
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 

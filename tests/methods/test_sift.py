@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell.methods.ttc import selectors, vectors
-from stepwell.methods.ttc.selectors import Posterior, nearest_picks
+from stepwell.methods.curricula.ttc import selectors, vectors
+from stepwell.methods.curricula.ttc.selectors import Posterior, nearest_picks
 
 
 def unit(rows):

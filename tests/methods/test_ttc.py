@@ -14,9 +14,9 @@ from stepwell.data.near_copies import copies_of, duplicates
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.evaluation.intervals import latent_improvement
-from stepwell.methods.ttc import store
-from stepwell.methods.ttc.embedders import PolicyEmbedder, description
-from stepwell.methods.ttc.source import achievable, updated_estimates
+from stepwell.methods.curricula.ttc import store
+from stepwell.methods.curricula.ttc.embedders import PolicyEmbedder, description
+from stepwell.methods.curricula.ttc.source import achievable, updated_estimates
 
 TARGETS = [{"question": "What is 1000000 + 3?", "answer": 1000003}, {"question": "Name the colour", "answer": "red"}]
 STORY = "Mara bakes 12 rolls each morning and sells them at the market for 3 coins apiece, so what does she earn?"

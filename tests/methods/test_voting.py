@@ -5,10 +5,10 @@ from pytest import approx
 
 import stepwell
 from stepwell import Group, InputError, Rollout, Task
-from stepwell.methods.ttcs.prompts import SynthesisPrompt
-from stepwell.methods.ttcs.settings import SynthesisPromptSettings, VariantRewardSettings
-from stepwell.methods.ttcs.similarity import cluster_shares, reference_similarity
-from stepwell.methods.ttcs.variants import VariantReward
+from stepwell.methods.synthesis.prompts import SynthesisPrompt
+from stepwell.methods.synthesis.settings import SynthesisPromptSettings, VariantRewardSettings
+from stepwell.methods.synthesis.similarity import cluster_shares, reference_similarity
+from stepwell.methods.synthesis.variants import VariantReward
 from stepwell.methods.voting.frontier import on_frontier
 from stepwell.rewards.voting import Voting, majority
 
@@ -137,7 +137,7 @@ def test_prompts_are_the_users_to_replace():
 def test_self_consistency_in_evaluation(tutored_model, monkeypatch):
     replies = {"a": ["1", "2", "2"], "b": ["1", "2", "2"], "c": ["1", "", ""], "d": ["", "", ""]}
     monkeypatch.setattr(
-        "stepwell.engine.responder.Responder.respond",
+        "stepwell.rollouts.local.LocalModel.respond",
         lambda _, tasks, *rest: [group(t.question, *replies[t.question], answer=t.answer) for t in tasks],
     )
     rows = [{"question": question, "answer": answer} for question, answer in zip("abcd", "2111", strict=True)]

@@ -11,7 +11,7 @@ import stepwell
 from stepwell import InputError
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import QuestionResult, summarise
-from stepwell.methods.uniform import Uniform
+from stepwell.methods.curricula.uniform import Uniform
 from stepwell.reports.sentences import evaluation_text
 from stepwell.reports.tables import tables, verdicts
 from stepwell.runs.folder import RunFolder

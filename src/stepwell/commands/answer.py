@@ -7,26 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepwell.commands.evaluate import ENGINE
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, derive_seed, log
-from stepwell.core.given import Given, flat
-from stepwell.core.settings import MANY, PathText, TextList, setting
+from stepwell.core.facts import LARGE_MODEL
+from stepwell.core.settings import MANY, PathText, TextList, setting, validated
 from stepwell.core.terminal import progress_bar, show_messages
 from stepwell.data.reading import Skipped
 from stepwell.data.settings import DataSettings
-from stepwell.engine.settings import BackendSettings, PromptSettings
 from stepwell.evaluation.answer_files import AnswerFile, with_columns
 from stepwell.evaluation.answers import Answer, agreed_answer, agreed_reply
 from stepwell.evaluation.reuse import model_identity
-from stepwell.evaluation.settings import AskingSettings
 from stepwell.grading.settings import AnswerFormat
 from stepwell.loop.problems import read_as_given
+from stepwell.rollouts.settings import AskingSettings, InferenceConfig
 from stepwell.runs.config import PYTHON_OBJECT
 
 if TYPE_CHECKING:
-    from stepwell.engine.responder import Responder
+    from stepwell.rollouts.local import LocalModel
 
 Entries = Sequence[Task | Skipped]
 
@@ -40,15 +38,13 @@ class AnswerSettings(AskingSettings):
     question: TextList = setting([], "A question to answer, in place of --data. Repeat for more.")
     out: PathText | None = setting(None, "A new .csv or .jsonl file. The same command goes on after a stop.")
     samples: int = setting(
-        lambda s: 1 if s.values.get("temperature") == 0 else 8,
-        "Responses that vote on each answer. Default: 8. 1 gives the greedy response.",
-        ge=1,
-        le=MANY,
+        8, "Responses that vote on each answer. Default: 8. 1 gives the greedy response.", derived=True, ge=1, le=MANY
     )
     answer_format: AnswerFormat = setting("any", "Where an answer counts. A run has its own.")
 
 
-FLAGS = flat(*ENGINE, AnswerSettings, PromptSettings, DataSettings)
+class AnswerConfig(AnswerSettings, InferenceConfig, DataSettings):
+    pass
 
 
 def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[str, Any]]:
@@ -61,23 +57,25 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
     """
     show_messages()
     values, objects = separate({"model": model, "data": data, **settings})
-    given = Given.of(FLAGS, values)
-    if not given["model"] or bool(given["data"]) == bool(given["question"]):
+    config = validated(AnswerConfig, values)
+    if not config.model or bool(config.data) == bool(config.question):
         raise InputError("Give --model, and either --data or --question.")
-    file = AnswerFile(Path(given["out"]).expanduser()) if given["out"] else None
+    file = AnswerFile(Path(config.out).expanduser()) if config.out else None
     with file.claimed() if file else nullcontext():
-        trained = Trained.of(objects.get("model", given["model"]), objects.get("tokenizer", given["tokenizer"]))
-        given = replace(given, inherited=trained.defaults(values))
-        entries = _read(given, objects)
+        trained = Trained.of(objects.get("model", config.model), objects.get("tokenizer", config.tokenizer))
+        config = trained.passed_on(config).by_default(samples=1 if values.get("temperature") == 0 else 8)
+        entries = _read(config, objects)
         inputs = [entry.columns or {} for entry in entries]
         entries = _as_in_training(entries, trained, values)
         whole_replies = trained.own_reward and "kind" not in values
-        source = model_and_tokenizer(given, objects)[0]
-        given, responder = _load(given, source, trained)
-        answers = file.begin(_job(given, source, responder, entries, whole_replies)) if file else []
+        from stepwell.rollouts.loading import load_local  # Late, so that bad input is refused before torch loads.
+
+        source, tokenizer = model_and_tokenizer(config, objects)
+        config, model = load_local(config, source, tokenizer, boxed_only=config.answer_format == "boxed")
+        answers = file.begin(_job(config, source, model, entries, whole_replies)) if file else []
         if answers:
             log.info("Going on after %d of %d questions.", len(answers), len(entries))
-        for batch in _batches(given, responder, entries, len(answers), whole_replies):
+        for batch in _batches(config, model, entries, len(answers), whole_replies):
             answers += batch
             if file:
                 file.extend(batch)
@@ -93,11 +91,11 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
     return rows
 
 
-def _read(given: Given, objects: Mapping[str, Any]) -> Entries:
-    if not all(map(str.strip, given["question"])):
+def _read(config: AnswerConfig, objects: Mapping[str, Any]) -> Entries:
+    if not all(map(str.strip, config.question)):
         raise InputError("--question is empty.")
-    source = [{"question": text} for text in given["question"]] or objects.get("data", given["data"])
-    readings = read_as_given(source, given, split="test", keep_columns=True, questions_only=True)
+    source = [{"question": text} for text in config.question] or objects.get("data", config.data)
+    readings = read_as_given(source, config, split="test", keep_columns=True, questions_only=True)
     return [entry for reading in readings for entry in reading.entries]
 
 
@@ -115,41 +113,30 @@ def _as_in_training(entries: Entries, trained: Trained, stated: Mapping[str, Any
     return [asked(entry) if isinstance(entry, Task) else replace(entry, columns=None) for entry in entries]
 
 
-def _load(given: Given, model: Any, trained: Trained) -> tuple[Given, "Responder"]:
-    from stepwell.engine.assembly import build_responder, load_fitted
-    from stepwell.engine.backend import choose_backend
-
-    given, policy, tokenizer = load_fitted(given, model, trained.tokenizer)
-    sampler = choose_backend(policy, **given.part(BackendSettings).model_dump()).sampler
-    return given, build_responder(given.part(PromptSettings), trained.instructions(given), policy, tokenizer, sampler)
-
-
-def _job(given: Given, model: Any, responder: "Responder", entries: Entries, whole_replies: bool) -> str | None:
-    if (identity := model_identity(model, given["seed"])) == PYTHON_OBJECT:
+def _job(config: AnswerConfig, source: Any, model: "LocalModel", entries: Entries, whole_replies: bool) -> str | None:
+    if (identity := model_identity(source, config.seed)) == PYTHON_OBJECT:
         return None
-    asking = [given[name] for name in (*AskingSettings.model_fields, "answer_format", "max_prompt_tokens")]
-    return f"{derive_seed(identity, asking, responder.prompter.form, entries, whole_replies):016x}"
+    asking = [getattr(config, name) for name in (*AskingSettings.model_fields, "answer_format", "max_prompt_tokens")]
+    return f"{derive_seed(identity, asking, model.renderer.form, entries, whole_replies):016x}"
 
 
 def _batches(
-    given: Given, responder: "Responder", entries: Entries, done: int, whole_replies: bool
+    config: AnswerConfig, model: "LocalModel", entries: Entries, done: int, whole_replies: bool
 ) -> Iterator[list[Answer]]:
     """A question that can't be asked keeps its row, so that the rows line up with the user's."""
-    from stepwell.engine.assembly import sampling_of
-
-    samples, sampling = given["samples"], sampling_of(given)
-    size = max(1, BATCH_RESPONSES.get(given["device"].partition(":")[0], SMALL_BATCH) // samples)
-    agreed = partial(agreed_answer, answer_format=given["answer_format"], checked=not given.facts.large)
+    samples = config.samples
+    size = max(1, BATCH_RESPONSES.get(config.device.partition(":")[0], SMALL_BATCH) // samples)
+    agreed = partial(agreed_answer, answer_format=config.answer_format, checked=model.policy.size < LARGE_MODEL)
     if whole_replies:
-        agreed = partial(agreed_reply, answer_format=given["answer_format"])
+        agreed = partial(agreed_reply, answer_format=config.answer_format)
     cut_off = 0
     tasks = [entry for entry in entries if isinstance(entry, Task)]
-    usable = set(map(id, responder.within_limit(tasks, "question's")))
+    usable = set(map(id, model.within_limit(tasks, "question's")))
     with progress_bar("Responses", samples * sum(id(entry) in usable for entry in entries[done:])) as advance:
         for start in range(done - done % size, len(entries), size):
-            batch, seed = entries[start : start + size], derive_seed(given["seed"], "answer", start)
+            batch, seed = entries[start : start + size], derive_seed(config.seed, "answer", start)
             asked = [entry for entry in batch if isinstance(entry, Task) and id(entry) in usable]
-            groups = {id(group.task): group for group in responder.respond(asked, samples, sampling, seed, advance)}
+            groups = {id(group.task): group for group in model.rollouts(asked, samples, seed, progress=advance)}
             cut_off += sum(all(r.finish == "length" for r in group.rollouts) for group in groups.values())
             yield [
                 agreed(groups[id(entry)]) if id(entry) in groups else _unasked(entry)

@@ -1,93 +1,82 @@
-"""Puts a run together from its method, its problems and its engines."""
+"""Loads a run's model, and resolves its config by it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError, safe_open
 
-from stepwell.commands.choosing import adding
+from stepwell.commands.configuration import Request
 from stepwell.commands.paths import starting_model
-from stepwell.core import Reward, log
-from stepwell.core.given import Given, ModelFacts
+from stepwell.core import ModelFacts, Reward
 from stepwell.core.user_code import object_identity
-from stepwell.engine import settings
-from stepwell.engine.assembly import sampling_of
-from stepwell.engine.engines import SOLVER, Engines, PolicyConfig
-from stepwell.engine.hardware import dtype_on_resuming
-from stepwell.loop import Context, Method, Problems, Solver
+from stepwell.engine.settings import AdapterSettings, LoadingSettings, ServingSettings
+from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
 from stepwell.loop.plan import Plan
-from stepwell.loop.run import Run
-from stepwell.loop.step import Trainer
-from stepwell.methods import choices
-from stepwell.rewards.choosing import instructions_for
-from stepwell.runs.checkpoints import WEIGHTS
-from stepwell.runs.folder import RunFolder
+from stepwell.runs.folder import WEIGHTS, RunFolder
+
+if TYPE_CHECKING:
+    from stepwell.rollouts.engines import Engines
 
 
-def load_solver(given: Given, engines: Engines) -> ModelFacts:
-    model = starting_model(RunFolder(given["out"]), given["model"])
-    loading = given.part(settings.LoadingSettings).model_copy(update={"model": model})
-    device, dtype = map(given.values.get, ("device", "dtype"))
-    if (out := given.values.get("out")) and (folder := RunFolder(out)).holds_run:
-        dtype = dtype or dtype_on_resuming(device, folder.saved_settings().get("dtype"))
-    return engines.load(loading, given.part(settings.AdapterSettings), device, dtype, _saved_names(out))
+@dataclass
+class Loader:
+    objects: Mapping[str, Any]
+    grader: Reward
+    request: Request
+    started: float
+    engines: "Engines | None" = None
+    """Given under a launcher, where every rank has its own."""
+
+    def __call__(self, config: RunConfig, method: Method, problems: Problems) -> Recipe:
+        from stepwell.rollouts.engines import POLICY, Engines  # Late, since it imports torch.
+
+        engines = self.engines = self.engines or Engines(self.objects, None)
+        folder = RunFolder(config.out)
+        facts = _load_weights(config, engines, folder)
+        config = method.resolved(
+            config if folder.holds_run else config.without(self.request.derived_in_file(facts)), facts
+        )
+        engines.use_vllm(config.part(ServingSettings), folder.path)
+        model, learner = engines.equip(POLICY, config.policy_config())
+        assert learner
+        problems = problems.within_limit(model, votes=method.votes)
+        context = Context(
+            config=config,
+            data=problems.train,
+            targets=problems.targets,
+            network=model.policy.model,
+            tokenizer=model.renderer.tokenizer,
+            objects={name: object_identity(self.objects[name]) for name in self.objects.keys() & {"reward", "measure"}},
+            facts=facts,
+            model=model,
+            learner=learner,
+            engines=engines,
+            grader=self.grader,
+            gates=method.gates,
+            plan=Plan(config.steps, config.minutes, self.started),
+        )
+        return Recipe(method, problems, context)
+
+    def close(self) -> None:
+        if self.engines:
+            self.engines.close()
 
 
-def _saved_names(out: str | None) -> list[str]:
+def _load_weights(config: RunConfig, engines: "Engines", folder: RunFolder) -> ModelFacts:
+    from stepwell.engine.hardware import dtype_on_resuming
+
+    loading = config.part(LoadingSettings).model_copy(update={"model": starting_model(folder, str(config.model))})
+    dtype: str | None = config.dtype
+    if folder.holds_run and not dtype:
+        dtype = dtype_on_resuming(config.device, folder.saved_settings().get("dtype"))
+    return engines.load(loading, config.part(AdapterSettings), config.device, dtype, _saved_names(folder))
+
+
+def _saved_names(folder: RunFolder) -> list[str]:
     """Of the weights in the run's checkpoint. It is restoring that names any damage."""
-    for file in RunFolder(out).checkpoints.glob(f"step-*/{WEIGHTS}") if out else ():
+    for file in folder.checkpoints.glob(f"step-*/{WEIGHTS}"):
         with suppress(OSError, SafetensorError), safe_open(file, "pt") as weights:
             return list(weights.keys())
     return []
-
-
-def solver_of(given: Given, engines: Engines, folder: Path) -> Solver:
-    sampling = sampling_of(given)
-    config = PolicyConfig(
-        given.part(settings.PromptSettings),
-        instructions_for(given),
-        given.part(settings.BackendSettings),
-        given.part(settings.UpdateSettings),
-        sampling.temperature,
-        max(sampling.max_new_tokens, given["eval_max_new_tokens"]),
-    )
-    engines.use_vllm(given.part(settings.ServingSettings), folder)
-    responder, learner = engines.equip(SOLVER, config)
-    assert learner
-    return Solver(responder, learner, sampling, engines, config)
-
-
-def context_of(
-    given: Given, solver: Solver, method: Method, reward: Reward, problems: Problems, started: float
-) -> Context:
-    model, tokenizer, objects = solver.learner.policy.model, solver.responder.prompter.tokenizer, solver.engines.objects
-    plan = Plan(given["steps"], given["minutes"], started)
-    known = {name: object_identity(objects[name]) for name in objects.keys() & {"reward", "measure"}}
-    return Context(given, problems.train, problems.targets, model, tokenizer, reward, solver, method.gates, known, plan)
-
-
-def assemble(
-    given: Given,
-    engines: Engines,
-    folder: RunFolder,
-    method: Method,
-    reward: Reward,
-    problems: Problems,
-    started: float,
-) -> Run:
-    solver = solver_of(given, engines, folder.path)
-    problems = problems.within_limit(solver.responder, asks_targets="asks targets" in method.traits)
-    context = context_of(given, solver, method, reward, problems, started)
-    trainer, policy = Trainer(method, context, problems), solver.learner.policy
-    engines.begin_training()
-    if "self-tuning" in given.traits and not folder.holds_run and (chosen := choices.by_trials(method, context)):
-        given, method = adding(chosen, given, method, engines.objects)
-        trainer.collect_by(method, replace(context, given=given))
-    trained = sum(weight.numel() for weight in policy.parameters.values())
-    where = f"{engines.world.size} ranks" if engines.world else given["device"]
-    log.info(
-        "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",
-        *(trained / 1e6, policy.size / 1e6, where, given["dtype"], len(problems.train or problems.targets)),
-    )
-    return Run(folder, trainer, problems)

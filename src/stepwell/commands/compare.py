@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.train_settings import RULES, idle_settings, with_method
 from stepwell.core import InputError
 from stepwell.data.sources import source_name
+from stepwell.methods.config import RULES, idle_settings, train_config
+from stepwell.methods.registry import find_method
 from stepwell.reports.arms import read_entry
 from stepwell.reports.comparison import comparison
 from stepwell.reports.study_results import study_entries
-from stepwell.runs.config import PYTHON_OBJECT, resolved_values
+from stepwell.runs.config import PYTHON_OBJECT, saved_values
 from stepwell.runs.folder import RunFolder
 
 
@@ -41,9 +42,10 @@ def compare(
 
 
 def _essence(run: RunFolder) -> dict[str, Any]:
-    given, method = with_method(run.saved_settings())
+    config = train_config(run.saved_settings())
+    method = find_method(config.method)
     names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
-    known = resolved_values(given)
+    known = saved_values(config)
     values = {name: known.get(name) for name in RULES if name in names}
     objects = (run.saved_summary() or {}).get("objects", {})
     return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in (values[name] or ())}

@@ -2,24 +2,22 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from stepwell.commands.hub import check_repository, upload
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, log
 from stepwell.core.atomic import check_free, exists, new_folder, sole_writer
-from stepwell.core.given import Given, flat
 from stepwell.core.terminal import show_messages
 from stepwell.data.forms import QuestionForm
-from stepwell.engine.settings import PromptSettings
-from stepwell.evaluation.settings import AskingSettings
-from stepwell.grading.settings import RewardSettings
 from stepwell.reports.card import Card
+from stepwell.rollouts.settings import InferenceConfig
 from stepwell.runs.folder import RunFolder, check_outside_runs, kept_checkpoints
 
 if TYPE_CHECKING:
-    from stepwell.engine.prompts import Prompter
+    from stepwell.rollouts.renderer import Renderer
 
 PathLike = str | os.PathLike[str]
 
@@ -63,13 +61,13 @@ def export(
     with sole_writer(destination):
         moved = os.fspath(Path(model).expanduser()) if model else None
         merged = (merged_result if checkpoint is None else merged_checkpoint)(folder, source, trained.settings, moved)
-        prompter, form = _prompter(trained, merged.model, merged.tokenizer)
-        merged.model.generation_config = _generation_config(prompter, trained.settings)
+        renderer, form = _renderer(trained, merged.model, merged.tokenizer)
+        merged.model.generation_config = _generation_config(renderer, trained.settings)
         name, settings = push or destination.name, trained.settings
         card = Card(name=name, weights="export", settings=settings, summary=merged.summary, form=form, dtype=dtype)
         with new_folder(destination, replace=False) as partial:
             merged.model.to(getattr(torch, dtype)).save_pretrained(partial)
-            _prompting_tokenizer(prompter, form, trained.note(form)).save_pretrained(partial)
+            _prompting_tokenizer(renderer, form, trained.note(form)).save_pretrained(partial)
             card.write(partial)
     if push:
         upload(destination, push)
@@ -105,47 +103,48 @@ def _checkpoint(run: RunFolder, wanted: PathLike | int) -> Path:
     )
 
 
-def _prompter(trained: Trained, model: Any, tokenizer: Any) -> tuple["Prompter", QuestionForm]:
+def _renderer(trained: Trained, model: Any, tokenizer: Any) -> tuple["Renderer", QuestionForm]:
     """One that asks a plain question as the run asked its commonest form of question."""
-    from stepwell.engine.assembly import build_responder, model_facts
     from stepwell.engine.hardware import choose_hardware
     from stepwell.engine.policy import Policy
+    from stepwell.rollouts.loading import model_facts, prompt_format
+    from stepwell.rollouts.renderer import Renderer
 
     policy = Policy(model, choose_hardware("cpu", "float32"))
-    given = Given.of(flat(PromptSettings, AskingSettings, RewardSettings), trained.inherited({}))
-    given = given.fitted(model_facts(policy, tokenizer))
-    instructions = trained.instructions(given)
-    form = trained.form(instructions) or QuestionForm.of([], instructions)
-    prompt = given.part(PromptSettings)
-    prompt = prompt.model_copy(update={"system_prompt": prompt.system_prompt or form.system_message})
-    return build_responder(prompt, {"math": form.instruction}, policy, tokenizer, cast(Any, None)).prompter, form
+    config = trained.passed_on(InferenceConfig()).resolved(model_facts(policy, tokenizer))
+    boxed_only = trained.settings.get("answer_format") == "boxed"
+    prompt = prompt_format(config.policy_config(boxed_only=boxed_only), policy, tokenizer)
+    form = trained.form(prompt.instructions) or QuestionForm.of([], prompt.instructions)
+    system_prompt = prompt.system_prompt or form.system_message
+    prompt = replace(prompt, system_prompt=system_prompt, instructions={"math": form.instruction})
+    return Renderer(tokenizer, policy.model, prompt), form
 
 
-def _prompting_tokenizer(prompter: "Prompter", form: QuestionForm, note: dict[str, Any]) -> Any:
-    from stepwell.engine.exported_prompt import with_prompt
+def _prompting_tokenizer(renderer: "Renderer", form: QuestionForm, note: dict[str, Any]) -> Any:
+    from stepwell.rollouts.exported_prompt import with_prompt
 
-    tokenizer = with_prompt(prompter.tokenizer, prompter.form, form.instruction, note)
+    tokenizer = with_prompt(renderer.tokenizer, renderer.form, form.instruction, note)
     task = Task(id="", question="What is 17 + 25?")
     asked = tokenizer.apply_chat_template([{"role": "user", "content": task.question}], add_generation_prompt=True)
-    if tuple(asked["input_ids"]) != prompter.encode(task):
+    if tuple(asked["input_ids"]) != renderer.encode(task):
         log.warning(
             "The exported template doesn't give the prompt of training, which for %r was %r.",
-            *(task.question, prompter.render(task)),
+            *(task.question, renderer.render(task)),
         )
     return tokenizer
 
 
-def _generation_config(prompter: "Prompter", settings: Mapping[str, Any]) -> Any:
+def _generation_config(renderer: "Renderer", settings: Mapping[str, Any]) -> Any:
     """That of the run's evaluations. The base model's own, with its penalties, played no part in those."""
     from transformers import GenerationConfig
 
     sampling = {name: settings[f"eval_{name}"] for name in ("temperature", "top_p", "top_k")}
-    tokenizer, end = prompter.tokenizer, prompter.end_token
+    tokenizer, end = renderer.tokenizer, renderer.end_token
     return GenerationConfig(
         bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=[end, *sorted(prompter.stop_ids - {end})],
+        eos_token_id=[end, *sorted(renderer.stop_ids - {end})],
         pad_token_id=end if tokenizer.pad_token_id is None else tokenizer.pad_token_id,
-        stop_strings=list(prompter.stop_strings) or None,
+        stop_strings=list(renderer.stop_strings) or None,
         max_new_tokens=settings["eval_max_new_tokens"],
         do_sample=sampling["temperature"] > 0,
         **(sampling if sampling["temperature"] else {}),

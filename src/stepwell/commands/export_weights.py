@@ -11,12 +11,12 @@ import torch
 
 from stepwell.core import InputError, Summary
 from stepwell.core.atomic import exists
-from stepwell.engine.exported_prompt import without_prompt
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.identity import check_same, identify, note_base
 from stepwell.engine.loading import load_model, load_policy, load_tokenizer
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import summarise
+from stepwell.rollouts.exported_prompt import without_prompt
 from stepwell.runs.checkpoints import read_checkpoint
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import RunFolder, model_source

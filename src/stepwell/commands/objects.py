@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.core.given import Given
+from stepwell.engine.settings import LoadingSettings
 from stepwell.grading.settings import REFERENCE
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import model_source
@@ -30,5 +30,5 @@ def separate(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return values, objects
 
 
-def model_and_tokenizer(given: Given, objects: Mapping[str, Any]) -> tuple[Any, Any]:
-    return model_source(objects.get("model", given["model"])), objects.get("tokenizer", given["tokenizer"])
+def model_and_tokenizer(config: LoadingSettings, objects: Mapping[str, Any]) -> tuple[Any, Any]:
+    return model_source(objects.get("model", config.model)), objects.get("tokenizer", config.tokenizer)

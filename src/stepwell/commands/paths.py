@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.train_settings import RULES
 from stepwell.core import InputError, log
 from stepwell.core.atomic import absolute, exists
 from stepwell.core.settings import flag
-from stepwell.runs.config import Config, read_config
+from stepwell.methods.config import RULES
+from stepwell.runs.config import ConfigFile, read_config
 from stepwell.runs.folder import RunFolder, model_source
 
 
@@ -50,7 +50,7 @@ def with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
     return _mapped(values, beside)
 
 
-def relocated(config: Config, folder: Path) -> Config:
+def relocated(config: ConfigFile, folder: Path) -> ConfigFile:
     """A file that lies beside the run as it once did is the one meant, even if the original is still there."""
     here, origin = absolute(folder), config.origin or str(config.values.get("out", ""))
 
@@ -72,7 +72,7 @@ def relocated(config: Config, folder: Path) -> Config:
     return replace(config, values=_mapped(config.values, moved))
 
 
-def saved_config(run: RunFolder) -> Config:
+def saved_config(run: RunFolder) -> ConfigFile:
     return relocated(read_config(run.config), run.path)
 
 

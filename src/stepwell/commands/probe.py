@@ -5,25 +5,24 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from stepwell.commands.choosing import adding, choices_by_data
-from stepwell.commands.configuration import read_request, taking_over
+from stepwell.commands.assembly import Loader
+from stepwell.commands.configuration import Request, read_request, taking_over
 from stepwell.commands.objects import separate
 from stepwell.commands.probing.advice import advice
-from stepwell.commands.train_settings import check_inputs, with_method
-from stepwell.core import InputError, Reward, Summary, Task
-from stepwell.core.given import Given
+from stepwell.core import InputError, Summary, Task
 from stepwell.core.reward import scored
 from stepwell.core.terminal import show_messages
 from stepwell.grading.settings import RewardSettings
-from stepwell.loop import Method, Problems
-from stepwell.loop.problems import problems_of, read_inputs
-from stepwell.methods import choices
-from stepwell.methods.auto.luck import can_be_copied, chance
+from stepwell.loop import Context
+from stepwell.loop.problems import read_inputs
+from stepwell.methods.algorithms.luck import can_be_copied, chance
+from stepwell.methods.auto import recipe_for
+from stepwell.methods.config import train_config
+from stepwell.methods.job import Job
 from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 
@@ -39,51 +38,47 @@ def probe(
     values, objects = separate({"model": model, "data": data, **settings})
     objects = {name: copy.deepcopy(own) if name == "model" else own for name, own in objects.items()}
     with TemporaryDirectory() as scratch:
-        given, method = with_method(read_request(values | {"out": scratch}, config).values, objects.get("method"))
-        if given["model"] is None or not (given["data"] or given["targets"]):
-            raise InputError("Give both --model and --data.")
-        given, history = taking_over(given, objects, RunFolder(scratch))
-        with closing(build_reward(given.part(RewardSettings), objects, given.values.get("device"))) as reward:
-            inputs = read_inputs(given, objects, history)
-            reasons = choices_by_data(given, objects, inputs.data)
-            given, method = adding(reasons, given, method, objects, quiet=True)
-            check_inputs(given, method)
-            problems = problems_of(inputs, given, reward)
-            # A few answers among many questions serve to check the votes.
-            few_answers = len(problems.train) < sum(not task.labelled for task in inputs.data) / 2
-            voters = inputs.data if few_answers else [] if problems.train else problems.answered_targets
-            found = _measure(given, method, objects, reward, method.prepared(given, problems), voters)
-    found["guessable"] = fmean(chance(t) > 0 or can_be_copied(t) for t in problems.train or problems.answered_targets)
-    found["method"] = "+".join([given["method"], *found["reasons"]])
-    return found | {"reasons": reasons | found["reasons"], "advice": advice(found)}
+        request = read_request(values | {"out": scratch}, config)
+        return _probe(request, objects)
 
 
-def _measure(
-    given: Given, method: Method, objects: Mapping[str, Any], reward: Reward, problems: Problems, voters: Sequence[Task]
-) -> Summary:
-    # Imported late, so that bad input is refused before torch loads.
-    from stepwell.commands.assembly import context_of, load_solver, solver_of
-    from stepwell.commands.probing import measures
-    from stepwell.engine.engines import Engines
+def _probe(request: Request, objects: Mapping[str, Any]) -> Summary:
+    config = train_config(request.values)
+    if config.model is None or not (config.data or config.targets):
+        raise InputError("Give both --model and --data.")
+    config, history = taking_over(config, objects, RunFolder(config.out))
+    with (
+        closing(build_reward(config.part(RewardSettings), objects, config.device)) as grader,
+        closing(Loader(objects, grader, request, time.monotonic())) as load,
+    ):
+        # The recipe is the one that training would make, so that the two never disagree.
+        job = Job(inputs=read_inputs(config, objects, history), grader=grader, picker=objects.get("method"))
+        recipe = recipe_for(config, job, load)
+        problems, data = recipe.problems, job.inputs.data
+        usable = [task for task in data if not grader.obstacle(task)] if problems.train else []
+        # A few answers among many questions serve to check the votes.
+        few_answers = len(usable) < sum(not task.labelled for task in data) / 2
+        found = _measure(recipe.context, data if few_answers else [] if problems.train else problems.answered_targets)
+    tasks = usable or problems.train or problems.answered_targets
+    found["guessable"] = fmean(chance(task) > 0 or can_be_copied(task) for task in tasks)
+    return found | {"method": recipe.context.config.method, "reasons": recipe.reasons, "advice": advice(found)}
 
-    with closing(Engines(objects, None)) as engines:
-        given = given.fitted(load_solver(given, engines))
-        solver = solver_of(given, engines, Path(given["out"]))
-        problems = problems.within_limit(solver.responder, asks_targets=False)
-        context = context_of(given, solver, method, reward, problems, time.monotonic())
-        engines.begin_training()
-        groups, seconds = measures.sample(context, solver.responder.within_limit(voters, "target") or problems.train)
-        started = time.perf_counter()
-        found = measures.consensus(context, groups) if voters else measures.reach(scored(reward, groups))
-        seconds += 0 if voters else (time.perf_counter() - started) * given["prompts_per_step"] / len(groups)
-        update = measures.update_seconds(context, groups)
-        return {
-            "questions": len(groups),
-            "samples": given["group_size"],
-            **found,
-            # The trials are those that training would make, so that the two never disagree.
-            "reasons": choices.by_trials(method, context) if "self-tuning" in given.traits else {},
-            "seconds_per_step": seconds + found["signal"] * update,
-            "most_seconds_per_step": seconds + update,
-            "memory_bytes": measures.peak_memory(given["device"]),
-        }
+
+def _measure(context: Context, voters: Sequence[Task]) -> Summary:
+    from stepwell.commands.probing import measures  # Late, so that bad input is refused before torch loads.
+
+    config = context.config
+    context.engines.begin_training()
+    groups, seconds = measures.sample(context, context.model.within_limit(voters, "target") or context.data)
+    started = time.perf_counter()
+    found = measures.consensus(context, groups) if voters else measures.reach(scored(context.grader, groups))
+    seconds += 0 if voters else (time.perf_counter() - started) * config.prompts_per_step / len(groups)
+    update = measures.update_seconds(context, groups)
+    return {
+        "questions": len(groups),
+        "samples": config.group_size,
+        **found,
+        "seconds_per_step": seconds + found["signal"] * update,
+        "most_seconds_per_step": seconds + update,
+        "memory_bytes": measures.peak_memory(config.device),
+    }

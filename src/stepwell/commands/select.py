@@ -1,24 +1,22 @@
 """`stepwell.select` and `stepwell select`: a curriculum for another trainer."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.core import InputError, log
-from stepwell.core.given import Given, flat
-from stepwell.core.settings import PathText, Settings, TextList, setting
+from stepwell.core.settings import PathText, Settings, TextList, setting, validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, task_row, write_new_rows
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import EMBEDDING_MODEL, HardwareSettings, LoadingSettings
-from stepwell.methods.ttc.retriever import Retriever, cleaned
-from stepwell.methods.ttc.settings import CleaningSettings, RetrievalSettings
+from stepwell.methods.curricula.ttc.retriever import Retriever, cleaned
+from stepwell.methods.curricula.ttc.settings import CleaningSettings, RetrievalSettings
 
 if TYPE_CHECKING:
-    from stepwell.methods.ttc.embedders import Embedder
+    from stepwell.methods.curricula.ttc.embedders import Embedder
 
 
 class SelectionSettings(Settings):
@@ -29,8 +27,10 @@ class SelectionSettings(Settings):
     out: PathText | None = setting(None, "A new .jsonl or .parquet file. Default: JSON lines on standard output.")
 
 
-FLAGS = flat(LoadingSettings, HardwareSettings, SelectionSettings, RetrievalSettings, CleaningSettings, DataSettings)
-DEFAULTS = {"embedder": lambda s: "policy" if s["model"] else EMBEDDING_MODEL}
+class SelectConfig(
+    LoadingSettings, HardwareSettings, SelectionSettings, RetrievalSettings, CleaningSettings, DataSettings
+):
+    pass
 
 
 def select(data: Any = None, targets: Any = None, n: int | None = None, **settings: Any) -> list[dict[str, Any]]:
@@ -40,18 +40,18 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
     """
     show_messages()
     values, objects = separate({"data": data, "targets": targets, "n": n, **settings})
-    given = replace(Given.of(FLAGS, values), defaults=DEFAULTS)
-    chosen, reading = given.part(SelectionSettings), given.part(DataSettings)
-    if not chosen.data or not chosen.targets:
+    config = validated(SelectConfig, values)
+    config = config.by_default(embedder="policy" if config.model else EMBEDDING_MODEL)
+    if not config.data or not config.targets:
         raise InputError("Give a corpus with --data and at least one question with --targets.")
-    if chosen.out:
-        check_destination(Path(chosen.out).expanduser())
-    aims = [task.without_labels() for task in read_tasks(objects.get("targets", chosen.targets), reading, split="test")]
-    corpus, _ = cleaned(read_tasks(objects.get("data", chosen.data), reading), aims, given.part(CleaningSettings))
+    if config.out:
+        check_destination(Path(config.out).expanduser())
+    aims = [task.without_labels() for task in read_tasks(objects.get("targets", config.targets), config, split="test")]
+    corpus, _ = cleaned(read_tasks(objects.get("data", config.data), config), aims, config)
 
-    retriever = Retriever(corpus, aims, *_embedder(given, objects))
-    picks = retriever.pick(chosen.n, given["seed"])
-    if len(picks) < chosen.n:
+    retriever = Retriever(corpus, aims, *_embedder(config, objects))
+    picks = retriever.pick(config.n, config.seed)
+    if len(picks) < config.n:
         log.warning("The corpus has only %d tasks to give without repeats.", len(picks))
     rows = [
         task_row(corpus[pick], i) | note
@@ -59,19 +59,21 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
     ]
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(row["kind"] for row in rows).most_common())
     log.info("Picked %s; %d distinct. Uncertainty left: %.3f of 1.", kinds, len(set(picks)), rows[-1]["uncertainty"])
-    if chosen.out:
-        write_new_rows(Path(chosen.out).expanduser(), rows)
+    if config.out:
+        write_new_rows(Path(config.out).expanduser(), rows)
     return rows
 
 
-def _embedder(given: Given, objects: dict[str, Any]) -> tuple["Embedder", RetrievalSettings, str]:
-    from stepwell.engine.assembly import hardware_of, load_fitted
-    from stepwell.methods.ttc.embedders import PolicyEmbedder, SentenceEmbedder
+def _embedder(config: SelectConfig, objects: dict[str, Any]) -> tuple["Embedder", RetrievalSettings, str]:
+    from stepwell.engine.hardware import choose_hardware
+    from stepwell.engine.loading import load_for_inference, load_tokenizer
+    from stepwell.methods.curricula.ttc.embedders import PolicyEmbedder, SentenceEmbedder
 
-    settings, device = given.part(RetrievalSettings), str(hardware_of(given).device)
-    if settings.embedder != "policy":
-        return SentenceEmbedder(settings.embedder, device), settings, device
-    if not given["model"]:
+    hardware = choose_hardware(config.device, config.dtype)
+    if config.embedder != "policy":
+        return SentenceEmbedder(config.embedder, str(hardware.device)), config, str(hardware.device)
+    if not config.model:
         raise InputError("--embedder policy needs a --model.")
-    _, policy, tokenizer = load_fitted(given, *model_and_tokenizer(given, objects))
-    return PolicyEmbedder(policy.model, tokenizer), settings, device
+    source, tokenizer = model_and_tokenizer(config, objects)
+    policy = load_for_inference(source, hardware, four_bit=config.load_in_4bit)
+    return PolicyEmbedder(policy.model, load_tokenizer(source, tokenizer)), config, str(hardware.device)

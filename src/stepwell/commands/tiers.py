@@ -11,18 +11,17 @@ from typing import Any
 
 from stepwell.commands.objects import separate
 from stepwell.core import TIERS, InputError, Row, Task
-from stepwell.core.given import Given, flat
+from stepwell.core.settings import validated
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.rows import check_destination, suite_fields, write_new_rows
 from stepwell.data.settings import DataSettings
-from stepwell.engine.settings import HardwareSettings, LoadingSettings
 from stepwell.grading.settings import SandboxSettings
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.offline import OfflineBuilder
 from stepwell.methods.tarot.tiering.oracle import Oracle
 from stepwell.methods.tarot.tiering.problems import read_problem, solutions_of
-from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
+from stepwell.methods.tarot.tiering.settings import TiersConfig
 from stepwell.methods.tarot.tiering.written import WrittenBuilder
 
 FORMAT_VERSION = 1
@@ -30,7 +29,6 @@ OFFLINE_LIMITS = {"max_lines": 50_000, "seconds": 1.0}
 """An input that nobody chose must not make a right but plain solution time out."""
 WRITTEN_LINES = 5_000_000
 IDS_LISTED = 20
-FLAGS = flat(LoadingSettings, HardwareSettings, TierBuildingSettings, SandboxSettings, DataSettings)
 
 
 def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
@@ -40,25 +38,25 @@ def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
     """
     show_messages()
     values, objects = separate({"data": data, "out": out, **settings})
-    given = Given.of(FLAGS, values)
-    s, sandbox = given.part(TierBuildingSettings), given.part(SandboxSettings)
-    if not (s.data and s.out):
+    config = validated(TiersConfig, values)
+    sandbox = config.part(SandboxSettings)
+    if not (config.data and config.out):
         raise InputError("Give coding problems with --data, and a new file with --out.")
     if objects.keys() - {"data"}:
         raise InputError("Replies are kept under the model's name, so tiers needs a name or a folder as its model.")
-    path = Path(s.out).expanduser()
+    path = Path(config.out).expanduser()
     check_destination(path)
-    tasks = read_tasks(objects.get("data", s.data), given.part(DataSettings), keep_columns=True)
-    written = WrittenBuilder(given, path) if s.model else None
+    tasks = read_tasks(objects.get("data", config.data), config.part(DataSettings), keep_columns=True)
+    written = WrittenBuilder(config, path) if config.model else None
     limits: dict[str, Any] = {"max_lines": WRITTEN_LINES, "seconds": sandbox.code_seconds}
     with closing(Oracle(sandbox, **(limits if written else OFFLINE_LIMITS))) as oracle:
-        checked = oracle.map(partial(_draft, given, oracle), tasks, "Checking solutions")
+        checked = oracle.map(partial(_draft, config, oracle), tasks, "Checking solutions")
         drafts = [draft for draft in checked if isinstance(draft, Draft)]
         if written:
             written.fill(drafts, oracle)
         else:
-            oracle.map(lambda draft: OfflineBuilder(draft, oracle, given["seed"]).fill(), drafts, "Making tests")
-    report = _report(tasks, checked, s.tests_per_tier)
+            oracle.map(lambda draft: OfflineBuilder(draft, oracle, config.seed).fill(), drafts, "Making tests")
+    report = _report(tasks, checked, config.tests_per_tier)
     if not (rows := [_row(draft) for draft in checked if _why_left_out(draft) is None and isinstance(draft, Draft)]):
         causes = Counter(entry["reason"] for entry in report["left_out"])
         causes.update(reason for tier in report["tiers"].values() for reason in Counter(tier["dropped"]).elements())
@@ -70,15 +68,15 @@ def tiers(data: Any = None, out: Any = None, **settings: Any) -> dict[str, Any]:
     return report | ({"requests": written.requests} if written else {})
 
 
-def _draft(given: Given, oracle: Oracle, task: Task) -> Draft | str:
+def _draft(config: TiersConfig, oracle: Oracle, task: Task) -> Draft | str:
     """Or why there is none."""
     if not task.suite:
         return "no tests"
-    solutions = solutions_of(task, given["solution_column"])
+    solutions = solutions_of(task, config.solution_column)
     working = next((solution for solution in solutions if all(oracle.passes(solution, task.suite))), None)
     if working is None:
         return "the reference solution fails its own tests" if solutions else "no reference solution"
-    return Draft(read_problem(task, working), given["tests_per_tier"])
+    return Draft(read_problem(task, working), config.tests_per_tier)
 
 
 def _why_left_out(draft: Draft | str) -> str | None:

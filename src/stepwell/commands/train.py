@@ -7,26 +7,29 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stepwell.commands.choosing import adding, choices_by_data
-from stepwell.commands.configuration import Request, read_request, run_settings, taking_over
+from stepwell.commands.assembly import Loader
+from stepwell.commands.configuration import Request, read_request, run_config, taking_over
 from stepwell.commands.objects import separate
+from stepwell.commands.per_target import train_per_target
 from stepwell.commands.report import report
-from stepwell.commands.train_settings import check_inputs, warn_of_idle
 from stepwell.core import StepwellError, Summary, log
-from stepwell.core.given import Given
 from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.grading.settings import RewardSettings
-from stepwell.loop import more_steps
-from stepwell.loop.problems import Problems, problems_of, read_inputs
+from stepwell.loop import RunConfig, more_steps
+from stepwell.loop.problems import read_inputs
 from stepwell.loop.signals import deferred_signals
 from stepwell.loop.tracking import check_trackers
+from stepwell.methods.auto import recipe_for
+from stepwell.methods.curricula.ttc.settings import TtcSettings
+from stepwell.methods.job import Job
+from stepwell.methods.registry import find_method
 from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.migrations import rules_of
 
 if TYPE_CHECKING:
-    from stepwell.engine.engines import Engines
+    from stepwell.rollouts.engines import Engines
 
 
 @forgiving_output()
@@ -54,8 +57,8 @@ def train(
     if launched_rank() is None:
         return _train(request, objects, resume, started, None)
 
-    from stepwell.engine.engines import Engines
     from stepwell.engine.ranks.world import World
+    from stepwell.rollouts.engines import Engines
 
     world = World()
     # A launcher signals every rank. Only the first decides when to stop, so that the step is saved.
@@ -68,35 +71,33 @@ def _train(
 ) -> Summary:
     folder = RunFolder(request.values["out"])
     with folder.claimed(resume=resume):
-        given, method = run_settings(request, objects, folder)
-        if (summary := folder.whole_summary()) and (way_on := (method.way_on or more_steps)(given, summary)):
-            log.info("This run is already finished. Give it %s to go on.", way_on)
+        config = run_config(request, objects, folder)
+        resume_hint = find_method(config.method, objects.get("method")).resume_hint or more_steps
+        if (summary := folder.whole_summary()) and (hint := resume_hint(config, summary)):
+            log.info("This run is already finished. Give it %s to go on.", hint)
             if not folder.report.exists():
                 _write_report(folder)
             return summary
-        check_trackers(given["track"])
-        given, history = taking_over(given, objects, folder)
-        reward = build_reward(given.part(RewardSettings), objects, given.values.get("device"))
+        check_trackers(config.track)
+        config, history = taking_over(config, objects, folder)
 
-        def execute(given: Given, place: RunFolder, problems: Problems) -> Summary:
-            # Imported late, so that bad input is refused before torch loads.
-            from stepwell.commands.assembly import assemble, load_solver
-            from stepwell.engine.engines import Engines
+        def execute(config: RunConfig, job: Job) -> Summary:
+            with closing(Loader(objects, job.grader, request, started, engines)) as load:
+                recipe = recipe_for(config, job, load)
+                from stepwell.loop.run import Run  # Late, so that bad input is refused before torch loads.
 
-            with closing(engines or Engines(objects, None)) as in_use:
-                facts = load_solver(given, in_use)
-                given = given.fitted(facts) if place.holds_run else request.fit(given, facts)
-                return assemble(given, in_use, place, method, reward, problems, started).execute()
+                return Run(RunFolder(config.out), recipe).execute()
 
-        with closing(reward):
-            record = folder.last_record()
-            inputs = read_inputs(given, objects, history, rules=rules_of(record))
-            if not folder.holds_run:
-                given, method = adding(choices_by_data(given, objects, inputs.data), given, method, objects)
-            warn_of_idle(given, request.stated)
-            check_inputs(given, method)
-            problems = method.prepared(given, problems_of(inputs, given, reward))
-            summary = (partial(method.runner, execute) if method.runner else execute)(given, folder, problems)
+        with closing(build_reward(config.part(RewardSettings), objects, config.device)) as grader:
+            job = Job(
+                inputs=read_inputs(config, objects, history, rules_of(folder.last_record())),
+                grader=grader,
+                picker=objects.get("method"),
+                stated=request.stated,
+                has_begun=folder.holds_run,
+            )
+            per_target = config.part(TtcSettings).per_target
+            summary = train_per_target(config, job, execute) if per_target else execute(config, job)
         _write_report(folder)
         return summary
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,20 +15,19 @@ from stepwell.core import InputError, Task, derive_seed, log
 from stepwell.core.atomic import absolute, exists, write_text
 from stepwell.core.cache import cache_folder
 from stepwell.core.errors import StepwellError
-from stepwell.core.given import Derive, Given
 from stepwell.core.settings import validated
 from stepwell.data.forms import QuestionForm, with_labels_of
 from stepwell.data.reading import read_sources
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import split_options
-from stepwell.engine.settings import EXPORT_NOTE, PromptSettings
 from stepwell.grading.settings import REFERENCE
-from stepwell.kinds import instructions
+from stepwell.rollouts.settings import EXPORT_NOTE, ModelConfig, PromptSettings
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, check_version
 from stepwell.runs.folder import RunFolder, run_at
 from stepwell.runs.history import History, trained_by_logs
 from stepwell.runs.migrations import Rules, rules_of
 
+Config = TypeVar("Config", bound=ModelConfig)
 ASKING = (*PromptSettings.model_fields, "answer_format")
 TOKENIZER_CONFIG = "tokenizer_config.json"
 COLUMNS = tuple(name for name in DataSettings.model_fields if name.endswith("_column"))
@@ -82,12 +81,17 @@ class Trained:
     def own_reward(self) -> bool:
         return bool(self.settings.get("reward")) and REFERENCE not in self.settings["reward"]
 
-    def inherited(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def passed_on(self, config: Config) -> Config:
+        """The run's task, for every setting that the user leaves open."""
+        if not self.settings:
+            return config
         values = {name: self.settings[name] for name in ASKING if name in self.settings} | self._reading()
-        if given.keys() & {"max_new_tokens", "eval_max_new_tokens"}:
+        values.setdefault("usual_instruction", not self.own_reward)
+        if config.stated.keys() & {"max_new_tokens", "eval_max_new_tokens"}:
             values.pop("max_prompt_tokens", None)
-        length = self.settings.get("eval_max_new_tokens")
-        return values | ({"max_new_tokens": length} if length else {})
+        if length := self.settings.get("eval_max_new_tokens"):
+            values["max_new_tokens"] = length
+        return config.by_default(**{name: values[name] for name in values.keys() & type(config).model_fields.keys()})
 
     def _reading(self) -> dict[str, Any]:
         """Also what every source's own options said, as in data.csv?answer_column=fixed."""
@@ -98,21 +102,6 @@ class Trained:
             if len(stated) == 1 and None not in stated:
                 values[name] = stated.pop()
         return values
-
-    def defaults(self, stated: Mapping[str, Any]) -> dict[str, Derive]:
-        """The run's task, for every setting that the user leaves open."""
-        return {name: _constant(value) for name, value in self.inherited(stated).items()}
-
-    def graded_defaults(self, stated: Mapping[str, Any]) -> dict[str, Derive]:
-        return ({"instruction": self._instruction} if self.settings else {}) | self.defaults(stated)
-
-    def _instruction(self, given: Given) -> str | None:
-        """The usual one depends on the reward, and must not change with it."""
-        if self.own_reward == (bool(given["reward"]) and REFERENCE not in given["reward"]):
-            return None
-        boxed = given["answer_format"] == "boxed"
-        texts = instructions(None, large=given.facts.large, own_reward=self.own_reward, boxed_only=boxed)
-        return texts.get((self.form({}) or QuestionForm()).kind, "")
 
     def warn_of_lost_code(self, stated: Mapping[str, Any]) -> None:
         for name in ("reward", "measure"):
@@ -138,10 +127,6 @@ class Trained:
         earlier = Trained.of_run(start).history() if start else History()
         return History([*earlier.trained, *trained], [*earlier.targets, *(task.without_labels() for task in targets)])
 
-    def instructions(self, given: Given) -> Mapping[str, str]:
-        boxed = given["answer_format"] == "boxed"
-        return instructions(given["instruction"], large=given.facts.large, own_reward=self.own_reward, boxed_only=boxed)
-
     def form(self, instructions: Mapping[str, str]) -> QuestionForm | None:
         """Where the run didn't record it, its data shows it."""
         with suppress(ValidationError):
@@ -165,10 +150,6 @@ class Trained:
             raise InputError("It was passed from Python.")
         reading = validated(DataSettings, {k: v for k, v in self.settings.items() if k in DataSettings.model_fields})
         return [task for own in read_sources(sources, reading, split=split) for task in own.tasks]
-
-
-def _constant(value: Any) -> Derive:
-    return lambda _: value
 
 
 def _run_around(model: Any) -> RunFolder | None:

@@ -17,16 +17,12 @@ class Step:
     number: int
     sampled: Sequence[Group]
     admitted: Sequence[Group]
-    taught: Sequence[Group] = ()
-    """What the update learnt from. It is known once that is done."""
-
-    @property
-    def tasks(self) -> list[Task]:
-        return [group.task for group in (*self.sampled, *self.taught)]
+    trained: Sequence[Task] = ()
+    """The tasks that were sampled or imitated. They are known once the update is made."""
 
 
 class Hook:
-    """Follows a run from step to step. Scorers and collectors do so too."""
+    """Follows a run from step to step. Scorers and algorithms do so too."""
 
     name: ClassVar[str]
     """The key of its state in a checkpoint."""
@@ -37,10 +33,6 @@ class Hook:
     def before_update(self, step: Step) -> Metrics:
         """Returns figures for the step's line in metrics.jsonl, as `after_step` does."""
         return {}
-
-    def lessons(self, step: Step, groups: Sequence[Group]) -> Sequence[Group]:
-        """What the update learns from. `groups` are the admitted ones, as the hooks before this one left them."""
-        return groups
 
     def after_step(self, step: Step) -> Metrics:
         return {}

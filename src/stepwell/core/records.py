@@ -114,12 +114,8 @@ class Group:
     rollouts: tuple[Rollout, ...]
     prompt_ids: tuple[int, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
-    imitated: bool = False
-    """Whether the responses were given and not sampled, for the update to imitate."""
     hinted: bool = False
     """Whether the responses were opened with a part of the solution, so that they don't show the task's difficulty."""
-    weight: float = 1.0
-    """Scales the advantages."""
 
     @property
     def rewards(self) -> list[float]:

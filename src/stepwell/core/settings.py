@@ -1,11 +1,12 @@
 """Declaring and validating settings. Each field is a keyword in Python, a key in TOML and a flag."""
 
 import difflib
+import inspect
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -15,11 +16,50 @@ from stepwell.core.errors import InputError
 
 
 class Settings(BaseModel):
-    """What one part of the program reads, with every default filled in."""
+    """What one part of the program reads. A command's config inherits from the settings of all its parts.
+
+    A value is stated by the user, derived by `by_default`, or else the field's own default.
+    """
 
     topic: ClassVar[str | None] = None
     """The heading in --help."""
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+    _derived: frozenset[str] = frozenset()
+
+    @property
+    def derived(self) -> frozenset[str]:
+        return self._derived
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set - self._derived}
+
+    def by_default(self, **values: Any) -> Self:
+        """Fills in what is neither stated nor derived yet, so the first to give a default decides."""
+        checked = validated(type(self), values)
+        undecided = values.keys() - self.model_fields_set
+        filled = self.model_copy(update={name: getattr(checked, name) for name in undecided})
+        filled._derived = self._derived | undecided
+        return filled
+
+    def without(self, names: Collection[str]) -> Self:
+        """As if these had not been given."""
+        kept = validated(type(self), {name: value for name, value in self.stated.items() if name not in names})
+        return kept.by_default(**{name: getattr(self, name) for name in self._derived - set(names)})
+
+    def part(self, kind: "type[S]") -> "S":
+        return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+    @classmethod
+    def topics(cls) -> dict[str, str | None]:
+        """The heading of each setting, in the order of the parts."""
+        parts = [part for part in cls.__mro__ if issubclass(part, Settings)]
+        topics: dict[str, str | None] = {}
+        for part in parts:
+            for name in inspect.get_annotations(part):
+                if name in cls.model_fields:
+                    topics.setdefault(name, part.topic)
+        return topics
 
 
 S = TypeVar("S", bound=Settings)
@@ -75,23 +115,30 @@ Varies = Literal["never", "on resume", "freely"]
 
 @dataclass(frozen=True)
 class Rules:
-    derive: Callable[[Any], Any] | None = None
+    derived: bool = False
+    """Whether the default follows the model, the method or other settings. The field's own only stands in till then."""
     varies: Varies = "never"
     """Whether a resumed run may change it. If freely, it doesn't tell two runs of a comparison apart either."""
     path: Callable[[str], str] | None = None
     """Finds the part of a value that may name a file or folder."""
-    formerly: Any = None
-    """What a run that began before there was such a setting goes on with, if not the default."""
+    expert: bool = False
+    """Whether --help leaves it out."""
 
 
 def setting(
-    default: Any, description: str, *, varies: Varies = "never", path: Any = None, formerly: Any = None, **limits: Any
+    default: Any,
+    description: str,
+    *,
+    derived: bool = False,
+    varies: Varies = "never",
+    path: Any = None,
+    expert: bool = False,
+    **limits: Any,
 ) -> Any:
-    """The default may be a function of `Given`, for one that follows the model or other settings."""
     if limits.keys() & {"ge", "gt"} and "lt" not in limits:
         limits.setdefault("le", LARGEST)
-    field: Any = Field(... if callable(default) else default, description=description, **limits)
-    field.metadata.append(Rules(default if callable(default) else None, varies, path, formerly))
+    field: Any = Field(default, description=description, **limits)
+    field.metadata.append(Rules(derived, varies, path, expert))
     return field
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from stepwell.core import describe, log
+from stepwell.core import Sample, Sampling, describe, log, unwatched
 from stepwell.engine.bursts import Graphs
-from stepwell.engine.passes import Pass, PlainPass, Sample, TreePass, token_logprobs
+from stepwell.engine.passes import Pass, PlainPass, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Request, Sampler, Sampling, unwatched
+from stepwell.engine.sampling import Request, Sampler
 from stepwell.engine.shared_sampler import SharedSampler
 
 CACHE_SHARE_OF_MEMORY = 0.25
@@ -75,7 +75,7 @@ def fast_path_obstacle(sampler: SharedSampler) -> str | None:
         sampling = Sampling(max_new_tokens=6 if sampler.burst_tokens > 1 else 3)
         groups = replace(sampler, max_rows=4).sample(requests, sampling, lambda _: False, unwatched)
         samples = [
-            Sample(prompt, completion.token_ids, completion.logprobs)
+            Sample.of(prompt, completion.token_ids, logprobs=completion.logprobs)
             for prompt, group in zip(prompts, groups, strict=True)
             for completion in group
         ]

@@ -8,9 +8,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from stepwell.core import Sampling
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Sampling, draw_on_device
+from stepwell.engine.sampling import draw_on_device
 
 Step = Callable[[], None]
 """It keeps all of its state in tensors that it changes in place."""

@@ -1,4 +1,4 @@
-"""Turns scored groups into optimizer steps."""
+"""Turns samples into optimizer steps."""
 
 import math
 from collections import defaultdict
@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepwell.core import Group, State, StepwellError, log
+from stepwell.core import Metrics, Sample, State, StepwellError, log
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
-from stepwell.engine.passes import Pass, Sample, token_logprobs
+from stepwell.engine.passes import Pass, token_logprobs
 from stepwell.engine.policy import Policy
 
 Totals = defaultdict[str, float]
@@ -54,43 +54,42 @@ class Learner:
     def begin_training(self) -> None:
         """Called once the rest of the run has been built."""
 
-    def update(self, groups: Sequence[Group], rate: float, least_batches: int = 1) -> dict[str, float | None]:
+    def update(self, samples: Sequence[Sample], learning_rate: float, least_mini_batches: int = 1) -> Metrics:
         """One optimizer step for each mini-batch of whole groups that has something to teach."""
-        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.param_groups[0]["lr"] = learning_rate
         totals: Totals = defaultdict(float)
         norms: list[float] = []
-        losses, gap, refused = [], None, 0
-        for index in range(count := max(self.mini_batches, least_batches)):
-            batch = self.backward(groups[index::count])
+        gap, refused = None, 0
+        for mini_batch in _mini_batches(samples, max(self.mini_batches, least_mini_batches)):
+            batch = self.backward(mini_batch)
             if not batch["run_tokens"]:
                 continue
             norm = self._step()
             if norm is None:
                 refused += 1
                 continue
-            if not norms:  # Later mini-batches differ from the sampler by design.
-                gap = batch["gap"] / batch["run_tokens"]
+            if not norms and batch["sampled_tokens"]:  # Later mini-batches differ from the sampler by design.
+                gap = batch["gap"] / batch["sampled_tokens"]
             norms.append(norm)
-            losses.append(batch["loss"])
             for name, value in batch.items():
                 totals[name] += value
-        tokens = totals["run_tokens"] or 1
+        imitated_tokens = totals["run_tokens"] - totals["sampled_tokens"]
         return {
-            "loss": sum(losses) / max(len(losses), 1),
+            "loss": totals["loss"] / max(len(norms), 1),
+            **({"cross_entropy": totals["cross_entropy"] / imitated_tokens} if imitated_tokens else {}),
             "grad_norm": max(norms, default=0.0),
-            "clip_fraction": totals["clipped"] / tokens,
+            "clip_fraction": totals["clipped"] / (totals["sampled_tokens"] or 1),
             "logprob_gap": gap,
-            **({"kl": totals["kl"] / tokens} if self.objective.kl else {}),
+            **({"kl": totals["kl"] / (totals["run_tokens"] or 1)} if self.objective.kl else {}),
             "updates": len(norms),
             "refused_updates": refused,
         }
 
-    def backward(self, groups: Sequence[Group]) -> Totals:
+    def backward(self, samples: Sequence[Sample]) -> Totals:
         """Accumulates the gradient of the token-mean loss, whichever way micro-batches fall."""
-        samples = [sample for group in groups for sample in self.objective.samples(group)]
-        denominator = sum(len(sample.completion) for sample in samples)
+        denominator = sum(len(sample.advantages) for sample in samples)
         self.policy.activate()
-        return self._accumulate([sample for sample in samples if sample.advantage or self.objective.kl], denominator)
+        return self._accumulate([s for s in samples if any(s.advantages) or self.objective.kl], denominator)
 
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         while True:
@@ -122,17 +121,18 @@ class Learner:
 
     def _backward_micro_batch(self, batch: list[Sample], denominator: float, totals: Totals) -> None:
         objective, policy = self.objective, self.policy
-        known = (sample.old_logprobs or [math.nan] * len(sample.completion) for sample in batch)
-        sampled = torch.tensor([logprob for own in known for logprob in own], device=policy.device)
-        advantages = sampled.new_tensor([sample.advantage for sample in batch for _ in sample.completion])
+        advantages = torch.tensor([value for sample in batch for value in sample.advantages], device=policy.device)
+        old_logprobs = advantages.new_tensor([value for sample in batch for value in _old_logprobs(sample)])
         if objective.kl:
             with self._as_reference():
                 reference = token_logprobs(self.update_pass, policy, batch, objective.temperature)
 
         def learn(places: Tensor, logprobs: Tensor) -> None:
-            old = torch.where(sampled[places].isnan(), logprobs.detach(), sampled[places])
+            imitated = old_logprobs[places].isnan()
+            old = torch.where(imitated, logprobs.detach(), old_logprobs[places])
             ratio = probability_ratio(logprobs, old)
             losses, clipped = objective.policy_loss(ratio, advantages[places])
+            losses = torch.where(imitated, -advantages[places] * logprobs, losses)
             if objective.kl:
                 divergence = kl_estimate(logprobs, reference[places])
                 # Without the ratio, the estimator's gradient is that of the opposite divergence.
@@ -140,9 +140,15 @@ class Learner:
                 totals["kl"] += divergence.sum().item()
             loss = losses.sum() / denominator
             loss.backward()
-            totals["loss"] += loss.item()
-            totals["clipped"] += clipped.sum().item()
-            totals["gap"] += (logprobs - old).abs().sum().item()
+            sums = {
+                "loss": loss,
+                "cross_entropy": -(logprobs * imitated).sum(),
+                "clipped": clipped.sum(),
+                "gap": (logprobs - old).abs().sum(),
+                "sampled_tokens": (~imitated).sum(),
+            }
+            for name, value in sums.items():
+                totals[name] += value.item()
             totals["run_tokens"] += len(places)
 
         with torch.enable_grad(), policy.checkpointed() if self.gradient_checkpointing else nullcontext():
@@ -213,3 +219,20 @@ class Learner:
     def _load_moments(self, entries: dict[int, dict[str, Tensor]]) -> None:
         """The optimizer's options stay this run's own, since its kernel depends on the hardware."""
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": entries})
+
+
+def _old_logprobs(sample: Sample) -> Sequence[float]:
+    """NaN marks the tokens under cross-entropy."""
+    return sample.old_logprobs if sample.loss == "policy" else [math.nan] * len(sample.advantages)
+
+
+def _mini_batches(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
+    """Whole groups, dealt out in turn."""
+    batches: list[list[Sample]] = [[] for _ in range(count)]
+    turn, group = -1, None
+    for sample in samples:
+        if sample.group is None or sample.group != group:
+            turn += 1
+        group = sample.group
+        batches[turn % count].append(sample)
+    return batches

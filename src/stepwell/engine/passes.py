@@ -1,39 +1,26 @@
-"""Log-probabilities of sampled tokens, by the shared-work path or the plain one. Neither holds all the logits."""
+"""Log-probabilities of target tokens, by the shared-work path or the plain one. Neither holds all the logits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from stepwell.core import Sample
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import tempered
-from stepwell.engine.tree import Tokens, TokenTree, common_length
+from stepwell.engine.tree import TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
 
 CHUNK_LOGITS = {"cpu": 2**23}
 DEFAULT_CHUNK_LOGITS = 2**27
 
 Consumer = Callable[[Tensor, Tensor], None]
-"""Takes some tokens' places among all of a micro-batch's completion tokens, and their log-probabilities.
+"""Takes some tokens' places among all of a micro-batch's target tokens, and their log-probabilities.
 
 To train, it calls `backward` on their loss.
 """
-
-
-@dataclass(frozen=True)
-class Sample:
-    prompt: Tokens
-    completion: Tokens
-    old_logprobs: tuple[float, ...] = ()
-    """Empty for a completion that was given, not sampled."""
-    advantage: float = 0.0
-
-    @property
-    def inputs(self) -> Tokens:
-        """The last token is predicted but never run."""
-        return self.prompt + self.completion[:-1]
 
 
 class Pass(Protocol):
@@ -64,7 +51,9 @@ class TreePass:
     def run(self, policy: Policy, samples: Sequence[Sample], temperature: float, consume: Consumer) -> None:
         tree = TokenTree([sample.inputs for sample in samples])
         pattern = TreeAttention(tree, policy.device)
-        predictors = [node for s, path in zip(samples, tree.paths, strict=True) for node in path[len(s.prompt) - 1 :]]
+        predictors = [
+            node for sample, path in zip(samples, tree.paths, strict=True) for node in compress(path, sample.mask[1:])
+        ]
         nodes, row_of_token = torch.tensor(predictors, device=policy.device).unique(return_inverse=True)
         with policy.shared_attention(), policy.for_updating():
             hidden = policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)[nodes]
@@ -84,13 +73,12 @@ class PlainPass:
 
     def run(self, policy: Policy, samples: Sequence[Sample], temperature: float, consume: Consumer) -> None:
         lengths = torch.tensor([len(sample.inputs) for sample in samples], device=policy.device)
-        starts = torch.tensor([len(sample.prompt) - 1 for sample in samples], device=policy.device)
         width = int(lengths.max())
         rows = [sample.inputs + (0,) * (width - len(sample.inputs)) for sample in samples]
-        columns = torch.arange(width, device=policy.device)
-        real = columns < lengths[:, None]
+        predicts = [sample.mask[1:] + (False,) * (width - len(sample.inputs)) for sample in samples]
+        real = torch.arange(width, device=policy.device) < lengths[:, None]
         hidden, head = policy.plain_forward(torch.tensor(rows, device=policy.device), real.long())
-        hidden = hidden[real & (columns >= starts[:, None])]
+        hidden = hidden[torch.tensor(predicts, device=policy.device)]
         row_of_token = torch.arange(len(hidden), device=policy.device)
         _consume_in_chunks(policy, hidden, head, row_of_token, samples, temperature, consume)
 
@@ -104,8 +92,8 @@ def _consume_in_chunks(
     temperature: float,
     consume: Consumer,
 ) -> None:
-    """`row_of_token` says which row of `hidden` predicts each completion token."""
-    targets = torch.tensor([token for sample in samples for token in sample.completion], device=policy.device)
+    """`row_of_token` says which row of `hidden` predicts each target token."""
+    targets = torch.tensor([token for sample in samples for token in sample.targets], device=policy.device)
     chunk = max(1, CHUNK_LOGITS.get(policy.device.type, DEFAULT_CHUNK_LOGITS) // policy.config.vocab_size)
     # The loss is a sum over tokens, so each chunk can send its gradient this far and be freed.
     cut = hidden.detach().requires_grad_(hidden.requires_grad)
@@ -142,7 +130,7 @@ class _PickedLogprobs(torch.autograd.Function):
 
 @torch.no_grad()
 def token_logprobs(path: Pass, policy: Policy, samples: Sequence[Sample], temperature: float) -> Tensor:
-    """The log-probability of every completion token, sample after sample."""
-    result = torch.empty(sum(len(sample.completion) for sample in samples), device=policy.device)
+    """The log-probability of every target token, sample after sample."""
+    result = torch.empty(sum(len(sample.targets) for sample in samples), device=policy.device)
     path.run(policy, samples, temperature, result.__setitem__)
     return result

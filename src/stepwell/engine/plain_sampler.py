@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from stepwell.core import StepwellError, log
+from stepwell.core import Progress, Sampling, StepwellError, log
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Completion, Progress, Request, Sampling, StopRule, draw, finish_reason
+from stepwell.engine.sampling import Completion, Request, StopRule, draw, finish_reason
 
 
 @dataclass

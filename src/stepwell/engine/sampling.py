@@ -10,29 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from stepwell.core import StepwellError
-from stepwell.engine.tree import Tokens
-
-Progress = Callable[[int], None]
-"""Called after every token or burst with the number of completions that it ended. It may raise to abandon sampling."""
+from stepwell.core import Progress, Sampling, StepwellError, Tokens
 
 StopRule = Callable[[Sequence[int]], bool]
 
 SEARCH_BLOCK = 128
-
-
-def unwatched(ended: int) -> None:
-    """The progress of sampling that nobody follows."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """All that shapes a sample. The model's generation config plays no part."""
-
-    max_new_tokens: int
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top_k: int = 0
 
 
 @dataclass(frozen=True)

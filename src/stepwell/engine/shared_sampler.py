@@ -9,23 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepwell.core import StepwellError, log
+from stepwell.core import Progress, Sampling, StepwellError, Tokens, log
 from stepwell.engine.attention import KeysValues
 from stepwell.engine.bursts import Bursts, Repeat, repeat_plainly
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import (
-    Completion,
-    Progress,
-    Request,
-    Sampling,
-    StopRule,
-    check_finite,
-    draw,
-    finish_reason,
-)
-from stepwell.engine.tree import Tokens, TokenTree, common_length
+from stepwell.engine.sampling import Completion, Request, StopRule, check_finite, draw, finish_reason
+from stepwell.engine.tree import TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
 
 PREFILL_TOKENS = {"cpu": 512}

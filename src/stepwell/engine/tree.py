@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-Tokens = tuple[int, ...]
+from stepwell.core import Tokens
 
 # Smaller blocks waste less attention on unrelated branches, but cost more kernel calls.
 BLOCK_TOKENS = 96

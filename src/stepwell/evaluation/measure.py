@@ -3,24 +3,21 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from stepwell.core import Group, Rollout, Summary, Task, derive_seed, log
+from stepwell.core import Group, Rollout, Sampling, Summary, Task, derive_seed, log
 from stepwell.core.digests import digest
-from stepwell.core.given import Given
 from stepwell.core.reward import Reward, scored
 from stepwell.core.terminal import progress_bar
 from stepwell.data.sources import source_name
-from stepwell.engine.assembly import sampling_of
-from stepwell.engine.responder import Responder
-from stepwell.engine.sampling import Sampling
-from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import code_digest, task_digests
 from stepwell.evaluation.scores import QuestionResult, failures, nothing_scored, summarise, task_key
 from stepwell.grading.settings import RewardSettings
 from stepwell.rewards.combined import CombinedReward, is_binary
 from stepwell.rewards.voting import Voting
+from stepwell.rollouts.local import LocalModel
+from stepwell.rollouts.settings import PromptSettings
 
 BATCH_RESPONSES = 1024
 GRADING = ("answer_format", "code_seconds", "code_reward", "judge")
@@ -33,23 +30,21 @@ class Evaluator:
     prompt: PromptSettings
     grading: RewardSettings
     seed: int
-    responder: Responder
+    model: LocalModel
     reward: Reward
     samples: int
-    sampling: Sampling
     sources: Sequence[str]
     trained_on: Collection[int] = ()
     """The keys of the tasks that the model has been trained on."""
 
-    @classmethod
-    def of(cls, given: Given, responder: Responder, reward: Reward, sources: Sequence[str], prefix: str = "") -> Self:
-        settings = given.part(PromptSettings), given.part(RewardSettings), given["seed"]
-        return cls(*settings, responder, reward, given[f"{prefix}samples"], sampling_of(given, prefix), sources)
+    @property
+    def sampling(self) -> Sampling:
+        return self.model.sampling
 
     def protocol(self, tasks: Sequence[Task]) -> Summary:
         """What two evaluations of the same questions must share to be paired."""
-        s, form = self.grading, self.responder.prompter.form
-        prompt = self.prompt.model_dump(exclude={"max_prompt_tokens"})
+        s, form = self.grading, self.model.renderer.form
+        prompt = self.prompt.model_dump(exclude={"max_prompt_tokens", "usual_instruction"})
         # Stored files list the instructions of these kinds even where no task has them.
         absent = set(form.instructions) - {"math", "choice", "judged", "code", "gym"} - {task.kind for task in tasks}
         texts = [text for kind, text in form.instructions.items() if kind not in absent]
@@ -59,7 +54,7 @@ class Evaluator:
         digests = {
             "code": code_digest(s, self.reward),
             "trained_on": digest(sorted(task_key(task) for task in tasks if task.key in self.trained_on)),
-            **task_digests(tasks, self.responder.prompter, columns=bool(s.reward or s.measure)),
+            **task_digests(tasks, self.model.renderer, columns=bool(s.reward or s.measure)),
         }
         return {
             "digests": digests,
@@ -82,11 +77,11 @@ class Evaluator:
 
             for start in range(done - done % size, len(tasks), size) if done < len(tasks) else ():
                 batch, seed = tasks[start : start + size], derive_seed(self.seed, "evaluation", start)
-                groups = scored(self.reward, self.responder.respond(batch, self.samples, self.sampling, seed, progress))
+                groups = scored(self.reward, self.model.rollouts(batch, self.samples, seed, progress=progress))
                 greedy: Sequence[Any] = groups if self.sampling.temperature == 0 else [None] * len(groups)
                 if self._adds_greedy:
-                    cold = replace(self.sampling, temperature=0)
-                    greedy = scored(self.reward, self.responder.respond(batch, 1, cold, seed, progress))
+                    cold = self.model.at_temperature(0)
+                    greedy = scored(self.reward, cold.rollouts(batch, 1, seed, progress=progress))
                 pairs = list(zip(groups, greedy, strict=True))[max(0, done - start) :]
                 results = [self._result(group, best) for group, best in pairs]
                 if not start and not any(group.rewards for group in groups):
@@ -99,11 +94,11 @@ class Evaluator:
 
     def regraded(self, results: Sequence[QuestionResult], tasks: Sequence[Task]) -> list[QuestionResult]:
         """Saved responses under today's reward. Their tokens are not saved, so those come from the text."""
-        prompter = self.responder.prompter
+        renderer = self.model.renderer
 
         def with_tokens(rollout: Rollout) -> Rollout:
-            tokens = prompter.reply_tokens(rollout.text.removeprefix(prompter.form.reply_start))
-            return replace(rollout, token_ids=tokens + (prompter.end_token,) * (rollout.finish == "stop"))
+            tokens = renderer.completion_tokens(rollout.text.removeprefix(renderer.form.reply_start))
+            return replace(rollout, token_ids=tokens + (renderer.end_token,) * (rollout.finish == "stop"))
 
         saved = [result.group(task) for result, task in zip(results, tasks, strict=True)]
         groups = scored(self.reward, [replace(g, rollouts=tuple(map(with_tokens, g.rollouts))) for g in saved])

@@ -22,7 +22,7 @@ from stepwell.rewards.user import FunctionReward
 from stepwell.runs.config import PYTHON_OBJECT
 
 if TYPE_CHECKING:
-    from stepwell.engine.prompts import Prompter
+    from stepwell.rollouts.renderer import Renderer
 
 MODEL_FILES = re.compile(
     r".*\.(safetensors|bin|model|tiktoken|jinja)|(merges|vocab)\.txt"
@@ -95,11 +95,11 @@ def code_digest(settings: RewardSettings, reward: Reward | None = None) -> str |
     return digest(parts) if parts else None
 
 
-def task_digests(tasks: Sequence[Task], prompter: "Prompter", *, columns: bool) -> dict[str, str]:
+def task_digests(tasks: Sequence[Task], renderer: "Renderer", *, columns: bool) -> dict[str, str]:
     """Of what the grader reads, of the messages, and of the tokens that the model's template makes of those."""
-    undated = copy.copy(prompter)  # Some templates hold today's date.
-    arguments = {**prompter.form.template_arguments, "strftime_now": lambda _: ""}
-    undated.form = replace(prompter.form, template_arguments=arguments)
+    undated = copy.copy(renderer)  # Some templates hold today's date.
+    arguments = {**renderer.form.template_arguments, "strftime_now": lambda _: ""}
+    undated.form = replace(renderer.form, template_arguments=arguments)
 
     def references(task: Task) -> str:
         suite = task.suite and (task.suite.setup, task.suite.function, task.suite.prelude, task.suite.seconds)
@@ -107,7 +107,7 @@ def task_digests(tasks: Sequence[Task], prompter: "Prompter", *, columns: bool) 
 
     each = {
         "references": map(references, tasks),
-        "messages": (digest(prompter.messages(task), task.kind, sorted(task.labels)) for task in tasks),
+        "messages": (digest(renderer.messages(task), task.kind, sorted(task.labels)) for task in tasks),
         "tokens": (digest(undated.encode(task)) for task in tasks),
     }
     return {name: digest(sorted(set(values))) for name, values in each.items()}

@@ -48,7 +48,7 @@ class RewardSettings(SandboxSettings):
         "any",
         "Where an answer counts: in a box, also after a marker such as 'the answer is', or also as the last number.",
     )
-    math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0, le=LONGEST_SECONDS)
+    math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0, le=LONGEST_SECONDS, expert=True)
     code_reward: Literal["fraction", "all"] = setting(
         "fraction", "Score the share of tests passed, or only all of them."
     )
@@ -62,6 +62,15 @@ class RewardSettings(SandboxSettings):
         "STEPWELL_JUDGE_KEY", "Environment variable with the endpoint's key.", varies="freely"
     )
     judge_seconds: float = setting(
-        60.0, "Timeout of one request to the judge.", gt=0, le=LONGEST_SECONDS, varies="freely"
+        60.0, "Timeout of one request to the judge.", gt=0, le=LONGEST_SECONDS, varies="freely", expert=True
     )
-    judge_retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10, varies="freely")
+    judge_retries: int = setting(3, "Further tries after a request fails.", ge=0, le=10, varies="freely", expert=True)
+
+    @property
+    def has_own_reward(self) -> bool:
+        """Whether the built-in graders play no part in it."""
+        return bool(self.reward) and REFERENCE not in self.reward
+
+    @property
+    def reads_columns(self) -> bool:
+        return bool(self.reward or self.measure)

@@ -12,19 +12,29 @@ from stepwell.evaluation.measure import Evaluator
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import model_digest
 from stepwell.evaluation.scores import QuestionResult, held_out, summarise
-from stepwell.loop.method import Context
+from stepwell.grading.settings import RewardSettings
+from stepwell.loop.context import Context
 from stepwell.loop.problems import Problems
 from stepwell.loop.starts import Starts, shared_folder
 from stepwell.rewards.combined import CombinedReward
+from stepwell.rollouts.settings import PromptSettings
 from stepwell.runs.folder import RunFolder, model_source
 
 
 class RunEvaluations:
     def __init__(self, folder: RunFolder, context: Context, problems: Problems) -> None:
-        given, self.folder, self.problems = context.given, folder, problems
-        self.every, self.model, sources = given["eval_every"], given["model"], given["eval"] or given["data"]
-        self.evaluator = Evaluator.of(given, context.solver.responder, context.grader, sources, "eval_")
-        self.evaluator = replace(self.evaluator, trained_on=problems.trained_on)
+        config, self.folder, self.problems = context.config, folder, problems
+        self.every, self.model, sources = config.eval_every, str(config.model), config.eval or config.data
+        self.evaluator = Evaluator(
+            prompt=config.part(PromptSettings),
+            grading=config.part(RewardSettings),
+            seed=config.seed,
+            model=replace(context.model, sampling=config.eval_sampling),
+            reward=context.grader,
+            samples=config.eval_samples,
+            sources=sources,
+            trained_on=problems.trained_on,
+        )
         protocol, shared = self.evaluator.protocol(problems.evaluation), shared_folder.get()
         self._starts = Starts(shared, context, self.evaluator, problems.evaluation, protocol) if shared else None
         start = self._start(protocol["digests"]["tokens"]) if problems.evaluation else None

@@ -1,45 +1,18 @@
-"""What a method is, and what its parts may draw on."""
+"""What a method is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
-from stepwell.core import Curriculum, Gate, Hook, Picker, Reward, Scorer, Summary, Task
-from stepwell.core.given import Derive, Given
+from stepwell.core import Curriculum, Gate, Hook, ModelFacts, Picker, Scorer, Summary, Task
 from stepwell.core.settings import Settings
-from stepwell.loop.plan import Plan
+from stepwell.loop.algorithm import Algorithm
+from stepwell.loop.config import RunConfig
+from stepwell.loop.context import Context, CurriculumContext
 from stepwell.loop.problems import Problems
-from stepwell.loop.solver import Collector, Solver
 from stepwell.reports.sections import Section
-from stepwell.runs.folder import RunFolder
-
-
-@dataclass(frozen=True)
-class Context:
-    given: Given
-    """Fitted to the model. A part takes its own settings from it with `part`."""
-    data: Sequence[Task]
-    targets: Sequence[Task]
-    """Without their answers."""
-    model: Any
-    tokenizer: Any
-    grader: Reward
-    solver: Solver
-    gates: Sequence[Gate] = ()
-    objects: dict[str, str] = field(default_factory=dict)
-    """By setting, what tells the user's Python objects from those of other runs."""
-    plan: Plan = field(default_factory=Plan)
-    """Left empty where another trainer takes the steps."""
-
-    @property
-    def seed(self) -> int:
-        return self.given["seed"]
-
 
 MakePicker = Callable[[Sequence[Task]], Picker]
-MakeSource = Callable[[Context, MakePicker], Curriculum]
-Execute = Callable[[Given, RunFolder, Problems], Summary]
-Trait = Literal["needs data", "needs targets", "asks targets", "selective", "samples nothing", "self-tuning"]
+MakeSource = Callable[[CurriculumContext, MakePicker], Curriculum]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,41 +20,59 @@ class Method:
     """Methods combine as long as no two of them set the same single part."""
 
     scorer: Callable[[Context], Scorer] | None = None
-    picker: Callable[[Context, Sequence[Task]], Picker] | None = None
+    picker: Callable[[CurriculumContext, Sequence[Task]], Picker] | None = None
     source: MakeSource | None = None
-    collector: Callable[[Context], Collector] | None = None
     gates: tuple[Gate, ...] = ()
+    algorithms: tuple[Callable[[Context], Algorithm], ...] = ()
     hooks: tuple[Callable[[Context, Problems], Hook], ...] = ()
     """Only these are shown the targets' answers, to measure with."""
 
     settings: tuple[type[Settings], ...] = ()
-    defaults: Mapping[str, Derive] = field(default_factory=dict)
-    """For settings that others declare."""
-    traits: frozenset[Trait] = frozenset()
-    """A selective method passes over most of the tasks that it is offered."""
-    sections: tuple[Section, ...] = ()
-
-    preparations: tuple[Callable[[Given, Problems], Problems], ...] = ()
+    defaults: tuple[Callable[[RunConfig, "Method", ModelFacts], RunConfig], ...] = ()
+    """Each is given the whole method. Of two that derive one setting, the later decides."""
+    preparations: tuple[Callable[[RunConfig, "Method", Problems], Problems], ...] = ()
     """Checks and changes of the problems, before the model loads."""
-    runner: Callable[[Execute, Given, RunFolder, Problems], Summary] | None = None
-    """For a method that makes several runs of one."""
-    way_on: Callable[[Given, Summary], str | None] | None = None
+    sections: tuple[Section, ...] = ()
+    resume_hint: Callable[[RunConfig, Summary], str | None] | None = None
     """For a method that may end a run early: the flags that a finished run needs to go on. None if it needs none."""
 
-    def prepared(self, given: Given, problems: Problems) -> Problems:
+    needs_corpus: bool = False
+    needs_targets: bool = False
+    votes: bool = False
+    """Whether it asks the targets themselves, and scores them without answers."""
+    selective: bool = False
+    """Whether it passes over most of the tasks that it is offered."""
+
+    def resolved(self, config: RunConfig, model: ModelFacts) -> RunConfig:
+        for derive in reversed(self.defaults):
+            config = derive(config, self, model)
+        return config.resolved(model)
+
+    def prepared(self, config: RunConfig, problems: Problems) -> Problems:
         for prepare in self.preparations:
-            problems = prepare(given, problems)
+            problems = prepare(config, self, problems)
         return problems
 
-    def curriculum(self, context: Context) -> Curriculum:
+    def curriculum(self, context: CurriculumContext) -> Curriculum:
         picker = self.picker
         assert picker
-        return (
-            self.source(context, lambda tasks: picker(context, tasks)) if self.source else picker(context, context.data)
-        )
+        if self.source:
+            return self.source(context, lambda tasks: picker(context, tasks))
+        return picker(context, context.data)
 
 
-def more_steps(given: Given, summary: Summary) -> str | None:
-    if given["minutes"] and summary.get("minutes", 0) >= given["minutes"]:
+@dataclass(frozen=True)
+class Recipe:
+    """All that a trainer is built from. Its config is resolved."""
+
+    method: Method
+    problems: Problems
+    context: Context
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each part of the method that the user didn't name."""
+
+
+def more_steps(config: RunConfig, summary: Summary) -> str | None:
+    if config.minutes and summary.get("minutes", 0) >= config.minutes:
         return "more --minutes"
-    return "more --steps" if summary["cost"]["steps"] == given["steps"] else None
+    return "more --steps" if summary["cost"]["steps"] == config.steps else None

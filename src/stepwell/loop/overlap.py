@@ -11,7 +11,9 @@ import torch
 from stepwell.core import (
     Curriculum,
     Group,
+    Guidance,
     Metrics,
+    Progress,
     Reward,
     Rollout,
     Scorer,
@@ -22,9 +24,8 @@ from stepwell.core import (
     describe,
     log,
 )
-from stepwell.engine.responder import Meanwhile
-from stepwell.engine.sampling import Progress
-from stepwell.loop.method import Context
+from stepwell.loop.algorithm import Algorithm
+from stepwell.loop.context import Context
 from stepwell.loop.snapshot import copied
 from stepwell.rewards.reference import ReferenceReward
 
@@ -54,12 +55,14 @@ class Overlap:
     it again, and finds the responses waiting.
     """
 
-    def __init__(self, context: Context, curriculum: Curriculum, scorer: Scorer) -> None:
-        self.curriculum, self.engines = curriculum, context.solver.engines
-        self._samples_nothing = "samples nothing" in context.given.traits
+    def __init__(
+        self, context: Context, curriculum: Curriculum, scorer: Scorer, algorithms: Sequence[Algorithm]
+    ) -> None:
+        self.context, self.curriculum = context, curriculum
+        self._samples_nothing = not all(algorithm.wants_rollouts for algorithm in algorithms)
         self._early: EarlyGrader | None = None
         if type(context.grader) is ReferenceReward:
-            scorer.grader = self._early = EarlyGrader(self.engines.shared_out(context.grader))
+            scorer.grader = self._early = EarlyGrader(context.engines.shared_out(context.grader))
         self._told = False
         self._tasks: list[Task] | None = None
         self._before_proposing: State = {}
@@ -80,32 +83,33 @@ class Overlap:
         self._told = True
         return False
 
-    def update(
-        self,
-        update: Callable[[], Metrics],
-        propose: Callable[[], list[Task]],
-        collect: Callable[[Sequence[Task], Progress], list[Group]],
-        progress: Progress,
-    ) -> Metrics:
-        figures: list[Metrics] = []
-
-        def update_once() -> None:
-            if not figures:
-                figures.append(update())
-
+    def propose(self, propose: Callable[[], list[Task]]) -> list[Task]:
         self._before_proposing = copied(self.curriculum.state_dict())
         self._tasks = propose()
+        return self._tasks
+
+    def sample_during(
+        self, update: Callable[[], Metrics], seed: int, guidance: Sequence[Guidance], progress: Progress
+    ) -> Metrics:
+        """Has the proposed tasks sampled, and returns the update's figures."""
+        context, figures = self.context, None
+        groups: dict[int, Group] = {}
         try:
-            meanwhile = Meanwhile(update_once, self._early.prepare if self._early else lambda _: None, progress)
-            self._sampled = list(map(_packed, collect(self._tasks, meanwhile)))
+            with context.model.started(self._tasks or [], context.config.group_size, seed, guidance) as arrivals:
+                figures = update()
+                for arrived in arrivals:
+                    groups |= arrived
+                    progress(sum(len(group.rollouts) for group in arrived.values()))
+                    if self._early:
+                        self._early.prepare(list(arrived.values()))
+            self._sampled = [_packed(groups[place]) for place in sorted(groups)]
         except (Exception, KeyboardInterrupt) as error:
-            if not figures or (self.engines.world and self.engines.world.busy):
+            if figures is None or (context.engines.world and context.engines.world.busy):
                 raise
             # The weights have moved, so only a finished step can be saved. A lasting fault stops the next one, and
             # an interrupt follows a request to stop.
             log.warning("The next step will be sampled afresh (%s).", describe(error))
-        update_once()
-        return figures[0]
+        return figures
 
     def take(self, propose: Callable[[], list[Task]]) -> tuple[list[Task], list[Group]]:
         """Tasks, and their groups if those have been sampled."""
@@ -121,7 +125,7 @@ class Overlap:
         return {"ahead": self._sampled} | ({} if self._tasks is None else {"curriculum": self._before_proposing})
 
     def load_state_dict(self, state: State) -> None:
-        self._sampled = state.get("ahead", [])
+        self._sampled = state["ahead"]
 
 
 def _takes_side_steps(curriculum: Curriculum) -> bool:

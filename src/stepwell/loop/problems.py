@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.core import InputError, Reward, Task, log
-from stepwell.core.given import Given
+from stepwell.core.settings import Settings
 from stepwell.data.forms import QuestionForm, with_labels_of
 from stepwell.data.overlap import distinct, hold_out, shares_questions, without_questions
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
-from stepwell.rewards.choosing import reads_columns, scorable
+from stepwell.loop.config import RunConfig
+from stepwell.rewards.choosing import scorable
 from stepwell.runs.history import History
 from stepwell.runs.migrations import Rules
 
 if TYPE_CHECKING:
-    from stepwell.engine.responder import Responder
+    from stepwell.rollouts.local import LocalModel
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,16 @@ class Problems:
             return set()
         return History([*self.train, *self.history.trained]).seen_keys(self.evaluation)
 
-    def within_limit(self, responder: "Responder", *, asks_targets: bool) -> "Problems":
-        train = responder.within_limit(self.train, "training")
-        evaluation = responder.within_limit(self.evaluation, "evaluation")
-        validation = list(filter(responder.fits, self.validation))
+    def within_limit(self, model: "LocalModel", *, votes: bool) -> "Problems":
+        train = model.within_limit(self.train, "training")
+        evaluation = model.within_limit(self.evaluation, "evaluation")
+        validation = list(filter(model.fits, self.validation))
         overlong = {
             "overlong_train": len(self.train) - len(train),
             "overlong_eval": len(self.evaluation) - len(evaluation),
         }
-        targets = responder.within_limit(self.targets, "target") if asks_targets else self.targets
-        overlong |= {"overlong_targets": len(self.targets) - len(targets)} if asks_targets else {}
+        targets = model.within_limit(self.targets, "target") if votes else self.targets
+        overlong |= {"overlong_targets": len(self.targets) - len(targets)} if votes else {}
         return replace(
             self,
             train=train,
@@ -122,18 +123,20 @@ class Inputs:
     """What in the data looks like answers, though no task got one."""
 
 
-def read_inputs(given: Given, objects: Mapping[str, Any], history: History, rules: Rules = Rules.CURRENT) -> Inputs:
-    keep_columns = reads_columns(given)
+def read_inputs(
+    config: RunConfig, objects: Mapping[str, Any], history: History, rules: Rules = Rules.CURRENT
+) -> Inputs:
+    keep_columns = config.reads_columns
 
     def read(name: str, split: str) -> list[Reading]:
-        source = objects.get(name, given[name])
-        return read_as_given(source, given, split=split, keep_columns=keep_columns) if given[name] else []
+        source = objects.get(name, getattr(config, name))
+        return read_as_given(source, config, split=split, keep_columns=keep_columns) if getattr(config, name) else []
 
     def tasks_of(readings: Sequence[Reading]) -> list[Task]:
         tasks = [task for reading in readings for task in reading.tasks]
         if rules == Rules.WITHOUT_LABELS:
             return [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
-        return in_form(tasks, history.form, given)
+        return in_form(tasks, history.form, config)
 
     readings = read("data", "train")
     data = tasks_of(readings)
@@ -145,45 +148,44 @@ def read_inputs(given: Given, objects: Mapping[str, Any], history: History, rule
     return Inputs(data, evaluation, targets, rules, history, unread)
 
 
-def read_as_given(source: Any, given: Given, **options: Any) -> list[Reading]:
+def read_as_given(source: Any, config: DataSettings, **options: Any) -> list[Reading]:
     """A column that only the model's run named may be missing from a file."""
-    optional = [name for name in DataSettings.model_fields if name not in given.values and given[name]]
-    settings = given.part(DataSettings)
+    optional = config.derived & DataSettings.model_fields.keys()
+    settings = config.part(DataSettings)
     readings = read_sources(source, settings, optional=optional, **options)
     for warning in (warning for reading in readings for warning in reading.report.warnings()):
         log.warning("%s", warning)
     return readings
 
 
-def in_form(tasks: list[Task], form: QuestionForm | None, given: Given) -> list[Task]:
+def in_form(tasks: list[Task], form: QuestionForm | None, config: Settings) -> list[Task]:
     """As the run that made the model asked its own tasks, unless the user says otherwise."""
-    if not form or given.values.get("kind") not in (None, form.kind):
+    if not form or config.stated.get("kind") not in (None, form.kind):
         return tasks
-    return form.applied(tasks, as_conversations="instruction" not in given.values)
+    return form.applied(tasks, as_conversations="instruction" not in config.stated)
 
 
-def load_problems(given: Given, objects: Mapping[str, Any], reward: Reward, rules: Rules = Rules.CURRENT) -> Problems:
-    return problems_of(read_inputs(given, objects, History(), rules=rules), given, reward)
-
-
-def problems_of(inputs: Inputs, given: Given, reward: Reward) -> Problems:
+def problems_of(
+    inputs: Inputs, config: RunConfig, reward: Reward, *, votes: bool = False, needs_corpus: bool = False
+) -> Problems:
+    """For a method that `votes` and needs no corpus, data without answers joins the targets."""
     data, evaluation, answered, rules = inputs.data, inputs.evaluation, inputs.targets, inputs.rules
     exact, keep_ungradable = rules < Rules.CURRENT, rules == Rules.WITHOUT_LABELS
-    if "asks targets" in given.traits and "needs data" not in given.traits and not any(t.labelled for t in data):
-        if data and given["holdout"]:
+    if votes and not needs_corpus and not any(t.labelled for t in data):
+        if data and config.holdout:
             raise InputError("--holdout needs answers, and the data has none. Name them with --answer-column.")
-        if inputs.unread_answers and not (exact or given["reward"]):
+        if inputs.unread_answers and not (exact or config.reward):
             raise InputError(f"{inputs.unread_answers} To train on votes all the same, give the file as --targets.")
         data, answered = [], [*answered, *data]
     targets = [task.without_labels() for task in answered]
     train = scorable(data, reward, "training", keep_ungradable=keep_ungradable)
     counts = {"unscorable_train": len(data) - len(train)}
     history = History() if exact else inputs.history
-    if given["holdout"]:
-        train, evaluation = set_aside(train, given["holdout"], history, exact=exact)
-        if history.trained and len(evaluation) < given["holdout"]:
+    if config.holdout:
+        train, evaluation = set_aside(train, config.holdout, history, exact=exact)
+        if history.trained and len(evaluation) < config.holdout:
             _note_seen(len(evaluation), "the data's questions")
-            counts["trained_on_eval"] = given["holdout"] - len(evaluation)
+            counts["trained_on_eval"] = config.holdout - len(evaluation)
     elif len(unseen := history.unseen(evaluation)) < len(evaluation):
         _note_seen(len(unseen), "the evaluation questions")
         counts["trained_on_eval"], evaluation = len(evaluation) - len(unseen), unseen
@@ -195,7 +197,7 @@ def problems_of(inputs: Inputs, given: Given, reward: Reward) -> Problems:
         log.warning("Removed %d copies of evaluation questions from the training data.", len(train) - len(clean))
     usable = scorable(evaluation, reward, "evaluation", keep_ungradable=keep_ungradable)
     counts["unscorable_eval"] = len(evaluation) - len(usable)
-    if not data and "asks targets" not in given.traits:
+    if not data and not votes:
         # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
         clean = scorable(targets, reward, "target")
     return Problems(clean, usable, targets, counts, answered, rules, inputs.history)

@@ -22,33 +22,39 @@ from stepwell.engine.identity import note_base
 from stepwell.evaluation.intervals import Shares
 from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
-from stepwell.loop.problems import Problems
+from stepwell.loop.method import Recipe
 from stepwell.loop.progress import SHOW_EVERY, sample_reply, step_line
 from stepwell.loop.saving import COSTS, Saver
-from stepwell.loop.settings import RunSettings
 from stepwell.loop.signals import StopRequest, deferred_signals
 from stepwell.loop.step import Trainer
 from stepwell.loop.tracking import trackers
 from stepwell.reports.card import Card
 from stepwell.reports.sentences import headline
-from stepwell.runs.config import FORMAT_VERSION, resolved_values
+from stepwell.runs.config import FORMAT_VERSION, saved_values
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.history import History, HistoryLog, trained_by_logs
 from stepwell.runs.start import keep_start, kept_base
 
 
 class Run:
-    def __init__(self, folder: RunFolder, trainer: Trainer, problems: Problems) -> None:
-        self.folder, self.trainer, self.problems = folder, trainer, problems
-        self.given = trainer.context.given
-        self.settings = self.given.part(RunSettings)
-        self.learner = trainer.solver.learner
+    def __init__(self, folder: RunFolder, recipe: Recipe) -> None:
+        self.folder, self.problems, self.context = folder, recipe.problems, recipe.context
+        self.config, self.learner, self.votes = self.context.config, self.context.learner, recipe.method.votes
+        self.trainer = trainer = Trainer(recipe)
+        self.context.engines.begin_training()
+        policy, world = self.learner.policy, self.context.engines.world
+        trained = sum(weight.numel() for weight in policy.parameters.values())
+        log.info(
+            "Training %.1fM of %.1fM weights on %s in %s, with %d tasks.",
+            *(trained / 1e6, policy.size / 1e6, f"{world.size} ranks" if world else self.config.device),
+            *(self.config.dtype, len(self.problems.train or self.problems.targets)),
+        )
         self.saver = Saver(folder, trainer)
-        self.record = self.saver.restore(problems, self.settings.steps)
-        self.plan = trainer.context.plan
+        self.record = self.saver.restore(self.problems, self.config.steps)
+        self.plan = self.context.plan
         self.plan.started -= self.record.spent_seconds
         self.health = Health(**self.record.health)
-        self.evaluations = RunEvaluations(folder, trainer.context, problems)
+        self.evaluations = RunEvaluations(folder, self.context, self.problems)
         self.history = HistoryLog(folder)
         self._stop = StopRequest()
         self._concluded = False
@@ -56,7 +62,7 @@ class Run:
     def execute(self) -> Summary:
         with deferred_signals(self.trainer.awaited) as self._stop, self._saving_on_failure():
             self._begin()
-            with trackers(self.given, self.folder.path, self.record.step) as self._track:
+            with trackers(self.config, self.folder.path, self.record.step) as self._track:
                 self._train()
                 with self._counted():
                     conclusions = [hook.conclude() for hook in self.trainer.hooks]
@@ -85,7 +91,7 @@ class Run:
                 self._evaluate(record.step)
             if not self._side_step():
                 self._step()
-            self._mark(save=(record.side_steps or record.step) % self.settings.save_every == 0)
+            self._mark(save=(record.side_steps or record.step) % self.config.save_every == 0)
         self.saver.save()
 
     def _revise_plan(self) -> None:
@@ -100,7 +106,7 @@ class Run:
         """Adds what is sampled after the last step to the run's cost."""
         started = time.perf_counter()
         yield
-        if (extra := self.trainer.solver.extra.take()).rollouts:
+        if (extra := self.context.extra.take()).rollouts:
             extra.seconds += time.perf_counter() - started
             self.record.cost |= {name: self.record.cost[name] + amount for name, amount in asdict(extra).items()}
 
@@ -137,11 +143,11 @@ class Run:
         # These would go stale as the run goes on. The result stays until its successor is whole.
         for path in (self.folder.report, self.folder.summary):
             path.unlink(missing_ok=True)
-        if self.record.step < self.settings.steps:
+        if self.record.step < self.config.steps:
             self.evaluations.rewind(self.record.step)
-            if "asks targets" in self.given.traits:  # Any other run's file of that name is the user's.
+            if self.votes:  # Any other run's file of that name is the user's.
                 self.folder.answers.unlink(missing_ok=True)
-        self.folder.save_config(self.given)
+        self.folder.save_config(self.config)
         keep_start(self.folder)
         self._begin_history()
         self.folder.rewind_logs(self.record.log_sizes)
@@ -167,11 +173,13 @@ class Run:
         return bool(done)
 
     def _step(self) -> None:
-        sizes, number = self.trainer.settings, self.record.step + 1
-        with progress_bar(f"Responses of step {number}", sizes.prompts_per_step * sizes.group_size) as advance:
+        number = self.record.step + 1
+        with progress_bar(
+            f"Responses of step {number}", self.config.prompts_per_step * self.config.group_size
+        ) as advance:
             metrics, step = self.trainer.step(number, advance)
         # What a run with targets trains on without a reference is a target, or a variant of one.
-        self.history.add(task for task in step.tasks if task.labelled or not self.problems.targets)
+        self.history.add(task for task in step.trained if task.labelled or not self.problems.targets)
         self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in step.sampled))
         self.folder.append("metrics.jsonl", [metrics])
         self.record.step, self.record.side_steps = number, 0
@@ -206,7 +214,7 @@ class Run:
 
     def _write_card(self, summary: Summary) -> None:
         weights, form = self._result_name, QuestionForm(**summary["question_form"])
-        name, settings = f"{self.folder.path.resolve().name}/{weights}", resolved_values(self.given)
+        name, settings = f"{self.folder.path.resolve().name}/{weights}", saved_values(self.config)
         Card(name=name, weights=weights, settings=settings, summary=summary, form=form).write(
             self.folder.path / weights
         )
@@ -215,18 +223,18 @@ class Run:
         policy = self.learner.policy
         with new_folder(self.folder.path / self._result_name) as partial:
             self.learner.save(partial)
-            self.trainer.solver.responder.prompter.tokenizer.save_pretrained(partial)
+            self.context.model.renderer.tokenizer.save_pretrained(partial)
             if policy.adapter and self.record.base_model:
                 note_base(partial, self.record.base_model, kept_base(self.folder))
 
     def _summary(self) -> Summary:
-        summary: Summary = {"format_version": FORMAT_VERSION, "method": self.given["method"]}
-        if self.record.step == self.plan.steps < self.settings.steps:
+        summary: Summary = {"format_version": FORMAT_VERSION, "method": self.config.method}
+        if self.record.step == self.plan.steps < self.config.steps:
             summary["minutes"] = self.plan.minutes
         if self.record.before:
             summary |= self.evaluations.change(self.record.before, self.record.before_shares, *self._evaluate(None))
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
-        tasks, prompt = self.problems.targets or self.problems.train, self.trainer.solver.responder.prompter.form
+        tasks, prompt = self.problems.targets or self.problems.train, self.context.model.renderer.form
         return summary | {
             "question_form": QuestionForm.of(tasks, prompt.instructions).model_dump(mode="json"),
             "cost": self._cost,
@@ -234,7 +242,7 @@ class Run:
             "data": {"train": len(self.problems.train), "eval": len(self.problems.evaluation), **self.problems.counts},
             "fingerprints": self.record.fingerprints,
             "base_model": self.record.base_model,
-            "objects": self.trainer.context.objects,
+            "objects": self.context.objects,
             "versions": {"python": platform.python_version(), **packages},
         }
 

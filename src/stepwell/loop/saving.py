@@ -11,7 +11,7 @@ from stepwell.loop.snapshot import copied
 from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
-from stepwell.runs.migrations import Rules, upgraded_record
+from stepwell.runs.migrations import Rules, upgraded_record, upgraded_state
 
 COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
 
@@ -49,7 +49,7 @@ class Saver:
 
     def __init__(self, folder: RunFolder, trainer: Trainer) -> None:
         self.folder, self.trainer = folder, trainer
-        self.learner, self.engines = trainer.solver.learner, trainer.solver.engines
+        self.learner, self.engines = trainer.context.learner, trainer.context.engines
         self._saved_at: tuple[int, int] | None = None
         self._marked: tuple[Record, State, int] | None = None
 
@@ -69,7 +69,7 @@ class Saver:
         if record.step > steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
         self.learner.load_weights(checkpoint.weights)
-        self.trainer.load_state_dict(checkpoint.state)
+        self.trainer.load_state_dict(upgraded_state(checkpoint.state))
         self._saved_at = record.position
         log.info("Resuming after step %d.", record.step)
         current = {"data_fingerprint", "grading_fingerprint", "base_model"}

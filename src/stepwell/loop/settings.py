@@ -4,10 +4,9 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from stepwell.core.given import by_size
 from stepwell.core.settings import MANY, PathText, Settings, TextList, setting
 from stepwell.data.sources import split_options
-from stepwell.engine.settings import longest_response, usual_rate
+from stepwell.rollouts.settings import TEMPERATURE
 
 
 def _problems(description: str) -> TextList:
@@ -45,10 +44,12 @@ class StepSettings(Settings):
     topic = "Sampling"
     prompts_per_step: int = setting(8, "Groups to train on in each step.", ge=1, le=MANY)
     group_size: int = setting(
-        by_size(8, 16), "Responses to each prompt. Default: 8, or 16 from 1B parameters.", ge=2, le=MANY
+        8, "Responses to each prompt. Default: 8, or 16 from 1B parameters.", derived=True, ge=2, le=MANY
     )
-    max_new_tokens: int = setting(longest_response, "Longest response. Default: by model size.", ge=1)
-    temperature: float = setting(lambda _: 1.0, "Sampling temperature in training. Default: 1, or by method.", ge=0.01)
+    max_new_tokens: int = setting(256, "Longest response. Default: by model size.", derived=True, ge=1)
+    temperature: float = setting(
+        1.0, "Sampling temperature in training. Default: 1, or by method.", derived=True, ge=0.01
+    )
     top_p: float = setting(1.0, "Nucleus sampling in training. 1 is off.", gt=0, le=1)
     top_k: int = setting(0, "Top-k sampling in training. 0 is off.", ge=0)
     truncated: Literal["grade", "zero", "mask"] = setting(
@@ -62,9 +63,18 @@ class StepSettings(Settings):
         return self
 
 
+class RunAskingSettings(Settings):
+    topic = "Sampling"
+    eval_samples: int = setting(1, "Responses to each evaluation question.", ge=1, le=MANY)
+    eval_temperature: float = setting(0.0, TEMPERATURE, derived=True, ge=0)
+    eval_top_p: float = setting(1.0, "Nucleus sampling in evaluation.", gt=0, le=1)
+    eval_top_k: int = setting(0, "Top-k sampling in evaluation.", ge=0, expert=True)
+    eval_max_new_tokens: int = setting(256, "Default: --max-new-tokens.", derived=True, ge=1)
+
+
 class RateSettings(Settings):
     topic = "Updates"
-    lr: float = setting(usual_rate, "Peak learning rate. Default: by model size and --lora-rank.", ge=0)
+    lr: float = setting(3e-4, "Peak learning rate. Default: by model size and --lora-rank.", derived=True, ge=0)
     lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "How the rate falls after warm-up.")
     warmup_steps: int = setting(0, "Steps over which the rate rises.", ge=0)
 

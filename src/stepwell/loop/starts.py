@@ -12,12 +12,12 @@ from filelock import FileLock, Timeout
 from stepwell.core import InputError, Summary, Task, log
 from stepwell.core.digests import digest
 from stepwell.evaluation.records import Evaluation
-from stepwell.loop.method import Context
+from stepwell.loop.context import Context
 
 if TYPE_CHECKING:
     from stepwell.evaluation.measure import Evaluator
 
-COMPUTING = ("tokenizer", "device", "dtype", "load_in_4bit", "fast_paths", "sampler")
+COMPUTING = {"tokenizer", "device", "dtype", "load_in_4bit", "fast_paths", "sampler"}
 
 shared_folder: ContextVar[Path | None] = ContextVar("shared_folder", default=None)
 
@@ -41,10 +41,10 @@ class Starts:
 
     def path(self, model: str | None) -> Path:
         """`model` is a digest. The path changes with anything that could change a response or its mark."""
-        given, evaluator = self.context.given, self.evaluator
+        config, evaluator = self.context.config, self.evaluator
         seed = evaluator.seed if evaluator.sampling.temperature else None
-        asking = self.protocol, evaluator.grading, evaluator.sources, seed, [given[name] for name in COMPUTING]
-        return self.folder / f"{digest(model or self.context.solver.engines.base_model, self.tasks, asking)}.jsonl"
+        asking = self.protocol, evaluator.grading, evaluator.sources, seed, config.model_dump(include=COMPUTING)
+        return self.folder / f"{digest(model or self.context.engines.base_model, self.tasks, asking)}.jsonl"
 
     def once(self, model: str | None, measure: Callable[[], Evaluation], checkpoint: Callable[[], None]) -> Evaluation:
         """Waits for another process that is measuring the same."""

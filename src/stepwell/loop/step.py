@@ -1,23 +1,34 @@
 """One training step, whatever the method."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
-from stepwell.core import Group, Hook, Metrics, Scorer, State, Step, Task, Verdict, derive_seed, mean_or_none
+from stepwell.core import (
+    Group,
+    Guidance,
+    Hook,
+    Metrics,
+    Progress,
+    Sample,
+    Scorer,
+    State,
+    Step,
+    Task,
+    Verdict,
+    derive_seed,
+    mean_or_none,
+)
 from stepwell.core.curriculum import side_step
 from stepwell.core.reward import with_verdicts
-from stepwell.engine.sampling import Progress
 from stepwell.engine.schedule import learning_rate
-from stepwell.loop.method import Context, Method
+from stepwell.loop.context import ExtraWork
+from stepwell.loop.method import Recipe
 from stepwell.loop.overlap import Overlap
-from stepwell.loop.problems import Problems
-from stepwell.loop.settings import RateSettings, RefillSettings, StepSettings
-from stepwell.loop.solver import Collector, ExtraWork
 
 CUT_OFF_VERDICTS = {
     "zero": Verdict.binary(False, "cut off", well_formed=False),
@@ -26,45 +37,27 @@ CUT_OFF_VERDICTS = {
 
 
 class Trainer:
-    def __init__(self, method: Method, context: Context, problems: Problems) -> None:
-        given, self.solver = context.given, context.solver
-        self.settings, self.rate = given.part(StepSettings), given.part(RateSettings)
-        self.refill = given.part(RefillSettings)
+    def __init__(self, recipe: Recipe) -> None:
+        method, context = recipe.method, recipe.context
+        self.context, self.config = context, context.config
         self.scorer = method.scorer(context) if method.scorer else Scorer(context.grader)
-        self.collect_by(method, context)
-        self._in_picker = False
+        self.algorithms = [make(context) for make in method.algorithms]
         self.curriculum = method.curriculum(context)
-        self._own_hooks = [make(context, problems) for make in method.hooks]
-        self._overlap = Overlap(context, self.curriculum, self.scorer) if given["overlap"] else None
-
-    def collect_by(self, method: Method, context: Context) -> None:
-        """The collector alone may be chosen once the model can sample, which is after the other parts are built."""
-        self.context = context
-        self.collector = method.collector(context) if method.collector else Collector(self.solver)
-
-    @property
-    def hooks(self) -> list[Hook]:
-        return [self.collector, self.scorer, *self._own_hooks]
+        self.hooks: list[Hook] = [*self.algorithms, self.scorer]
+        self.hooks += [make(context, recipe.problems) for make in method.hooks]
+        self._tasks = {task.key: task for task in context.data}
+        self._in_picker = False
+        self._overlap = Overlap(context, self.curriculum, self.scorer, self.algorithms) if self.config.overlap else None
 
     def step(self, number: int, progress: Progress) -> tuple[Metrics, Step]:
-        started, steps, grader = time.perf_counter(), self.context.plan.steps, self.context.grader
-        grader.begin_step(number, steps)
-        for hook in self.hooks:
-            hook.before_step(number)
-        step = self._fill(number, progress) if self.collector.samples else Step(number, [], [])
-        rate = learning_rate(self.rate.lr, self.rate.lr_schedule, number, steps, self.rate.warmup_steps)
+        started = time.perf_counter()
+        step = self._collect(number, progress)
         # The user's code runs before the update, while the last step can still be saved if it fails.
-        with self._picking():
-            self.curriculum.observe(step.sampled)
-        figures: Metrics = {"lr": rate, **grader.metrics(), **self.curriculum.metrics()}
-        for hook in self.hooks:
-            figures |= hook.before_update(step)
-        taught = step.admitted
-        for hook in self.hooks:
-            taught = hook.lessons(step, taught)
-        step = replace(step, taught=taught)
-        update = partial(self.solver.learner.update, taught, rate, self.collector.least_batches)
-        figures |= self._update(number, update, progress)
+        figures = self._observe(step)
+        samples = [sample for algorithm in self.algorithms for sample in algorithm.samples(step, self.context.model)]
+        figures |= self._update(number, samples, progress)
+
+        step = replace(step, trained=self._trained(step, samples))
         for hook in self.hooks:
             figures |= hook.after_step(step)
         metrics = {
@@ -73,16 +66,73 @@ class Trainer:
             **group_metrics(step.sampled),
             "discarded_groups": len(step.sampled) - len(step.admitted),
         }
-        return _with_extra(metrics, self.solver.extra.take()) | figures, step
+        return _with_extra(metrics, self.context.extra.take()) | figures, step
 
-    def _update(self, number: int, update: Callable[[], Metrics], progress: Progress) -> Metrics:
-        if not (overlap := self._overlap):
-            return update()
-        if number < self.context.plan.steps and self.collector.samples and overlap.is_possible():
-            propose = partial(self._propose, self.settings.prompts_per_step)
-            collect = partial(self._collect, self._seed(number + 1, 0))
-            return overlap.metrics() | overlap.update(update, propose, collect, progress)
-        return overlap.metrics() | update()
+    def _collect(self, number: int, progress: Progress) -> Step:
+        """Samples until enough groups have passed the gates, or the budget is spent."""
+        self.context.grader.begin_step(number, self.context.plan.steps)
+        for hook in self.hooks:
+            hook.before_step(number)
+        size, gates = self.config.prompts_per_step if self._wants_tasks else 0, self.context.gates
+        budget = size * max(self.curriculum.refill_budget, self.config.refill_budget if gates else 0)
+        sampled: list[Group] = []
+        admitted: list[Group] = []
+        while wanted := min(size - len(admitted), budget - len(sampled)):
+            groups = self._scored_groups(wanted, self._seed(number, len(sampled)), progress)
+            if not groups:
+                break
+            sampled += groups
+            admitted += [group for group in groups if all(gate(group) for gate in (self.curriculum.admit, *gates))]
+        return Step(number, sampled, admitted)
+
+    def _scored_groups(self, count: int, seed: int, progress: Progress) -> list[Group]:
+        propose = partial(self._propose, count)
+        tasks, groups = self._overlap.take(propose) if self._overlap else (propose(), [])
+        if not groups:
+            size = self.config.group_size if all(algorithm.wants_rollouts for algorithm in self.algorithms) else 0
+            groups = self.context.model.rollouts(tasks, size, seed, self._guidance(tasks, seed), progress)
+        groups = with_verdicts(groups, self.scorer.verdicts(groups, seed)) if groups else []
+        cut_off = CUT_OFF_VERDICTS.get(self.config.truncated)
+        return [_overruled(group, cut_off) for group in groups] if cut_off else groups
+
+    def _observe(self, step: Step) -> Metrics:
+        with self._picking():
+            self.curriculum.observe(step.sampled)
+        figures: Metrics = {**self.context.grader.metrics(), **self.curriculum.metrics()}
+        for hook in self.hooks:
+            figures |= hook.before_update(step)
+        return figures
+
+    def _update(self, number: int, samples: list[Sample], progress: Progress) -> Metrics:
+        config, steps = self.config, self.context.plan.steps
+        lr = learning_rate(config.lr, config.lr_schedule, number, steps, config.warmup_steps)
+        mini_batches = max(algorithm.least_mini_batches for algorithm in self.algorithms)
+        update = partial(self.context.learner.update, samples, lr, mini_batches)
+        figures = {"lr": lr} | (self._overlap.metrics() if self._overlap else {})
+        if not (self._overlap and number < steps and self._wants_tasks and self._overlap.is_possible()):
+            return figures | update()
+        tasks = self._overlap.propose(partial(self._propose, config.prompts_per_step))
+        seed = self._seed(number + 1, 0)
+        return figures | self._overlap.sample_during(update, seed, self._guidance(tasks, seed), progress)
+
+    def _trained(self, step: Step, samples: Sequence[Sample]) -> list[Task]:
+        imitated = (self._tasks[sample.task_key] for sample in samples if sample.task_key in self._tasks)
+        return [*(group.task for group in step.sampled), *imitated]
+
+    @property
+    def _wants_tasks(self) -> bool:
+        return all(algorithm.wants_tasks for algorithm in self.algorithms)
+
+    def _seed(self, number: int, sampled: int) -> int:
+        return derive_seed(self.config.seed, "rollouts", number, sampled)
+
+    def _propose(self, count: int) -> list[Task]:
+        with self._picking():
+            return self.curriculum.propose(count)[:count]
+
+    def _guidance(self, tasks: Sequence[Task], seed: int) -> list[Guidance]:
+        offers = zip(*(algorithm.guidance(tasks, seed) for algorithm in self.algorithms), strict=True)
+        return [next(filter(None, offered), Guidance()) for offered in offers]
 
     @contextmanager
     def _picking(self) -> Iterator[None]:
@@ -102,59 +152,26 @@ class Trainer:
         """One piece of the source's own work, if any is due. Its cost joins the next step's."""
         started = time.perf_counter()
         if done := side_step(self.curriculum):
-            self.solver.extra.seconds += time.perf_counter() - started
+            self.context.extra.seconds += time.perf_counter() - started
         return done
-
-    def _fill(self, number: int, progress: Progress) -> Step:
-        """Samples until enough groups have passed the gates, or the budget is spent."""
-        size, gates = self.settings.prompts_per_step, self.context.gates
-        budget = size * max(self.curriculum.refill_budget, self.refill.refill_budget if gates else 0)
-        sampled: list[Group] = []
-        admitted: list[Group] = []
-        while wanted := min(size - len(admitted), budget - len(sampled)):
-            groups = self._sample(wanted, self._seed(number, len(sampled)), progress)
-            if not groups:
-                break
-            sampled += groups
-            admitted += [group for group in groups if all(gate(group) for gate in (self.curriculum.admit, *gates))]
-        return Step(number, sampled, admitted)
-
-    def _seed(self, number: int, sampled: int) -> int:
-        return derive_seed(self.context.seed, "rollouts", number, sampled)
-
-    def _propose(self, count: int) -> list[Task]:
-        with self._picking():
-            return self.curriculum.propose(count)[:count]
-
-    def _collect(self, seed: int, tasks: Sequence[Task], progress: Progress) -> list[Group]:
-        return self.collector.collect(tasks, self.settings.group_size, seed, progress)
-
-    def _sample(self, count: int, seed: int, progress: Progress) -> list[Group]:
-        propose = partial(self._propose, count)
-        tasks, groups = self._overlap.take(propose) if self._overlap else (propose(), [])
-        groups = groups or self._collect(seed, tasks, progress)
-        groups = with_verdicts(groups, self.scorer.verdicts(groups, seed)) if groups else []
-        cut_off = CUT_OFF_VERDICTS.get(self.settings.truncated)
-        return [_overruled(group, cut_off) for group in groups] if cut_off else groups
 
     def state_dict(self) -> State:
         """Without the learner's, which is large."""
-        state = {name: part.state_dict() for name, part in self._parts().items()} | {"extra": asdict(self.solver.extra)}
-        return state | (self._overlap.state_dict() if self._overlap else {})
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        return state | {"extra": asdict(self.context.extra)} | (self._overlap.state_dict() if self._overlap else {})
 
     def load_state_dict(self, state: State) -> None:
         """A checkpoint need only hold the parts that its method used."""
-        self.solver.learner.load_state_dict(state["learner"])
+        self.context.learner.load_state_dict(state["learner"])
         for name, part in self._parts().items():
             if name in state:
                 part.load_state_dict(state[name])
-        vars(self.solver.extra).update(state.get("extra", {}))
+        vars(self.context.extra).update(state["extra"])
         if self._overlap:
             self._overlap.load_state_dict(state)
 
     def _parts(self) -> dict[str, Any]:
-        own = {"curriculum": self.curriculum, "reward": self.context.grader}
-        return own | {hook.name: hook for hook in self.hooks}
+        return {"curriculum": self.curriculum, "reward": self.context.grader} | {hook.name: hook for hook in self.hooks}
 
 
 def _with_extra(metrics: Metrics, extra: ExtraWork) -> Metrics:

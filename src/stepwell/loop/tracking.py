@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.core import InputError, derive_seed
-from stepwell.core.given import Given
-from stepwell.runs.config import resolved_values
+from stepwell.loop.config import RunConfig
+from stepwell.runs.config import saved_values
 
 Track = Callable[[int, Mapping[str, Any]], None]
 
@@ -30,19 +30,19 @@ def _numbers(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
 
 
 @contextmanager
-def trackers(given: Given, folder: Path, steps_taken: int) -> Iterator[Track]:
+def trackers(config: RunConfig, folder: Path, steps_taken: int) -> Iterator[Track]:
     writer = run = None
     with ExitStack() as stack:
-        if "tensorboard" in given["track"]:
+        if "tensorboard" in config.track:
             from torch.utils.tensorboard import SummaryWriter
 
             writer = stack.enter_context(SummaryWriter(str(folder / "tensorboard"), purge_step=steps_taken + 1))
-        if "wandb" in given["track"]:
+        if "wandb" in config.track:
             import wandb
 
             # The same id continues the same chart when the run is resumed.
-            identity = f"{derive_seed(str(folder.absolute()), given['model'], given['method']):x}"
-            run = wandb.init(id=identity, resume="allow", name=folder.name, dir=folder, config=resolved_values(given))
+            identity = f"{derive_seed(str(folder.absolute()), config.model, config.method):x}"
+            run = wandb.init(id=identity, resume="allow", name=folder.name, dir=folder, config=saved_values(config))
             stack.callback(run.finish)
             run.define_metric("*", step_metric="step")
 

@@ -3,32 +3,33 @@
 import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any
 
 from stepwell.core import InputError
 from stepwell.core.settings import Settings, setting, suggestion
 from stepwell.core.user_code import file_of, load_object
 from stepwell.loop import Method
-from stepwell.methods.auto import AUTO
-from stepwell.methods.dapo import DAPO
-from stepwell.methods.goldilocks import GOLDILOCKS
-from stepwell.methods.hints import HINTS, SFT
-from stepwell.methods.labels import LABELS
-from stepwell.methods.nudge import NUDGE
-from stepwell.methods.own import own_method
-from stepwell.methods.staged import StagedSettings, in_turn
+from stepwell.methods.algorithms.grpo import GRPO
+from stepwell.methods.algorithms.hints import HINTS
+from stepwell.methods.algorithms.mending import MENDING
+from stepwell.methods.algorithms.nudge import NUDGE
+from stepwell.methods.algorithms.rehearsal import REHEARSAL
+from stepwell.methods.algorithms.sft import SFT
+from stepwell.methods.curricula.dapo import DAPO
+from stepwell.methods.curricula.goldilocks import GOLDILOCKS
+from stepwell.methods.curricula.own import own_method
+from stepwell.methods.curricula.staged import in_turn
+from stepwell.methods.curricula.ttc import TTC
+from stepwell.methods.curricula.uniform import IN_ORDER, UNIFORM
+from stepwell.methods.synthesis import RZERO, TTCS
 from stepwell.methods.tarot import TAROT
-from stepwell.methods.ttc import TTC
-from stepwell.methods.ttcs import RZERO, TTCS
-from stepwell.methods.uniform import IN_ORDER, UNIFORM
 from stepwell.methods.validation import VALIDATION
 from stepwell.methods.voting import TTRL
 from stepwell.runs.config import PYTHON_OBJECT
 
 METHODS = {
-    "auto": AUTO,
+    "auto": Method(),  # It has no part of its own. `auto.py` chooses others, and their settings.
     "goldilocks": GOLDILOCKS,
     "uniform": UNIFORM,
     "dapo": DAPO,
@@ -41,11 +42,8 @@ METHODS = {
     "rzero": RZERO,
     "tarot": TAROT,
 }
-COMMON = (VALIDATION, LABELS)
-"""Every method has these, though only `auto` turns validation on unasked."""
-METHOD_SETTINGS: tuple[type[Settings], ...] = tuple(
-    dict.fromkeys([*(own for method in (*COMMON, *METHODS.values()) for own in method.settings), StagedSettings])
-)
+COMMON = (MENDING, REHEARSAL, VALIDATION)
+"""Every method has these and GRPO. Their settings say whether they act."""
 
 
 def part_names(name: str) -> list[str]:
@@ -64,9 +62,9 @@ class MethodSettings(Settings):
 
 def find_method(name: str, own: Any = None) -> Method:
     """`own` is what was passed from Python."""
-    parts = [*(find_part(part, own) for part in part_names(name)), *COMMON]
+    parts = [GRPO, *(find_part(part, own) for part in part_names(name)), *COMMON]
     # Labelled data comes first, whichever way the name is written: it is what makes later votes worth having.
-    sources = sorted((("asks targets" in p.traits, p.source) for p in parts if p.source), key=lambda pair: pair[0])
+    sources = sorted(((p.votes, p.source) for p in parts if p.source), key=lambda pair: pair[0])
     if [unlabelled for unlabelled, _ in sources] == [False, True]:
         parts = [*(replace(part, source=None) for part in parts), in_turn(sources[0][1], sources[1][1])]
     if not any(part.picker for part in parts):
@@ -88,8 +86,8 @@ def find_part(name: str, own: Any) -> Method:
 def _joined(name: str, kind: str, parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], tuple):
         return tuple(dict.fromkeys(item for part in parts for item in part))
-    if isinstance(parts[0], dict | frozenset):
-        return reduce(or_, parts)
+    if isinstance(parts[0], bool):
+        return any(parts)
     if len(chosen := [part for part in parts if part]) > 1:
         raise InputError(f"--method {name} chooses the {kind.replace('scorer', 'reward')} twice. Keep one of them.")
     return next(iter(chosen), None)

@@ -5,12 +5,12 @@ from statistics import fmean
 from typing import Literal
 
 from stepwell.core import InputError, Summary, mean_or_none
-from stepwell.engine.settings import PromptSettings
 from stepwell.evaluation import intervals
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import estimate, held_out, summarise
 from stepwell.grading.settings import REFERENCE
 from stepwell.reports.arms import Arm, Entry, check_comparable, group_seeds
+from stepwell.rollouts.settings import PromptSettings
 from stepwell.runs.config import FORMAT_VERSION
 
 COSTS = ("steps", "rollouts", "generated_tokens", "seconds")

@@ -6,11 +6,9 @@ from functools import partial
 from typing import Any
 
 from stepwell.core import InputError, Reward, Task, log
-from stepwell.core.given import Given
 from stepwell.core.user_code import load_object, object_name
 from stepwell.grading.judge import NEEDS_JUDGE
 from stepwell.grading.settings import REFERENCE, RewardSettings
-from stepwell.kinds import instructions
 from stepwell.rewards.combined import CombinedReward
 from stepwell.rewards.reference import ReferenceReward
 from stepwell.rewards.user import function_reward
@@ -59,14 +57,3 @@ def scorable(tasks: Sequence[Task], reward: Reward, role: str, *, keep_ungradabl
     for obstacle, count in counts.items():
         log.warning("Left out %d %s tasks: %s.", count, role, obstacle)
     return [task for task, obstacle in zip(tasks, obstacles, strict=True) if obstacle is None]
-
-
-def instructions_for(given: Given) -> Mapping[str, str]:
-    """They ask for an answer in the form that the graders look for."""
-    own_reward = bool(given["reward"]) and REFERENCE not in given["reward"]
-    boxed_only = given["answer_format"] == "boxed"
-    return instructions(given["instruction"], large=given.facts.large, own_reward=own_reward, boxed_only=boxed_only)
-
-
-def reads_columns(given: Given) -> bool:
-    return bool(given["reward"] or given["measure"])

@@ -14,9 +14,8 @@ from safetensors.torch import load_file, save_file
 from stepwell.core import InputError, State, describe
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
 from stepwell.runs.config import FORMAT_VERSION, check_version
-from stepwell.runs.folder import kept_checkpoints
+from stepwell.runs.folder import RECORD, STATE, WEIGHTS, kept_checkpoints
 
-RECORD, WEIGHTS, STATE = "record.json", "weights.safetensors", "state.pt"
 OLDEST_KEYS = {
     *("format_version", "data_fingerprint", "step", "side_steps", "cost"),
     *("before", "before_shares", "health", "log_sizes"),

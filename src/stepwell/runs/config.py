@@ -4,7 +4,6 @@ import json
 import re
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import tomli_w
 
 from stepwell.core import InputError, describe
 from stepwell.core.atomic import absolute
-from stepwell.core.given import Given, ModelNotLoaded
+from stepwell.core.settings import Settings, rules
 
 FORMAT_VERSION = 1
 PYTHON_OBJECT = "<python object>"
@@ -32,7 +31,7 @@ def check_version(version: object, path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Config:
+class ConfigFile:
     values: dict[str, Any]
     derived: frozenset[str]
     """The names of the values that Stepwell chose for a run, and that nobody has edited since."""
@@ -44,7 +43,7 @@ class Config:
         return {name: value for name, value in self.values.items() if name not in self.derived}
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> ConfigFile:
     try:
         values = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -54,27 +53,29 @@ def read_config(path: Path) -> Config:
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     values = {name.replace("-", "_"): value for name, value in values.items()}
     origin = _ORIGIN.search(text)
-    return Config(
+    return ConfigFile(
         values, frozenset(name for name, _ in _DERIVED.findall(text)), origin and json.loads(origin[1], strict=False)
     )
 
 
-def resolved_values(given: Given) -> dict[str, Any]:
-    values = {}
-    for name in given.flags.model_fields:
-        with suppress(ModelNotLoaded):
-            values[name] = given.idle[name] if name in given.idle else given[name]
-    return {name: value for name, value in values.items() if value is not None}
+def saved_values(config: Settings) -> dict[str, Any]:
+    """All that is known. A derived setting is not, until something has derived it."""
+    fields, decided = type(config).model_fields, config.model_fields_set
+    known = (name for name in config.topics() if name in decided or not rules(fields[name]).derived)
+    return {name: getattr(config, name) for name in known if getattr(config, name) is not None}
 
 
-def config_text(given: Given, folder: Path) -> str:
+def config_text(config: Settings, folder: Path) -> str:
     """A comment marks a derived value, so that other readers of the file see nothing but settings."""
-    values = resolved_values(given)
+    values = saved_values(config)
+    # A derived list stands on one line, where JSON's form is TOML's, so that an edit anywhere in it shows.
+    lists = {name: values.pop(name) for name in sorted(config.derived) if isinstance(values.get(name), list)}
     try:
         text = tomli_w.dumps({"format_version": FORMAT_VERSION, **values})
     except TypeError as error:
         raise InputError(f"A setting can't be saved as TOML, which has no null ({error}).") from error
-    derived = "|".join(name for name in values if name not in {*given.values, *given.idle} and given.deriver(name))
+    text = "".join(f"{name} = {json.dumps(items, ensure_ascii=False)}\n" for name, items in lists.items()) + text
+    derived = "|".join(config.derived)
     head = f"# Written in {json.dumps(str(absolute(folder)))}. Files may move with that folder.\n{HEADER}"
     return head + re.sub(rf"^({derived}) = (.*)", r"\1 = \2  # derived: \2", text, flags=re.MULTILINE)
 

@@ -13,11 +13,13 @@ from filelock import FileLock, Timeout
 
 from stepwell.core import InputError, Row, Summary, describe, log
 from stepwell.core.atomic import PARTIAL, sync, working_name, write_text, writing
-from stepwell.core.given import Given
+from stepwell.core.settings import Settings
 from stepwell.runs.config import config_text, read_config
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")
 LOCK = ".lock"
+RECORD, WEIGHTS, STATE = "record.json", "weights.safetensors", "state.pt"
+"""The files of a checkpoint."""
 RESULTS = ("adapter", "model")
 
 _CHECKPOINT = re.compile(r"step-\d{8,}(-\d{6,})?")
@@ -46,8 +48,8 @@ class RunFolder:
     def saved_settings(self) -> dict[str, Any]:
         return read_config(self.config).values
 
-    def save_config(self, given: Given) -> None:
-        write_text(self.config, config_text(given, self.path))
+    def save_config(self, config: Settings) -> None:
+        write_text(self.config, config_text(config, self.path))
 
     def saved_summary(self) -> Summary | None:
         try:
@@ -77,7 +79,7 @@ class RunFolder:
         """Of the newest checkpoint, or an inner run's. It is loading that names any damage."""
         with suppress(OSError, ValueError, TypeError):
             kept = [path for folder in self.path.glob("**/checkpoints") for path in kept_checkpoints(folder)]
-            return dict(json.loads((max(kept) / "record.json").read_bytes()))
+            return dict(json.loads((max(kept) / RECORD).read_bytes()))
         return {}
 
     def evaluation(self, step: int | None) -> Path:

@@ -70,11 +70,13 @@ class TopicalHelp(TyperCommand):
             formatter.write_text(f"Topics: {', '.join(dict.fromkeys(map(keyword, self._topics())))}, {ALL}")
             if self._methods():
                 formatter.write_text(f"Methods: {', '.join(self._methods())}")
+            formatter.write_text("Settings for experts are only in docs/settings.md.")
 
     def _topics(self) -> dict[str, list[Any]]:
         topics = defaultdict(list)
         for option in self.params:
-            topics[getattr(option, "rich_help_panel", None) or "General"].append(option)
+            if not getattr(option, "hidden", False):
+                topics[getattr(option, "rich_help_panel", None) or "General"].append(option)
         return topics
 
     def _methods(self) -> dict[str, set[str]]:

@@ -7,21 +7,21 @@ from typing import Any
 import typer
 
 import stepwell
-from stepwell.commands.answer import FLAGS as ANSWER_FLAGS
+from stepwell.commands.answer import AnswerConfig
 from stepwell.commands.cli.options import with_settings
-from stepwell.commands.evaluate import FLAGS as EVAL_FLAGS
-from stepwell.commands.select import FLAGS as SELECT_FLAGS
-from stepwell.commands.tiers import FLAGS as TIERS_FLAGS
+from stepwell.commands.evaluate import EvalConfig
+from stepwell.commands.select import SelectConfig
 from stepwell.commands.tiers import tiers_text
-from stepwell.commands.train_settings import FLAGS as TRAIN_FLAGS
 from stepwell.core.terminal import console, forgiving_output, printable
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.evaluation.answer_files import json_line
+from stepwell.methods.config import TrainConfig
 from stepwell.methods.registry import find_method
+from stepwell.methods.tarot.tiering.settings import TiersConfig
 from stepwell.reports.sentences import evaluation_text, training_text
 
 
-@with_settings(TRAIN_FLAGS)
+@with_settings(TrainConfig)
 @forgiving_output()
 def train(
     config: Path | None = typer.Option(None, help="TOML file of settings. Flags override it."),
@@ -38,14 +38,14 @@ def train(
         print(printable(training_text(summary, find_method(summary["method"]).sections)))
 
 
-@with_settings(EVAL_FLAGS)
+@with_settings(EvalConfig)
 def evaluate(as_json: bool = typer.Option(False, "--json", help="Print the result as JSON."), **flags: Any) -> None:
     """Measure the accuracy of a model or a run."""
     result = stepwell.evaluate(**flags)
     print(json.dumps(result) if as_json else printable(evaluation_text(result)))
 
 
-@with_settings(ANSWER_FLAGS)
+@with_settings(AnswerConfig)
 def answer(**flags: Any) -> None:
     """Answer questions with a model or a run, each with a confidence."""
     rows = stepwell.answer(**flags)
@@ -59,7 +59,7 @@ def answer(**flags: Any) -> None:
         print(*map(json_line, rows), sep="\n")
 
 
-@with_settings(SELECT_FLAGS)
+@with_settings(SelectConfig)
 def select(**flags: Any) -> None:
     """Pick a curriculum for target problems from a corpus, for any trainer."""
     rows = stepwell.select(**flags)
@@ -67,7 +67,7 @@ def select(**flags: Any) -> None:
         print(*map(json.dumps, rows), sep="\n")
 
 
-@with_settings(TIERS_FLAGS)
+@with_settings(TiersConfig)
 def tiers(as_json: bool = typer.Option(False, "--json", help="Print the report as JSON."), **flags: Any) -> None:
     """Give coding problems four tiers of tests, written by a model or varied from their own."""
     report = stepwell.tiers(**flags)

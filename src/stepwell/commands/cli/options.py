@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from stepwell.core.settings import Settings, flag
+from stepwell.core.settings import Settings, flag, rules
 
 Command = Callable[..., None]
 
@@ -34,7 +34,8 @@ def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parame
         None,  # Only flags that were given are passed on, so that they alone override a config file.
         f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
         *([f"-{name}"] if len(name) == 1 else []),
-        help=f"{field.description}" + _default(field.default),
+        help=f"{field.description}" + ("" if rules(field).derived else _default(field.default)),
+        hidden=rules(field).expert,
         metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else METAVARS.get(kind, "TEXT"),
         show_default=False,
         rich_help_panel=panel,
@@ -45,8 +46,6 @@ def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parame
 
 def with_settings(settings: type[Settings]) -> Callable[[Command], Command]:
     """Gives a command that takes `**flags` a flag for each setting."""
-    owners = [owner for owner in settings.__mro__ if issubclass(owner, Settings)]
-    panels = {name: owner.topic for owner in owners for name in inspect.get_annotations(owner)}
 
     def decorate(command: Command) -> Command:
         def run(**flags: Any) -> None:
@@ -54,7 +53,10 @@ def with_settings(settings: type[Settings]) -> Callable[[Command], Command]:
             command(**{name: value for name, value in flags.items() if name not in unset})
 
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters = [*own, *(_parameter(name, field, panels[name]) for name, field in settings.model_fields.items())]
+        parameters = [
+            *own,
+            *(_parameter(name, settings.model_fields[name], topic) for name, topic in settings.topics().items()),
+        ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         run.__doc__ = command.__doc__

@@ -9,11 +9,11 @@ import typer
 import stepwell
 from stepwell.commands.cli.options import with_settings
 from stepwell.commands.probing.advice import probe_text
-from stepwell.commands.train_settings import FLAGS
 from stepwell.core.terminal import printable
+from stepwell.methods.config import TrainConfig
 
 
-@with_settings(FLAGS)
+@with_settings(TrainConfig)
 def probe(
     config: Path | None = typer.Option(None, help="TOML file of settings. Flags override it."),
     as_json: bool = typer.Option(False, "--json", help="Print the result as JSON."),

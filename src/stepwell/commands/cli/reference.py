@@ -11,7 +11,8 @@ from stepwell.commands.cli.help import keyword
 COMMAND = "python -m stepwell.commands.cli.reference > docs/settings.md"
 HEAD = f"""# Settings
 
-Look up any flag here, or with `stepwell train --help TOPIC`. A flag is also a keyword in Python, with underscores, and
+Look up any flag here. `stepwell train --help TOPIC` shows all but those for experts, which few runs need.
+A flag is also a keyword in Python, with underscores, and
 for `train` a key in a `--config` file. `--no-NAME` turns a switch off. `probe` takes the settings of `train`. This page
 is made by `{COMMAND}`.
 """
@@ -53,7 +54,7 @@ def reference() -> str:
 def _line(option: Any) -> str:
     choices = f" {option.metavar}" if "|" in (option.metavar or "") else ""
     default = f" Default: {option.default}." if option.default else ""
-    return f"`{option.opts[0]}{choices}` {option.help}{default}"
+    return f"`{option.opts[0]}{choices}` {option.help}{default}" + " For experts." * option.hidden
 
 
 def _listed(lines: list[str]) -> str:

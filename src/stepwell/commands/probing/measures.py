@@ -4,11 +4,10 @@ import random
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
 from statistics import fmean
 
-from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
+from stepwell.core import Group, Sample, StepwellError, Summary, Task, derive_seed, mean_or_none
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
@@ -22,13 +21,13 @@ CLEAR_VOTE = 3 / 8
 
 def sample(context: Context, tasks: Sequence[Task]) -> tuple[list[Group], float]:
     """Also returns the seconds that a step's groups take. Questions with answers come first, since they say more."""
-    seed, size = derive_seed(context.seed, "probe"), context.given["prompts_per_step"]
+    seed, size = derive_seed(context.config.seed, "probe"), context.config.prompts_per_step
     asked = sorted(random.Random(seed).sample(tasks, len(tasks)), key=lambda task: not task.labelled)[:QUESTIONS]
     groups, started = [], time.perf_counter()
     with progress_bar("Probing", len(asked)) as advance:
         for start in range(0, len(asked), size):
             batch = asked[start : start + size]
-            groups += context.solver.ask(batch, context.given["group_size"], derive_seed(seed, start))
+            groups += context.ask(batch, context.config.group_size, derive_seed(seed, start))
             advance(len(batch))
     return groups, (time.perf_counter() - started) * size / len(asked)
 
@@ -37,8 +36,8 @@ def update_seconds(context: Context, groups: Sequence[Group]) -> float:
     """For a step in which every group has signal. One group is timed, at a rate that changes nothing."""
     group = sorted(groups, key=lambda group: group.generated_tokens)[len(groups) // 2]
     started = time.perf_counter()
-    context.solver.learner.update([replace(group, imitated=True)], 0.0)
-    return (time.perf_counter() - started) * context.given["prompts_per_step"]
+    context.learner.update([Sample.of(group.prompt_ids, rollout.token_ids, 1.0) for rollout in group.rollouts], 0.0)
+    return (time.perf_counter() - started) * context.config.prompts_per_step
 
 
 def peak_memory(device: str) -> int:
@@ -70,9 +69,9 @@ def reach(groups: Sequence[Group]) -> Summary:
 
 def consensus(context: Context, groups: Sequence[Group]) -> Summary:
     """How much the samples agree, and, on any questions that have answers, whether they are right to."""
-    form, checked = context.given["answer_format"], context.given["check_working"]
+    form, checked = context.config.answer_format, context.config.stated.get("check_working", not context.facts.large)
     voting = Voting(form)
-    greedy = context.solver.ask([group.task for group in groups], 1, seed=0, temperature=0)
+    greedy = context.ask_greedily([group.task for group in groups])
     # A copied number wins many votes, and is seldom right.
     shares = [Voting(form, copied_votes=False, check_working=checked)(group).share for group in groups]
     figures: Summary = {"agreement": fmean(shares), "clear": fmean(share >= CLEAR_VOTE for share in shares)}

@@ -1,21 +1,24 @@
 """What can be found wrong with a study's arms before any model is loaded."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from stepwell.commands.studies.plan import VOTE, ArmPlan, Plan, blaming
-from stepwell.commands.train_settings import RULES, check_inputs, with_method
 from stepwell.core import InputError, Task, derive_seed
-from stepwell.core.given import Given, ModelNotLoaded
 from stepwell.evaluation.scores import task_key
-from stepwell.evaluation.settings import RunAskingSettings
 from stepwell.grading.settings import RewardSettings
 from stepwell.kinds import kind_of
-from stepwell.loop.problems import load_problems
+from stepwell.loop import RunConfig
+from stepwell.loop.problems import problems_of, read_inputs
+from stepwell.loop.settings import RunAskingSettings
 from stepwell.loop.tracking import check_trackers
+from stepwell.methods.config import RULES, check_inputs, train_config, without_idle
+from stepwell.methods.registry import find_method
 from stepwell.rewards.choosing import build_reward
+from stepwell.rollouts.settings import usual_temperature
 from stepwell.runs.folder import model_source
+from stepwell.runs.history import History
 from stepwell.runs.migrations import Rules
 
 GRADING = [name for name in RewardSettings.model_fields if RULES[name].varies == "never"]
@@ -23,7 +26,7 @@ GRADING = [name for name in RewardSettings.model_fields if RULES[name].varies ==
 
 @dataclass(frozen=True)
 class Checked:
-    given: Given
+    config: RunConfig
     asked: list[Task]
     data: str
     """A digest of all its problems."""
@@ -41,7 +44,7 @@ def check_arms(plan: Plan) -> dict[str, Checked]:
     from stepwell.engine.loading import load_tokenizer  # Late, so that other mistakes are refused before torch loads.
 
     with blaming(plan.file):
-        for model, tokenizer in {(own.given["model"], own.given["tokenizer"]) for own in checked.values()}:
+        for model, tokenizer in {(own.config.model, own.config.tokenizer) for own in checked.values()}:
             load_tokenizer(model_source(model), tokenizer)
     return checked
 
@@ -49,30 +52,32 @@ def check_arms(plan: Plan) -> dict[str, Checked]:
 def check_arm(arm: ArmPlan, rules: Rules = Rules.CURRENT) -> Checked:
     if arm.votes and "votes" not in arm.settings:
         raise InputError(f'method = "{VOTE}" needs votes, the number of responses to each question.')
-    given, method = with_method(arm.settings | ({"method": "uniform", "targets": []} if arm.votes else {}))
-    if not (arm.votes or given["data"] or given["targets"] or method.source):
+    config = train_config(arm.settings | ({"method": "uniform", "targets": []} if arm.votes else {}))
+    method = find_method(config.method)
+    if not (arm.votes or config.data or config.targets or method.source):
         raise InputError("It needs data to train on.")
-    check_inputs(given, method)
-    check_trackers(given["track"])
-    with closing(build_reward(given.part(RewardSettings), {}, given.values.get("device"))) as reward:
-        problems = load_problems(given, {}, reward, rules)
+    check_inputs(config := without_idle(config, method), method)
+    check_trackers(config.track)
+    with closing(build_reward(config.part(RewardSettings), {}, config.device)) as reward:
+        inputs = read_inputs(config, {}, History(), rules)
+        problems = problems_of(inputs, config, reward, votes=method.votes, needs_corpus=method.needs_corpus)
     data = f"{derive_seed(problems.fingerprints()):016x}"
-    for prepare in method.preparations:
-        problems = prepare(given, problems)
+    problems = method.prepared(config, problems)
     if arm.votes and not all(kind_of(task).votable for task in problems.evaluation):
         raise InputError("Programs can't vote, since no two are spelt alike.")
-    return Checked(given, problems.evaluation, data)
+    return Checked(config, problems.evaluation, data)
 
 
 def _check_paired(own: Checked, name: str, other: Checked, *, sampled_alike: bool) -> None:
     if set(map(task_key, own.asked)) != set(map(task_key, other.asked)):
         raise InputError(f"It would be evaluated on other questions than {name}. Set one eval at the top.")
     for setting in [*GRADING, *(RunAskingSettings.model_fields if sampled_alike else ["eval_max_new_tokens"])]:
-        if _value(own.given, setting) != _value(other.given, setting):
+        if _value(own.config, setting) != _value(other.config, setting):
             raise InputError(f"It would be evaluated with another {setting} than {name}. Set that at the top alone.")
 
 
-def _value(given: Given, name: str) -> Any:
-    with suppress(ModelNotLoaded):
-        return given[name]
-    return None
+def _value(config: RunConfig, name: str) -> Any:
+    """None for one that only the model decides."""
+    if name == "eval_max_new_tokens":
+        return config.stated.get(name, config.stated.get("max_new_tokens"))
+    return getattr(config.by_default(eval_temperature=usual_temperature(config.eval_samples)), name)

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 
 from stepwell.commands.studies.plan import ArmPlan, Plan
 from stepwell.commands.studies.publishing import publishable
-from stepwell.commands.train_settings import FLAGS, RULES
 from stepwell.core import InputError
 from stepwell.core.atomic import absolute
 from stepwell.core.settings import validated
 from stepwell.evaluation.reuse import code_digest, model_digest
 from stepwell.grading.settings import RewardSettings
+from stepwell.methods.config import RULES, TrainConfig
 from stepwell.reports.arms import base_digest
 from stepwell.reports.study_results import RESULTS, RunResult, StudyResults, load, save
 from stepwell.runs.folder import RunFolder, model_source
@@ -121,5 +121,5 @@ def _start(arm: ArmPlan) -> str | None:
 def _essence(written: dict[str, Any]) -> dict[str, Any]:
     """The settings that make a difference to the result. Data may move, since its content is checked."""
     names = [name for name in written if name in FIXED_HERE or (name in RULES and RULES[name].varies != "freely")]
-    checked = validated(FLAGS, {name: written[name] for name in names})
+    checked = validated(TrainConfig, {name: written[name] for name in names})
     return {name: getattr(checked, name) for name in names} | {k: written[k] for k in written.keys() & {"after"}}

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.paths import with_paths_from
-from stepwell.commands.train_settings import FLAGS
 from stepwell.core import InputError
-from stepwell.core.given import Given
 from stepwell.core.settings import suggestion, validated
+from stepwell.methods.config import TrainConfig
 from stepwell.reports.study_results import RESULTS
 from stepwell.runs.config import read_config
 
@@ -83,10 +82,10 @@ def _checked(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for name, value in values.items():
         if name in REFUSED:
             raise InputError(f"{name} can't be set here. {REFUSED[name]}")
-        if name not in FLAGS.model_fields:
+        if name not in TrainConfig.model_fields:
             if isinstance(value, dict):
                 raise InputError(f'Unknown table {name!r}. A name with a dot needs quotes, as in [arms."rate-0.1"].')
-            validated(FLAGS, {name: value})
+            validated(TrainConfig, {name: value})
     return values
 
 
@@ -110,5 +109,5 @@ def _arm(
         raise InputError("It needs a model.")
     if not (written.get("eval") or written.get("holdout")):
         raise InputError("It needs eval or holdout, for the questions that the arms are compared on.")
-    settings = with_paths_from(folder, Given.of(FLAGS, written).values)
+    settings = with_paths_from(folder, validated(TrainConfig, written).stated)
     return ArmPlan(name, written | ({"after": after} if after else {}), settings, after)

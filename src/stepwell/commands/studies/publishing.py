@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.train_settings import RULES
 from stepwell.core import Summary
 from stepwell.core.atomic import exists
 from stepwell.data.sources import hub_name, source_name
+from stepwell.methods.config import RULES
 from stepwell.reports.study_results import RunResult
 
 

@@ -7,16 +7,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from stepwell.commands.evaluate import FLAGS as EVAL_FLAGS
-from stepwell.commands.evaluate import evaluate
+from stepwell.commands.evaluate import EvalConfig, evaluate
 from stepwell.commands.studies.folder import StudyFolder
 from stepwell.commands.studies.plan import ArmPlan
 from stepwell.commands.train import train
-from stepwell.commands.train_settings import RULES, with_method
 from stepwell.core import Summary, Task
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import OtherEvaluationError, model_digest
 from stepwell.loop.starts import sharing_starts
+from stepwell.methods.config import RULES, idle_settings
+from stepwell.methods.registry import find_method
 from stepwell.reports.arms import without_signal
 from stepwell.reports.study_results import Point, RunResult, load
 from stepwell.runs.config import read_config
@@ -42,7 +42,7 @@ def run_arm(arm: ArmPlan, seed: int, folder: StudyFolder, asked: list[Task]) -> 
 def _train(settings: dict[str, Any], out: Path) -> Summary:
     summary, run = train(out=out, resume=True, **settings), RunFolder(out)
     evaluations, config = list(map(Evaluation.load, run.evaluations())), read_config(run.config)
-    derived = config.derived - with_method(config.values)[0].idle.keys()
+    derived = config.derived - idle_settings(find_method(config.values["method"]))
     return {
         "derived": {name: config.values[name] for name in sorted(derived) if not RULES[name].path},
         "protocol": {part: value for part, value in evaluations[-1].protocol.items() if part != "prompt"},
@@ -54,7 +54,7 @@ def _train(settings: dict[str, Any], out: Path) -> Summary:
 
 def _vote(settings: dict[str, Any], out: Path, asked: list[Task]) -> Summary:
     """The curve leads from the greedy response to the majority."""
-    own = {name: value for name, value in settings.items() if name in EVAL_FLAGS.model_fields}
+    own = {name: value for name, value in settings.items() if name in EvalConfig.model_fields}
     own |= {"data": settings.get("eval") or asked, "samples": settings["votes"], "out": out / "votes.jsonl"}
     own |= {"max_new_tokens": settings["eval_max_new_tokens"]} if "eval_max_new_tokens" in settings else {}
     resumed, started = own["out"].exists(), time.perf_counter()

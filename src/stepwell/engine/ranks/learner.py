@@ -3,19 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from stepwell.core import Group, State, Task
+from stepwell.core import Metrics, Sample, State
 from stepwell.engine.learner import Learner, Totals
-from stepwell.engine.passes import Sample
 from stepwell.engine.ranks.world import World, everywhere
 
 BUCKET_NUMBERS = 2**24
 MOMENTS = ("exp_avg", "exp_avg_sq")
-NO_TASK = Task(id="", question="")
 
 
 class DataParallelLearner(Learner):
@@ -35,13 +32,9 @@ class DataParallelLearner(Learner):
         """While this lasts, a rank can run the model by itself."""
         yield
 
-    def update(self, groups: Sequence[Group], rate: float, least_batches: int = 1) -> dict[str, float | None]:
-        # Tasks hold tests and the user's columns, which the other ranks don't need.
-        return self.update_together([replace(group, task=NO_TASK) for group in groups], rate, least_batches)
-
     @everywhere
-    def update_together(self, groups: Sequence[Group], rate: float, least_batches: int) -> dict[str, float | None]:
-        return super().update(groups, rate, least_batches)
+    def update(self, samples: Sequence[Sample], learning_rate: float, least_mini_batches: int = 1) -> Metrics:
+        return super().update(samples, learning_rate, least_mini_batches)
 
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         totals: Totals = defaultdict(float)
@@ -120,4 +113,4 @@ class DataParallelLearner(Learner):
 
 
 def _tokens(samples: list[Sample]) -> int:
-    return sum(len(sample.completion) for sample in samples)
+    return sum(len(sample.advantages) for sample in samples)

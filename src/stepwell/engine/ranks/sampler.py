@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from stepwell.core import Progress, Sampling, unwatched
 from stepwell.engine.ranks.learner import DataParallelLearner
 from stepwell.engine.ranks.world import World, everywhere
-from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, unwatched
+from stepwell.engine.sampling import Completion, Request, Sampler, StopRule
 
 
 class DataParallelSampler:

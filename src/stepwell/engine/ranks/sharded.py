@@ -14,13 +14,12 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, share_comm
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from stepwell.core import InputError, State
+from stepwell.core import InputError, Sample, State
 from stepwell.engine.learner import Totals
-from stepwell.engine.passes import Sample
 from stepwell.engine.ranks.learner import MOMENTS, DataParallelLearner
 from stepwell.engine.ranks.world import everywhere
 
-FILLER = Sample(prompt=(0,), completion=(0,), old_logprobs=(0.0,))
+FILLER = Sample.of((0,), (0,))
 
 
 def _local(tensor: Tensor) -> Tensor:

@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from stepwell.core import InputError, StepwellError, describe
+from stepwell.core import InputError, Progress, StepwellError, describe
 from stepwell.engine.four_bit import is_packed
 from stepwell.engine.hardware import release_memory
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Progress
 from stepwell.engine.vllm.memory import MOST_SEQUENCES, memory_share
 from stepwell.engine.vllm.server import Generated, Job
 

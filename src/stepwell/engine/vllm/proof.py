@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from stepwell.core import StepwellError, Task
-from stepwell.engine.passes import PlainPass, Sample, token_logprobs
-from stepwell.engine.sampling import Request, Sampling, unwatched
+from stepwell.core import Sample, Sampling, StepwellError, Tokens, unwatched
+from stepwell.engine.passes import PlainPass, token_logprobs
+from stepwell.engine.sampling import Request, StopRule
 from stepwell.engine.vllm.sampler import VllmSampler
 
-QUESTION = Task(id="", question="Make up a story.")
 SAMPLES = 4
 NEW_TOKENS = 12
 NOISE_SIZES = (0.04, 0.08, 0.16, 0.32, 0.64)
@@ -17,14 +16,14 @@ CLEAR_EFFECT = 1.0
 NEARER = 2 / 3
 
 
-def prove_adapter_is_applied(sampler: VllmSampler, longest_sequence: int) -> None:
+def prove_adapter_is_applied(sampler: VllmSampler, prompt: Tokens, stops: StopRule, longest_sequence: int) -> None:
     """vLLM's log-probabilities with a disturbed adapter must be nearer the trainer's with it than without it."""
     policy, length = sampler.policy, min(NEW_TOKENS, longest_sequence // 2)
-    request = Request(sampler.prompter.encode(QUESTION)[length - longest_sequence :], SAMPLES, seed=0)
+    request = Request(prompt[length - longest_sequence :], SAMPLES, seed=0)
     for size in NOISE_SIZES:
         with policy.using(_disturbed(policy.weights(), size)):
-            [group] = sampler.sample([request], Sampling(max_new_tokens=length), sampler.prompter.stops, unwatched)
-            samples = [Sample(request.prompt, completion.token_ids) for completion in group]
+            [group] = sampler.sample([request], Sampling(max_new_tokens=length), stops, unwatched)
+            samples = [Sample.of(request.prompt, completion.token_ids) for completion in group]
             changed = token_logprobs(PlainPass(), policy, samples, 1.0)
         sampler.sync.drop(policy.adapter or "")
         unchanged = token_logprobs(PlainPass(), policy, samples, 1.0)

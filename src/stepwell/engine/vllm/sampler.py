@@ -2,18 +2,17 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from stepwell.core import StepwellError
+from stepwell.core import Progress, Sampling, StepwellError
 from stepwell.core.atomic import writing
 from stepwell.engine.learner import Learner
 from stepwell.engine.policy import Policy
-from stepwell.engine.prompts import Prompter
-from stepwell.engine.sampling import Completion, Progress, Request, Sampler, Sampling, StopRule, finish_reason
+from stepwell.engine.sampling import Completion, Request, Sampler, StopRule, finish_reason
 from stepwell.engine.vllm.adapter_keys import rename_for_vllm
 from stepwell.engine.vllm.server import Generated, Job, ServerClient
 
@@ -41,7 +40,7 @@ class WeightSync:
 
     def __init__(self, client: Client, folder: Path) -> None:
         self.client, self.folder = client, folder
-        self.closed = False
+        self.serving = False
         self._held: dict[str, tuple[object, str]] = {}
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -72,7 +71,7 @@ class WeightSync:
             shutil.rmtree(self.folder / name)
 
     def close(self) -> None:
-        self.closed = True
+        self.serving = False
         try:
             for slot in list(self._held):
                 self.drop(slot)
@@ -88,14 +87,15 @@ class VllmSampler:
     sync: WeightSync
     policy: Policy
     learner: Learner | None
-    prompter: Prompter
+    stop_ids: Collection[int]
+    stop_strings: Sequence[str]
     own: Sampler
-    """Takes over if vLLM is given up at the start."""
+    """Samples until vLLM has started, and for good if that fails."""
 
     def sample(
         self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
     ) -> list[list[Completion]]:
-        if self.sync.closed:
+        if not self.sync.serving:
             return self.own.sample(requests, sampling, stops, progress)
         jobs = self._jobs(requests, sampling)
         with self.sync.client.awake():
@@ -116,7 +116,7 @@ class VllmSampler:
         # Whatever is left unsaid, a server takes from the model's generation config.
         shared = {"min_p": 0.0, "repetition_penalty": 1.0, "logprobs": 0, "max_tokens": sampling.max_new_tokens}
         shared |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k}
-        endings = {"stop_token_ids": sorted(self.prompter.stop_ids), "stop": list(self.prompter.stop_strings)}
+        endings = {"stop_token_ids": sorted(self.stop_ids), "stop": list(self.stop_strings)}
         # vLLM adds a sample's number to the seed, which must stay within 63 bits.
         return [(r.prompt, {**shared, **endings, "n": 1 if greedy else r.count, "seed": r.seed // 2}) for r in requests]
 

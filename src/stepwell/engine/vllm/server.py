@@ -8,9 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import InputError, StepwellError
+from stepwell.core import InputError, Progress, StepwellError
 from stepwell.core.endpoint import Endpoint, RequestFailed
-from stepwell.engine.sampling import Progress
 
 Job = tuple[Sequence[int], dict[str, Any]]
 """A prompt, and the fields of vLLM's SamplingParams."""

@@ -1,15 +1,14 @@
 """TAROT: code is rewarded by tiers of tests, which `tiering` makes."""
 
-from stepwell.core import TIERS, InputError, Scorer, log
-from stepwell.core.given import Given
-from stepwell.loop import Context, Method, Problems
+from stepwell.core import TIERS, InputError, ModelFacts, Scorer, log
+from stepwell.loop import Context, Method, Problems, RunConfig
 from stepwell.methods.tarot.report import SECTION
 from stepwell.methods.tarot.scorer import AdaptiveScorer, TieredScorer, tiers_of
 from stepwell.methods.tarot.settings import TarotSettings
 
 
-def _check(given: Given, problems: Problems) -> Problems:
-    if given["reward"]:
+def _check(config: RunConfig, method: Method, problems: Problems) -> Problems:
+    if config.reward:
         raise InputError("tarot is the reward, so it can't be combined with --reward.")
     tiers = [tiers_of(task) for task in problems.train]
     if not any(tiers):
@@ -20,7 +19,13 @@ def _check(given: Given, problems: Problems) -> Problems:
 
 
 def _scorer(context: Context) -> Scorer:
-    return (AdaptiveScorer if context.given["tier_policy"] == "adaptive" else TieredScorer)(context)
+    return (AdaptiveScorer if context.config.part(TarotSettings).tier_policy == "adaptive" else TieredScorer)(context)
 
 
-TAROT = Method(scorer=_scorer, settings=(TarotSettings,), sections=(SECTION,), preparations=(_check,))
+def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
+    return config.by_default(tier_policy="custom" if config.part(TarotSettings).is_customised else "adaptive")
+
+
+TAROT = Method(
+    defaults=(_defaults,), scorer=_scorer, settings=(TarotSettings,), sections=(SECTION,), preparations=(_check,)
+)

@@ -51,7 +51,7 @@ class TieredScorer(Scorer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.grader)
-        self.context, self.settings = context, context.given.part(TarotSettings)
+        self.context, self.settings = context, context.config.part(TarotSettings)
         self._progress = 0.0
 
     def before_step(self, number: int) -> None:
@@ -97,9 +97,9 @@ class AdaptiveScorer(TieredScorer):
         if self._probe:
             return
         s, tiered = self.settings, list(filter(tiers_of, self.context.data))
-        seed = derive_seed(self.context.seed, "probe")
+        seed = derive_seed(self.context.config.seed, "probe")
         tasks = random.Random(seed).sample(tiered, min(s.probe_tasks, len(tiered)))
-        rates = pass_rates(scored(self.grader, self.context.solver.ask(tasks, PROBE_SAMPLES, seed)))
+        rates = pass_rates(scored(self.grader, self.context.ask(tasks, PROBE_SAMPLES, seed)))
         # Of a tier that the probe didn't meet, the others are the best guess.
         self.controller.rates = {tier: rates.get(tier, fmean(rates.values() or [0.0])) for tier in TIERS}
         order, why = (s.tier_order, "as --tier-order asks") if s.tier_order else progression(self.controller.rates)

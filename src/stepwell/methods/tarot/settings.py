@@ -27,15 +27,22 @@ TierPolicy = Literal[
 class TarotSettings(Settings):
     topic = "Tiered tests"
     tier_policy: TierPolicy = setting(
-        lambda s: "custom" if s["tier_weights"] or s["tier_allocation"] or s["tier_switches"] else "adaptive",
-        "Default: adaptive, or custom with your own weights or schedule.",
+        "adaptive", "Default: adaptive, or custom with your own weights or schedule.", derived=True
     )
     tier_weights: Numbers | None = setting(None, "Weights of basic, intermediate, complex and edge, as 4,3,2,1.")
-    tier_allocation: Numbers | None = setting(None, "The paper's fixed allocation, in the same order.")
-    tier_order: Names | None = setting(None, "All four tiers, in the order in which they join the reward.")
-    tier_switches: Numbers | None = setting(None, "Shares of the run at which the later three join, as 0.2,0.4,0.6.")
-    probe_tasks: int = setting(32, "Problems that adaptive mode tries, twice each, before the first step.", ge=1)
+    tier_allocation: Numbers | None = setting(None, "The paper's fixed allocation, in the same order.", expert=True)
+    tier_order: Names | None = setting(None, "All four tiers, in the order in which they join the reward.", expert=True)
+    tier_switches: Numbers | None = setting(
+        None, "Shares of the run at which the later three join, as 0.2,0.4,0.6.", expert=True
+    )
+    probe_tasks: int = setting(
+        32, "Problems that adaptive mode tries, twice each, before the first step.", ge=1, expert=True
+    )
     format_reward: float = setting(0.0, "Added for a response that holds a program.", ge=0)
+
+    @property
+    def is_customised(self) -> bool:
+        return bool(self.tier_weights or self.tier_allocation or self.tier_switches)
 
     @model_validator(mode="after")
     def _usable_policy(self) -> Self:
@@ -46,7 +53,10 @@ class TarotSettings(Settings):
             raise ValueError(f"--tier-order must name each of {', '.join(TIERS)} once.")
         if (at := self.tier_switches) is not None and (len(at) != 3 or list(at) != sorted(at) or at[-1] > 1):
             raise ValueError("--tier-switches needs three rising shares of the run, such as 0.2,0.4,0.6.")
-        customised = self.tier_weights or self.tier_allocation or self.tier_switches
-        if customised and self.tier_policy in ("adaptive", "pass-all"):
+        if (
+            self.is_customised
+            and "tier_policy" in self.model_fields_set
+            and self.tier_policy in ("adaptive", "pass-all")
+        ):
             raise ValueError(f"--tier-policy {self.tier_policy} takes no weights, allocation or switches.")
         return self

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from stepwell.core.given import Given
-from stepwell.core.settings import MANY, Settings, setting
 from stepwell.data.overlap import count_distinct, without_questions
-from stepwell.loop import Method, Problems
+from stepwell.loop import Method, Problems, RunConfig
 from stepwell.loop.problems import set_aside
-from stepwell.methods.validation.keeper import ENOUGH_QUESTIONS, Keeper
+from stepwell.methods.validation.checks import ENOUGH_QUESTIONS, Validation, ValidationSettings
 from stepwell.methods.validation.report import SECTION
 from stepwell.runs.history import History
 from stepwell.runs.migrations import Rules
@@ -15,18 +13,8 @@ from stepwell.runs.migrations import Rules
 ONE_IN = 5
 
 
-class ValidationSettings(Settings):
-    topic = "Run"
-    validation: int = setting(
-        lambda _: 0,
-        "Questions set aside to choose the result by, at most a fifth. 0 checks nothing. Default: 64 with auto.",
-        ge=0,
-        le=MANY,
-    )
-
-
-def _set_aside(given: Given, problems: Problems) -> Problems:
-    if not (wanted := given["validation"]):
+def _set_aside(config: RunConfig, method: Method, problems: Problems) -> Problems:
+    if not (wanted := config.part(ValidationSettings).validation):
         return problems
     exact = problems.rules < Rules.CURRENT
     count = count_distinct(problems.train, ONE_IN * wanted, exact=exact) // ONE_IN
@@ -39,4 +27,6 @@ def _set_aside(given: Given, problems: Problems) -> Problems:
     )
 
 
-VALIDATION = Method(settings=(ValidationSettings,), preparations=(_set_aside,), hooks=(Keeper,), sections=(SECTION,))
+VALIDATION = Method(
+    settings=(ValidationSettings,), preparations=(_set_aside,), hooks=(Validation,), sections=(SECTION,)
+)

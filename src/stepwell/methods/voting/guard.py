@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 
 from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, derive_seed, log
-from stepwell.core.given import Given
 from stepwell.data.overlap import question_key
 from stepwell.kinds import stated_answer
-from stepwell.loop import Context, Problems, more_steps
-from stepwell.loop.keeping import averaged, copied_weights, near_the_best
+from stepwell.loop import Context, Problems, RunConfig, more_steps
+from stepwell.loop.best_checkpoint import BestCheckpoint, near_the_best
+from stepwell.methods.curricula.staged import switch_step
 from stepwell.methods.voting.collapse import Signals, agreements, read_signals, symptoms
 from stepwell.methods.voting.scorer import voting_rule
 from stepwell.methods.voting.settings import GuardSettings
@@ -31,33 +31,31 @@ class Guard(Hook):
     name = "guard"
 
     def __init__(self, context: Context, problems: Problems) -> None:
-        self.given, self.settings, self.solver = context.given, context.given.part(GuardSettings), context.solver
-        self.plan = context.plan
-        self.first_step = 1 + (self.given["switch_step"] or 0)
+        self.context, self.config, self.settings = context, context.config, context.config.part(GuardSettings)
+        self.first_step = 1 + switch_step(self.config)
         self.panel = panel(context.targets if self.settings.guard != "off" else [], self.settings.guard_questions)
+        self.best = BestCheckpoint(context, averages=bool(self.panel) and self.settings.guard == "stop")
         self.checks: list[Row] = []
         self._anchors: list[str | None] = []
-        self._healthy_weights: State = {}
-        # Full weights would need two more models' memory.
-        self._averages = bool(self.panel and self.settings.guard == "stop" and self.given["lora_rank"])
-        self._average: State = {}
 
     def before_step(self, number: int) -> None:
         if self.checks or number < self.first_step or not self.panel:
             return
         if number > self.first_step:
             log.info("The guard was off until now, so it takes the model after step %d as healthy.", number - 1)
-        groups = self.solver.ask(
-            self.panel, ANCHOR_VOTES, derive_seed(self.given["seed"], "anchors"), ANCHOR_TEMPERATURE
+        groups = self.context.ask(
+            self.panel, ANCHOR_VOTES, derive_seed(self.config.seed, "anchors"), ANCHOR_TEMPERATURE
         )
-        voting = replace(voting_rule(self.given), copied_votes=False)
+        voting = replace(voting_rule(self.config), copied_votes=False)
         self._anchors = [voting(group).answer for group in groups]
         self._check(number - 1)
 
     def after_step(self, step: Step) -> Metrics:
-        due = (step.number - self.first_step + 1) % self.settings.guard_every == 0 or step.number == self.plan.steps
-        if self._averages and self.checks:
-            self._average = averaged(self._average, self.solver, step.number - self.checks[0]["step"])
+        due = (
+            step.number - self.first_step + 1
+        ) % self.settings.guard_every == 0 or step.number == self.context.plan.steps
+        if self.checks:
+            self.best.update_average(step.number - self.checks[0]["step"])
         if not (self.panel and self.checks and due):
             return {}
         check = self._check(step.number)
@@ -66,14 +64,13 @@ class Guard(Hook):
         return {"guard": {name: value for name, value in check.items() if name not in ("step", "answers")}}
 
     def _check(self, step: int) -> Row:
-        with self.solver.learner.trying(self._average):
-            groups = self.solver.ask(self.panel, 1, seed=0, temperature=0)
-        answers = [stated_answer(group.task, group.rollouts[0], self.given["answer_format"]) for group in groups]
+        groups = self.best.ask(self.panel, self.best.average)
+        answers = [stated_answer(group.task, group.rollouts[0], self.config.answer_format) for group in groups]
         signals = read_signals(groups, answers, self._anchors)
         healthy = [check for check in self.checks if not check["symptoms"]]
         found = symptoms(list(map(_signals_of, healthy)), signals, len(self.panel)) if healthy else []
         if kept := not found and (not healthy or self._near_the_best(answers, healthy)):
-            self._healthy_weights = self._average or copied_weights(self.solver)
+            self.best.keep(self.best.average)
         self.checks.append({"step": step, **asdict(signals), "symptoms": found, "kept": kept, "answers": answers})
         return self.checks[-1]
 
@@ -89,12 +86,12 @@ class Guard(Hook):
         """Takes the last weights that were kept. Returns the summary's account of that."""
         if not self.checks:
             return {}
-        if self.panel and not self.stops and self.checks[-1]["step"] < self.plan.steps:  # Time ran out early.
-            self._check(self.plan.steps)
+        if self.panel and not self.stops and self.checks[-1]["step"] < self.context.plan.steps:  # Time ran out early.
+            self._check(self.context.plan.steps)
         last = kept = self.checks[-1]
         if self.settings.guard == "stop":
-            kept = [check for check in self.checks if check.get("kept", not check["symptoms"])][-1]
-            self.solver.learner.load_weights(self._healthy_weights)
+            kept = [check for check in self.checks if check["kept"]][-1]
+            self.best.restore()
         steps = {"last_step": last["step"], "kept_step": kept["step"]}
         return {"guard": {"stopped": self.stops, **steps, "symptoms": last["symptoms"]}}
 
@@ -102,17 +99,17 @@ class Guard(Hook):
         return {"guard": self.checks} if self.checks else {}
 
     def state_dict(self) -> State:
-        weights = {"healthy_weights": self._healthy_weights, "average": self._average}
+        weights = {"healthy_weights": self.best.kept, "average": self.best.average}
         return {"checks": self.checks, "anchors": self._anchors, **weights}
 
     def load_state_dict(self, state: State) -> None:
-        self.checks, self._anchors, self._healthy_weights = state["checks"], state["anchors"], state["healthy_weights"]
-        self._average = state.get("average", {}) if self._averages else {}
+        self.checks, self._anchors, self.best.kept = state["checks"], state["anchors"], state["healthy_weights"]
+        self.best.average = state["average"] if self.best.averages else {}
 
 
-def way_on(given: Given, summary: Summary) -> str | None:
+def resume_hint(config: RunConfig, summary: Summary) -> str | None:
     """A run that the guard cut short or set back stays so for as long as the guard may stop it."""
     guard = summary.get("guard", {})
-    if guard and guard["kept_step"] < guard["last_step"] and given["guard"] != "stop":
+    if guard and guard["kept_step"] < guard["last_step"] and config.part(GuardSettings).guard != "stop":
         return None
-    return "--guard warn" if guard.get("stopped") else more_steps(given, summary)
+    return "--guard warn" if guard.get("stopped") else more_steps(config, summary)

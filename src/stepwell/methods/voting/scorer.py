@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stepwell.core import Group, InputError, Row, Scorer, Tables, Task, Verdict, derive_seed, log
-from stepwell.core.given import Given
 from stepwell.core.terminal import progress_bar
 from stepwell.grading.equivalence import equivalent
-from stepwell.loop import Context
+from stepwell.loop import Context, RunConfig
+from stepwell.methods.curricula.staged import switch_step
 from stepwell.methods.voting.settings import VoteSettings
 from stepwell.rewards.voting import Voting, final_ballots, majority
 
@@ -21,8 +21,9 @@ class VotedTask(Task):
     label: str
 
 
-def voting_rule(given: Given) -> Voting:
-    return Voting(given["answer_format"], given["copied_votes"], given["check_working"])
+def voting_rule(config: RunConfig) -> Voting:
+    settings = config.part(VoteSettings)
+    return Voting(config.answer_format, settings.copied_votes, settings.check_working)
 
 
 class MajorityScorer(Scorer):
@@ -30,15 +31,15 @@ class MajorityScorer(Scorer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.grader)
-        self.context, self.settings = context, context.given.part(VoteSettings)
-        self.voting = voting_rule(context.given)
-        if self.settings.min_votes > (voters := max(self.settings.votes or 0, context.given["group_size"])):
+        self.context, self.settings = context, context.config.part(VoteSettings)
+        self.voting = voting_rule(context.config)
+        if self.settings.min_votes > (voters := max(self.settings.votes or 0, context.config.group_size)):
             raise InputError(
                 f"--min-votes is more than the {voters} responses that vote. Raise --votes or --group-size."
             )
 
     def before_step(self, number: int) -> None:
-        self._labelled = number <= (self.context.given["switch_step"] or 0)
+        self._labelled = number <= switch_step(self.context.config)
 
     def verdicts(self, groups: Sequence[Group], seed: int) -> list[list[Verdict]]:
         if self._labelled:
@@ -47,7 +48,7 @@ class MajorityScorer(Scorer):
         more = 0 if isinstance(groups[0].task, VotedTask) else (s.votes or 0) - len(groups[0].rollouts)
         voters = list(groups)
         if more > 0:
-            extra = self.context.solver.ask([group.task for group in groups], more, derive_seed(seed, "votes"))
+            extra = self.context.ask([group.task for group in groups], more, derive_seed(seed, "votes"))
             voters = [replace(g, rollouts=g.rollouts + e.rollouts) for g, e in zip(groups, extra, strict=True)]
         return [self._by_vote(everyone)[: len(group.rollouts)] for group, everyone in zip(groups, voters, strict=True)]
 
@@ -79,15 +80,15 @@ class MajorityScorer(Scorer):
         return {"answers": list(self._final_answers())} if self.settings.final_votes and self.context.targets else {}
 
     def _final_answers(self) -> Iterator[Row]:
-        count, targets, solver = self.settings.final_votes, self.context.targets, self.context.solver
+        context, count, targets = self.context, self.settings.final_votes, self.context.targets
         size = max(1, RESPONSES_AT_ONCE // count)
         log.info("The result is saved. Taking %d final votes on each of %d targets.", count, len(targets))
         with progress_bar("Final votes", count * len(targets)) as advance:
             for start in range(0, len(targets), size):
-                tasks, seed = targets[start : start + size], derive_seed(self.context.seed, "end") + start
-                groups = solver.extra.counted(solver.responder.respond(tasks, count, solver.sampling, seed, advance))
+                tasks, seed = targets[start : start + size], derive_seed(context.config.seed, "end") + start
+                groups = context.extra.counted(context.model.rollouts(tasks, count, seed, progress=advance))
                 for task, group in zip(tasks, groups, strict=True):
                     vote = majority(*final_ballots(group, self.voting.answer_format, checked=self.voting.check_working))
                     yield {"id": task.id, "question": task.question, "answer": vote.answer, "vote_share": vote.share}
-                done, spent = start + len(tasks), solver.extra.generated_tokens
+                done, spent = start + len(tasks), context.extra.generated_tokens
                 log.info("Final votes: %d/%d targets, %d tokens.", done, len(targets), spent)

@@ -2,36 +2,39 @@
 
 from typing import Literal
 
-from stepwell.core.given import by_size
 from stepwell.core.settings import MANY, Settings, setting
 
 
 class VoteSettings(Settings):
-    """From 1B parameters the defaults are the papers' values. Smaller models need more care, or they collapse."""
-
     topic = "Voting and its guard"
     votes: int | None = setting(None, "Responses that vote on each question. Default: the group alone.", ge=2, le=MANY)
     min_votes: int = setting(
-        by_size(2, 1), "A majority smaller than this rewards nothing. Default: by model size.", ge=1
+        2, "A majority smaller than this rewards nothing. Default: by model size.", derived=True, ge=1, expert=True
     )
     min_share: float = setting(
-        by_size(0.5, 0.0),
+        0.5,
         "Nor does one with no more than this share of the votes cast. Default: 0.5, or 0 from 1B.",
+        derived=True,
         ge=0,
         lt=1,
+        expert=True,
     )
     copied_votes: bool = setting(
-        by_size(False, True),
+        False,
         "Let an answer vote even if it is a number from the question. Default: from 1B parameters.",
+        derived=True,
+        expert=True,
     )
     check_working: bool = setting(
-        by_size(True, False),
+        True,
         "An answer gets two votes if its arithmetic is right, and none if wrong. Default: below 1B parameters.",
-        formerly=False,
+        derived=True,
+        expert=True,
     )
     frontier: float = setting(
-        lambda _: 0.5,
+        0.5,
         "Train on groups whose agreement is within this of 0.5. 0.5 is off. Default: by method and size.",
+        derived=True,
         ge=0,
         le=0.5,
     )
@@ -43,5 +46,5 @@ class VoteSettings(Settings):
 class GuardSettings(Settings):
     topic = "Voting and its guard"
     guard: Literal["stop", "warn", "off"] = setting("stop", "What to do about signs of collapse.", varies="on resume")
-    guard_every: int = setting(3, "Steps between the guard's checks.", ge=1)
-    guard_questions: int = setting(64, "Targets that the guard watches.", ge=1)
+    guard_every: int = setting(3, "Steps between the guard's checks.", ge=1, expert=True)
+    guard_questions: int = setting(64, "Targets that the guard watches.", ge=1, expert=True)

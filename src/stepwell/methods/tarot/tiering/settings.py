@@ -14,6 +14,9 @@ from stepwell.core.settings import (
     TextList,
     setting,
 )
+from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import HardwareSettings, LoadingSettings
+from stepwell.grading.settings import SandboxSettings
 
 
 class TierBuildingSettings(Settings):
@@ -39,3 +42,7 @@ class TierBuildingSettings(Settings):
         if self.url and not self.model:
             raise ValueError("--url needs --model, with the endpoint's name for the model.")
         return self
+
+
+class TiersConfig(TierBuildingSettings, LoadingSettings, HardwareSettings, SandboxSettings, DataSettings):
+    pass

@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Event
 from typing import TYPE_CHECKING, Protocol
 
 from stepwell.core import StepwellError, Task, derive_seed
 from stepwell.core.endpoint import ChatEndpoint, RequestFailed
-from stepwell.core.given import Given, flat
-from stepwell.engine.settings import PromptSettings
-from stepwell.evaluation.settings import AskingSettings
+from stepwell.core.facts import LARGE_MODEL
 from stepwell.methods.tarot.tiering.requests import REPLY_STARTS
-from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
+from stepwell.methods.tarot.tiering.settings import TierBuildingSettings, TiersConfig
+from stepwell.rollouts.settings import InferenceConfig
 from stepwell.runs.folder import model_source
 
 if TYPE_CHECKING:
-    from stepwell.engine.responder import Responder
-    from stepwell.engine.sampling import Sampling
+    from stepwell.rollouts.local import LocalModel
 
 LOCAL_BATCH = 32
 LOCAL_TEMPERATURE = 0.8
@@ -77,34 +75,35 @@ class EndpointWriter:
 
 
 class LocalWriter:
-    def __init__(self, given: Given) -> None:
-        self.given = given
+    def __init__(self, config: TiersConfig) -> None:
+        self.config = config
 
     @cached_property
-    def _loaded(self) -> tuple[dict[str, "Responder"], "Sampling"]:
-        """Only once a reply is missing, so that a rerun from the journal needs no model."""
-        from stepwell.engine.assembly import build_responder, load_fitted, sampling_of
-        from stepwell.engine.backend import choose_backend
+    def _models(self) -> dict[str, "LocalModel"]:
+        """One for each form of reply. They load only once a reply is missing, so that a rerun needs no model."""
+        from stepwell.rollouts.loading import load_local
+        from stepwell.rollouts.renderer import Renderer
 
-        asking = Given(flat(AskingSettings, PromptSettings), {"temperature": LOCAL_TEMPERATURE, **self.given.values})
-        asking, policy, tokenizer = load_fitted(asking, model_source(self.given["model"]), self.given["tokenizer"])
-        prompt, sampler = asking.part(PromptSettings), choose_backend(policy).sampler
-        # A large model may need to think first, and keeps to the format unaided.
-        starts = {form: "" if asking.facts.large else start for form, start in REPLY_STARTS.items()}
-        return {
-            form: build_responder(prompt.model_copy(update={"reply_start": start}), {}, policy, tokenizer, sampler)
-            for form, start in starts.items()
-        }, sampling_of(asking)
+        stated = {name: value for name, value in self.config.stated.items() if name in InferenceConfig.model_fields}
+        config = InferenceConfig(**{"temperature": LOCAL_TEMPERATURE, "instruction": "", **stated})
+        _, model = load_local(config, model_source(config.model), config.tokenizer)
+
+        def starting_with(start: str) -> "LocalModel":
+            if model.policy.size >= LARGE_MODEL:  # It may need to think first, and keeps to the format unaided.
+                return model
+            form = replace(model.renderer.form, reply_start=start)
+            return replace(model, renderer=Renderer(model.renderer.tokenizer, model.policy.model, form))
+
+        return {form: starting_with(start) for form, start in REPLY_STARTS.items()}
 
     def write(self, requests: Sequence[Request], keep: Keep) -> dict[str, str]:
-        responders, sampling = self._loaded
         failures: dict[str, str] = {}
-        for form, responder in responders.items():
+        for form, model in self._models.items():
             tasks = [Task(id=request.key, question=request.text) for request in requests if request.form == form]
-            failures |= {task.id: "the prompt is too long" for task in tasks if not responder.fits(task)}
+            failures |= {task.id: "the prompt is too long" for task in tasks if not model.fits(task)}
             tasks = [task for task in tasks if task.id not in failures]
             for start in range(0, len(tasks), LOCAL_BATCH):
                 batch = tasks[start : start + LOCAL_BATCH]
-                for group in responder.respond(batch, 1, sampling, derive_seed(batch[0].id)):
+                for group in model.rollouts(batch, 1, derive_seed(batch[0].id)):
                     keep(group.task.id, group.rollouts[0].text)
         return failures

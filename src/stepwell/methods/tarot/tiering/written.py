@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepwell.core import TIERS, StepwellError, log
-from stepwell.core.given import Given
 from stepwell.core.terminal import progress_bar
 from stepwell.methods.tarot.tiering.cases import Draft
 from stepwell.methods.tarot.tiering.journal import Journal
 from stepwell.methods.tarot.tiering.oracle import Oracle
 from stepwell.methods.tarot.tiering.requests import proposals_in, reply_form, request_text
-from stepwell.methods.tarot.tiering.settings import TierBuildingSettings
+from stepwell.methods.tarot.tiering.settings import TiersConfig
 from stepwell.methods.tarot.tiering.writers import EndpointWriter, LocalWriter, Request, Writer
 
 
 class WrittenBuilder:
-    def __init__(self, given: Given, out: Path) -> None:
-        settings = self.settings = given.part(TierBuildingSettings)
-        self.seed = given["seed"]
-        self.writer: Writer = EndpointWriter(settings) if settings.url else LocalWriter(given)
+    def __init__(self, config: TiersConfig, out: Path) -> None:
+        settings = self.settings = config
+        self.seed = config.seed
+        self.writer: Writer = EndpointWriter(settings) if settings.url else LocalWriter(config)
         self.journal = Journal(out.with_name(f"{out.name}.replies.jsonl"))
         self.requests = {"made": 0, "reused": 0}
         self._failures: dict[str, str] = {}

@@ -1,0 +1,78 @@
+"""The settings that every run has, and the defaults that follow the model."""
+
+from typing import Self
+
+from stepwell.core import ModelFacts, Sampling
+from stepwell.data.settings import DataSettings
+from stepwell.engine.settings import AdapterSettings, BackendSettings, ServingSettings, UpdateSettings
+from stepwell.grading.settings import RewardSettings
+from stepwell.loop.settings import RateSettings, RefillSettings, RunAskingSettings, RunSettings, StepSettings
+from stepwell.rollouts.settings import ModelConfig, PolicyConfig, PromptSettings, usual_length, usual_temperature
+
+LONG_COMPLETION = 2048
+
+
+class RunConfig(
+    ModelConfig,
+    RunSettings,
+    StepSettings,
+    RefillSettings,
+    RunAskingSettings,
+    RateSettings,
+    AdapterSettings,
+    UpdateSettings,
+    ServingSettings,
+    RewardSettings,
+    DataSettings,
+):
+    """A run's config also has the settings of every method, which takes its own with `part`."""
+
+    method: str
+
+    def resolved(self, model: ModelFacts) -> Self:
+        config = self.by_default(
+            group_size=16 if model.large else 8,
+            max_new_tokens=usual_length(model),
+            temperature=1.0,
+            eval_temperature=usual_temperature(self.eval_samples),
+            usual_instruction=not self.has_own_reward,
+            lr=self.usual_learning_rate(model),
+            lora_alpha=self.adapter_alpha or None,
+            sampler="auto" if model.device.startswith("cuda") else "own",
+        )
+        config = config.by_default(
+            eval_max_new_tokens=config.max_new_tokens,
+            micro_batch_tokens=8192 if model.device.startswith("cuda") else 512 + config.max_new_tokens,
+            gradient_checkpointing=model.large or config.max_new_tokens > LONG_COMPLETION,
+        )
+        return config.with_room_for(config.longest_completion, model)
+
+    def usual_learning_rate(self, model: ModelFacts) -> float:
+        """Adapters want ten to thirty times the rate of full weights. 1e-6 is what the papers use."""
+        for_full_weights, for_adapter = (1e-6, 1e-5) if model.large else (1e-5, 3e-4)
+        return for_adapter if self.lora_rank else for_full_weights
+
+    @property
+    def longest_completion(self) -> int:
+        return max(self.max_new_tokens, self.eval_max_new_tokens)
+
+    @property
+    def eval_sampling(self) -> Sampling:
+        return Sampling(
+            max_new_tokens=self.eval_max_new_tokens,
+            temperature=self.eval_temperature,
+            top_p=self.eval_top_p,
+            top_k=self.eval_top_k,
+        )
+
+    def policy_config(self) -> PolicyConfig:
+        return PolicyConfig(
+            prompt=self.part(PromptSettings),
+            backend=self.part(BackendSettings),
+            sampling=Sampling(
+                max_new_tokens=self.max_new_tokens, temperature=self.temperature, top_p=self.top_p, top_k=self.top_k
+            ),
+            longest_completion=self.longest_completion,
+            boxed_only=self.answer_format == "boxed",
+            update=self.part(UpdateSettings),
+        )

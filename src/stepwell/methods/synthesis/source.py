@@ -1,0 +1,139 @@
+"""TTCS and R-Zero: a synthesizer and the solver are trained in turns."""
+
+import math
+import random
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Literal
+
+from stepwell.core import Group, Metrics, State, Tables, Task, derive_seed
+from stepwell.data.overlap import question_key
+from stepwell.loop import Context, MakePicker
+from stepwell.methods.curricula.uniform import Uniform
+from stepwell.methods.synthesis.settings import PhaseSettings
+from stepwell.methods.synthesis.synthesizer import Synthesizer
+from stepwell.methods.synthesis.variants import Variant
+from stepwell.methods.voting.frontier import Frontier, on_frontier
+from stepwell.methods.voting.scorer import VotedTask
+from stepwell.methods.voting.settings import VoteSettings
+
+# The kind of entry and its place: ("target", index, None) or ("variant", index, label or None).
+Entry = tuple[str, int, str | None]
+
+
+class CoEvolving(Frontier):
+    """An iteration is the synthesizer's steps, a fresh pool of questions, and the solver's steps on that pool."""
+
+    def __init__(self, context: Context, picker: MakePicker, method: Literal["ttcs", "rzero"]) -> None:
+        self.context, self.settings = context, context.config.part(PhaseSettings)
+        self.frontier = context.config.part(VoteSettings).frontier
+        # R-Zero filters its pool beforehand, and TTCS each group as it comes.
+        super().__init__(picker([]), self.frontier if method == "ttcs" else 0.5, context.config.refill_budget)
+        self.synthesizer = Synthesizer(context, method)
+        self._real = Uniform(context.targets, derive_seed(context.config.seed, "real"))
+        self._pool: list[Entry] = []
+        self._pools_made = 0
+        self._solver_steps = 0
+        self._synthetic_share: float | None = None
+
+    def side_step(self) -> str | None:
+        s, synthesizer = self.settings, self.synthesizer
+        steps = synthesizer.settings.synthesizer_steps
+        iteration = self._solver_steps // s.solver_steps + 1
+        if self._pools_made == iteration:
+            return None
+        taken = len(synthesizer.steps) - (iteration - 1) * steps
+        if taken < steps:
+            if taken == 0 and s.phase_reset and synthesizer.learner:
+                synthesizer.learner.begin_phase()
+            line = synthesizer.train_step(iteration)
+            return (
+                f"iteration {iteration}, synthesizer step {taken + 1}/{steps}  "
+                f"reward {line['reward']:.2f}  valid {line['valid_share']:.0%}  "
+                f"on the frontier {line['frontier_share']:.0%}  {line['seconds']:.1f} s"
+            )
+        self._make_pool(iteration)
+        if s.phase_reset:
+            self.context.learner.begin_phase()
+        synthetic = sum(kind == "variant" for kind, _, _ in self._pool)
+        return f"iteration {iteration}, a pool of {synthetic} variants and {len(self._pool) - synthetic} targets"
+
+    def _make_pool(self, iteration: int) -> None:
+        s, synthesizer = self.settings, self.synthesizer
+        first = len(synthesizer.variants)
+        fresh = self._distinct(synthesizer.write_pool(s.pool_size, iteration))
+        if synthesizer.guided:
+            place = {id(task): index for index, task in enumerate(self.context.targets)}
+            real = self._real.propose(math.ceil(s.pool_size * s.real_share / (1 - s.real_share)))
+            self._pool = [("variant", first + index, None) for index in fresh]
+            self._pool += [("target", place[id(task)], None) for task in real]
+        else:
+            votes = synthesizer.measure(list(fresh.values()))
+            self._pool = [
+                ("variant", first + index, vote.answer)
+                for index, variant in fresh.items()
+                if (vote := votes[variant.question or ""]).answer and on_frontier(vote.share, self.frontier)
+            ]
+        random.Random(derive_seed(self.context.config.seed, "pool", iteration)).shuffle(self._pool)
+        self._pools_made = iteration
+        self.picker.restart(self._pool_tasks())
+
+    def _distinct(self, variants: Sequence[Variant]) -> dict[int, Variant]:
+        seen = {question_key(task) for task in self.context.targets} if self.synthesizer.guided else set()
+        kept = {}
+        for index, variant in enumerate(variants):
+            if variant.question and (key := question_key(variant.task())) not in seen:
+                seen.add(key)
+                kept[index] = variant
+        return kept
+
+    def _pool_tasks(self) -> list[Task]:
+        def task(kind: str, index: int, label: str | None) -> Task:
+            if kind == "target":
+                return self.context.targets[index]
+            plain = self.synthesizer.variants[index].task()
+            return plain if label is None else VotedTask(id=plain.id, question=plain.question, label=label)
+
+        return [task(*entry) for entry in self._pool]
+
+    def observe(self, groups: Sequence[Group]) -> None:
+        super().observe(groups)
+        self._solver_steps += 1
+        pooled = zip(self.picker.tasks, self._pool, strict=True)
+        variants = {task.key: self.synthesizer.variants[i] for task, (kind, i, _) in pooled if kind == "variant"}
+        for group in groups:
+            if (variant := variants.get(group.task.key)) and variant.consistency is None:
+                self.synthesizer.reward.score(variant, self.synthesizer.voting(group).share)
+        gates = (self.admit, *self.context.gates)
+        admitted = [group.task.key in variants for group in groups if all(gate(group) for gate in gates)]
+        self._synthetic_share = fmean(admitted) if admitted else None
+
+    def metrics(self) -> Metrics:
+        latest = [line for line in self.synthesizer.steps if line["iteration"] == self._pools_made]
+        return (
+            super().metrics()
+            | {"iteration": self._pools_made, "synthetic_share": self._synthetic_share}
+            | {
+                f"synthesizer_{name}": fmean(line[name] for line in latest) if latest else None
+                for name in ("reward", "valid_share", "frontier_share")
+            }
+        )
+
+    def tables(self) -> Tables:
+        return super().tables() | self.synthesizer.tables()
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {
+            "synthesizer": self.synthesizer.state_dict(),
+            "real": self._real.state_dict(),
+            "pool": self._pool,
+            "pools_made": self._pools_made,
+            "solver_steps": self._solver_steps,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.synthesizer.load_state_dict(state["synthesizer"])
+        self._real.load_state_dict(state["real"])
+        self._pool, self._pools_made, self._solver_steps = state["pool"], state["pools_made"], state["solver_steps"]
+        self.picker.restart(self._pool_tasks())
+        super().load_state_dict(state)

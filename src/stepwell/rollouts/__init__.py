@@ -1,0 +1,1 @@
+"""Tasks into rollouts: the renderer, and the models that sample."""

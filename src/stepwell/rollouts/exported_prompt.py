@@ -1,0 +1,81 @@
+"""A run's prompt inside a chat template, for programs that know nothing of Stepwell."""
+
+import copy
+import json
+from typing import Any
+
+from stepwell.rollouts.renderer import PromptFormat
+from stepwell.rollouts.settings import EXPORT_NOTE
+
+_ARGUMENT = "{{%- set {name} = {name} if {name} is defined and {name} is not none else {value} -%}}\n"
+_SYSTEM = """{{%- if messages[0]["role"] != "system" -%}}
+    {{%- set messages = [{{"role": "system", "content": {text}}}] + messages -%}}
+{{%- endif -%}}
+"""
+_INSTRUCTION = """{{%- set stepwell = namespace(turns=[], instruction={text}) -%}}
+{{%- for turn in messages -%}}
+    {{%- if turn["role"] == "user" and turn["content"] is string and not turn["content"].endswith(stepwell.instruction) -%}}
+        {{%- set stepwell.turns = stepwell.turns + [{{"role": "user", "content": turn["content"] + stepwell.instruction}}] -%}}
+    {{%- else -%}}
+        {{%- set stepwell.turns = stepwell.turns + [turn] -%}}
+    {{%- endif -%}}
+{{%- endfor -%}}
+{{%- set messages = stepwell.turns -%}}
+"""  # noqa: E501
+_REPLY_START = '{{{{ {text} if add_generation_prompt else "" }}}}'
+_WITHOUT_CHAT = r"""{%- for turn in messages -%}
+    {{- "Question: " if turn["role"] == "user" else "Answer: " if turn["role"] == "assistant" else "" -}}
+    {{- turn["content"] + "\n" -}}
+{%- endfor -%}
+{{- "Answer:" if add_generation_prompt else "" }}"""
+
+
+def with_prompt(tokenizer: Any, form: PromptFormat, instruction: str, note: dict[str, Any]) -> Any:
+    """A copy whose template adds the prompt by itself. It keeps the note, and the old template, in its config."""
+    own = tokenizer.chat_template
+    if not form.chat:
+        # A template has to write the opening tokens that the tokenizer adds to plain text.
+        opening = _literal(tokenizer.decode(tokenizer("").input_ids))
+        template: Any = _wrapped(f"{{{{ {opening} }}}}{_WITHOUT_CHAT}", form, instruction)
+    elif isinstance(own, dict):
+        template = {name: _wrapped(text, form, instruction) for name, text in own.items()}
+    else:
+        template = _wrapped(own, form, instruction)
+    return _copy(tokenizer, template, tokenizer.init_kwargs | {EXPORT_NOTE: note | {"chat_template": own}})
+
+
+def without_prompt(tokenizer: Any) -> tuple[Any, dict[str, Any]]:
+    """An export's tokenizer as it was in training, since we add the prompt ourselves, and its note."""
+    if not isinstance(note := tokenizer.init_kwargs.get(EXPORT_NOTE), dict):
+        return tokenizer, {}
+    config = {name: value for name, value in tokenizer.init_kwargs.items() if name != EXPORT_NOTE}
+    return _copy(tokenizer, note.get("chat_template"), config), note
+
+
+def _copy(tokenizer: Any, template: Any, config: dict[str, Any]) -> Any:
+    other = copy.copy(tokenizer)
+    other.chat_template, other.init_kwargs = template, config
+    return other
+
+
+def _wrapped(template: str, form: PromptFormat, instruction: str) -> str:
+    arguments = {name: value for name, value in form.template_arguments.items() if name.isidentifier()}
+    head = "".join(_ARGUMENT.format(name=name, value=_literal(value)) for name, value in arguments.items())
+    if form.system_prompt:
+        head += _SYSTEM.format(text=_literal(form.system_prompt))
+    if instruction:
+        head += _INSTRUCTION.format(text=_literal(f"\n\n{instruction}"))
+    if form.reply_start:
+        start = form.reply_start if form.chat else f" {form.reply_start}"
+        # Jinja drops a last newline, which this one would no longer be.
+        template = template.removesuffix("\n") + _REPLY_START.format(text=_literal(start))
+    return f"{head}{{# The model's own template: #}}\n{template}" if head else template
+
+
+def _literal(value: Any) -> str:
+    """Text stays text inside a Jinja string, whatever braces it holds."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_literal, value)) + "]"
+    return "none" if value is None else json.dumps(value, ensure_ascii=False)
