@@ -39,7 +39,6 @@ def quick(tiny_model, tmp_path):
         "model": tiny_model,
         "data": "builtin:arithmetic?size=40",
         "out": tmp_path / "run",
-        "teacher_model": tiny_model,
         "reward": f"{tiny.__file__}:lowercase_share",
         "steps": 3,
         "prompts_per_step": 4,
