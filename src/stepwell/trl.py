@@ -13,6 +13,7 @@ from datasets import Dataset
 from transformers import TrainerCallback
 
 from stepwell.commands.objects import separate
+from stepwell.commands.reward import build_reward
 from stepwell.commands.trl_outages import Outages
 from stepwell.core import Curriculum, Group, InputError, ModelFacts, Reward, Rollout, Task, Verdict
 from stepwell.core.atomic import new_file
@@ -26,7 +27,6 @@ from stepwell.loop import CurriculumContext, Problems, RunConfig
 from stepwell.loop.problems import problems_of, read_inputs
 from stepwell.methods.config import train_config, without_idle
 from stepwell.methods.registry import find_method, find_part, part_names
-from stepwell.rewards.choosing import build_reward
 from stepwell.rollouts.loading import UNLIMITED_CONTEXT
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.history import History

@@ -5,7 +5,7 @@ import tiny
 import torch
 
 import stepwell
-from stepwell.grading.judge_local import LocalJudge
+from stepwell.rollouts.loading import load_judge
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 pytestmark = pytest.mark.real_model
@@ -29,14 +29,15 @@ def test_train_export_and_evaluate(tmp_path, caplog):
 
 def test_a_local_judge_decides_as_the_model_would_reply():
     judge, prompts = (
-        LocalJudge(MODEL, "cpu"),
+        load_judge(MODEL, "cpu"),
         ["Is the sky blue? Reply with one word, Yes or No.", "Do fish have legs?"],
     )
-    assert judge.decide(prompts) == [True, "its reply was neither yes nor no"]
+    tasks = [stepwell.Task(id="", question=prompt) for prompt in prompts]
+    assert judge.choose(tasks, ["Yes", "No"]) == ["Yes", None]
     # So small a model says yes to everything, unless the two words change places.
-    head, words = judge.model.lm_head.weight.data, judge.tokenizer.convert_tokens_to_ids(["Yes", "No"])
-    judge.model.lm_head.weight = torch.nn.Parameter(head.index_copy(0, torch.tensor(words), head[words[::-1]]))
-    assert judge.decide(prompts[:1]) == [False]
+    head, words = judge.policy.model.lm_head.weight.data, judge.renderer.tokenizer.convert_tokens_to_ids(["Yes", "No"])
+    judge.policy.model.lm_head.weight = torch.nn.Parameter(head.index_copy(0, torch.tensor(words), head[words[::-1]]))
+    assert judge.choose(tasks[:1], ["Yes", "No"]) == ["No"]
     row = {"question": "Why is the sky blue?", "answer": "air scatters blue light", "response": "Light is scattered."}
     [line] = stepwell.grade([row], judge=MODEL)
     assert line["reason"] == f"the judge said {'yes' if line['correct'] else 'no'}"

@@ -1,7 +1,12 @@
 """Failures in the forms that OpenAI's API gives them, from a server on this machine."""
 
+import gzip
 import json
+import logging
+import subprocess
+import sys
 import time
+from contextlib import suppress
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -10,10 +15,13 @@ import pytest
 from chat_server import KEY
 
 import stepwell
+from stepwell import Task
 from stepwell.core import endpoint
-from stepwell.core.endpoint import ChatEndpoint, RequestFailed
+from stepwell.core.endpoint import Endpoint, RequestFailed
+from stepwell.rollouts.endpoint import EndpointModel
 
 QUESTION = [{"role": "user", "content": "?"}]
+TASK = Task(id="", question="?")
 ROW = {"question": "Why is the sky blue?", "answer": "air scatters blue light most", "response": "Rayleigh scattering"}
 
 
@@ -34,6 +42,10 @@ class ReasoningModel(chat_server.Handler):
         self.wfile.write(json.dumps(reply).encode())
 
 
+def model_at(url, seconds=30, retries=3):
+    return EndpointModel("model", Endpoint(url, key_env="TEST_KEY", seconds=seconds, retries=retries))
+
+
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
@@ -41,19 +53,20 @@ def server(monkeypatch):
         server.failure, server.pauses = None, []
         clock = SimpleNamespace(sleep=server.pauses.append, monotonic=time.monotonic, time=lambda: 10**9)
         monkeypatch.setattr(endpoint, "time", clock)
-        server.client = ChatEndpoint(server.url, "model", key_env="TEST_KEY", seconds=30, retries=3)
+        server.client = model_at(server.url)
         yield server
 
 
 def failure_of(server, *failure):
     server.failure = failure
     with pytest.raises(RequestFailed) as caught:
-        server.client.complete(QUESTION)
+        server.client.reply(TASK)
     return str(caught.value)
 
 
 def test_refused_parameters_are_dropped_or_renamed_and_stay_so(server):
-    assert [server.client.complete(QUESTION, temperature=0.7, max_tokens=9) for _ in range(2)] == ["Yes", "Yes"]
+    server.client.temperature, server.client.max_tokens = 0.7, 9
+    assert [server.client.reply(TASK) for _ in range(2)] == ["Yes", "Yes"]
     assert server.requests[2:] == [{"model": "model", "messages": QUESTION, "max_completion_tokens": 9}] * 2
 
 
@@ -96,3 +109,80 @@ def test_pauses_follow_the_server(server, status, headers, pauses):
 def test_an_account_without_credit_is_not_waited_for(server):
     assert failure_of(server, 429, {}, {"code": "insufficient_quota"}) == "HTTP 429, insufficient_quota"
     assert not server.pauses
+
+
+class Echo(chat_server.Handler):
+    """Repeats the key wherever a reply has room for it, and then sends the server's chunks."""
+
+    def do_POST(self):
+        self.server.requests.append((dict(self.headers), self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(self.server.status, KEY)
+        for name, value in {"x-request-id": KEY, "Location": "/elsewhere", **self.server.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(OSError):
+            for chunk in self.server.chunks:
+                self.wfile.write(chunk)
+
+
+@pytest.fixture
+def echo():
+    with chat_server.serving(Echo) as server:
+        server.status, server.headers, server.chunks = 200, {}, [b'{"choices": [{"message": {"content": "Yes"}}]}']
+        yield server
+
+
+@pytest.mark.parametrize("key", [KEY, ""])
+def test_only_the_named_key_is_sent_and_no_library_logs_it(echo, monkeypatch, caplog, key):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{echo.url}/private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: private\nX-Team: private\nHost: private")
+    monkeypatch.setenv("TEST_KEY", key)
+    caplog.set_level(logging.DEBUG)
+    assert model_at(echo.url).reply(TASK) == "Yes"
+    [(headers, _)] = echo.requests
+    assert headers.get("Authorization") == (f"Bearer {key}" if key else None)
+    assert "private" not in str(headers)
+    logging.getLogger("httpx2").info("the user's own request")
+    assert caplog.messages == ["the user's own request"]
+
+
+def test_a_redirect_is_not_followed(echo):
+    echo.status = 307
+    with pytest.raises(RequestFailed, match=r"^HTTP 307$"):
+        model_at(echo.url).reply(TASK)
+    assert len(echo.requests) == 1
+
+
+@pytest.mark.parametrize("status", [200, 500])
+@pytest.mark.parametrize(("size", "pause", "seconds"), [(2**20, 0, 30), (1, 0.02, 0.3)])
+def test_an_endless_reply_is_cut_off(echo, status, size, pause, seconds):
+    echo.status, echo.chunks = status, iter(lambda: time.sleep(pause) or b" " * size, None)
+    with pytest.raises(RequestFailed, match="TimeoutError"):
+        model_at(echo.url, seconds, retries=0).reply(TASK)
+
+
+def test_a_packed_reply_is_not_unpacked(echo):
+    echo.headers, echo.chunks = {"Content-Encoding": "gzip"}, [gzip.compress(echo.chunks[0])]
+    with pytest.raises(RequestFailed, match="not a completion"):
+        model_at(echo.url, retries=0).reply(TASK)
+
+
+def test_half_a_character_can_be_sent(echo):
+    model_at(echo.url).reply(Task(id="", question="\ud83d"))
+    assert json.loads(echo.requests[0][1])["messages"][0]["content"] == "\ud83d"
+
+
+def test_a_server_that_has_stopped_is_named_as_such(echo):
+    echo.shutdown()
+    echo.server_close()
+    with pytest.raises(RequestFailed, match="ConnectionRefusedError"):
+        model_at(echo.url, retries=0).reply(TASK)
+
+
+def test_judging_at_an_endpoint_needs_no_torch(echo):
+    program = f"""import sys, stepwell
+assert stepwell.grade([{ROW}])[0]["correct"] is None and "openai" not in sys.modules
+assert stepwell.grade([{ROW}], judge="lean", judge_url="{echo.url}")[0]["correct"] and "torch" not in sys.modules"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -2,8 +2,9 @@ import pytest
 
 import stepwell
 from stepwell import Group, Rollout, Task
+from stepwell.commands.reward import build_reward
 from stepwell.grading.settings import RewardSettings
-from stepwell.rewards.choosing import build_reward, scorable
+from stepwell.rewards.choosing import scorable
 
 CHAT = [{"role": "user", "content": "Q"}]
 

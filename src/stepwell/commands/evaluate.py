@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.commands.objects import model_and_tokenizer, separate
+from stepwell.commands.reward import build_reward
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Reward, Summary, Task
 from stepwell.core.atomic import exists
@@ -17,7 +18,7 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import continued, model_identity
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop.problems import in_form, read_as_given
-from stepwell.rewards.choosing import build_reward, scorable
+from stepwell.rewards.choosing import scorable
 from stepwell.rollouts.settings import InferenceConfig, PromptSettings
 from stepwell.runs.folder import check_outside_runs
 from stepwell.runs.history import History

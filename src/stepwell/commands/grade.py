@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from stepwell.commands.objects import separate
+from stepwell.commands.reward import build_reward
 from stepwell.core import Group, InputError, Reward, Rollout, Task, Verdict, log
 from stepwell.core.reward import scored
 from stepwell.core.settings import setting, suggestion, validated
@@ -15,7 +16,6 @@ from stepwell.data.reading import Reading, Skipped, read_sources
 from stepwell.data.report import RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.grading.settings import RewardSettings
-from stepwell.rewards.choosing import build_reward
 from stepwell.rewards.combined import CombinedReward, Presumed, is_binary
 
 BATCH = 256

@@ -13,6 +13,7 @@ from stepwell.commands.assembly import Loader
 from stepwell.commands.configuration import Request, read_request, taking_over
 from stepwell.commands.objects import separate
 from stepwell.commands.probing.advice import advice
+from stepwell.commands.reward import build_reward
 from stepwell.core import InputError, Summary, Task
 from stepwell.core.reward import scored
 from stepwell.core.terminal import show_messages
@@ -23,7 +24,6 @@ from stepwell.methods.algorithms.luck import can_be_copied, chance
 from stepwell.methods.auto import recipe_for
 from stepwell.methods.config import train_config
 from stepwell.methods.job import Job
-from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 
 

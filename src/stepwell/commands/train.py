@@ -12,6 +12,7 @@ from stepwell.commands.configuration import Request, read_request, run_config, t
 from stepwell.commands.objects import separate
 from stepwell.commands.per_target import train_per_target
 from stepwell.commands.report import report
+from stepwell.commands.reward import build_reward
 from stepwell.core import StepwellError, Summary, log
 from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
@@ -24,7 +25,6 @@ from stepwell.methods.auto import recipe_for
 from stepwell.methods.curricula.ttc.settings import TtcSettings
 from stepwell.methods.job import Job
 from stepwell.methods.registry import find_method
-from stepwell.rewards.choosing import build_reward
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.migrations import rules_of
 

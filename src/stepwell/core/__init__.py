@@ -7,7 +7,7 @@ from stepwell.core.code_tests import TIERS, CodeSuite, CodeTest
 from stepwell.core.curriculum import Curriculum, Picker, Source
 from stepwell.core.errors import InputError, RunInterrupted, StepwellError, describe
 from stepwell.core.facts import ModelFacts
-from stepwell.core.model import Guidance, Model, Progress, Sampling, unwatched
+from stepwell.core.model import Guidance, Keep, Model, NoReply, Progress, Sampling, unwatched
 from stepwell.core.open_records import Metrics, Row, State, Summary, Tables
 from stepwell.core.parts import Gate, Hook, Scorer, Step
 from stepwell.core.records import Group, Message, Rollout, Task, Verdict

@@ -1,111 +1,129 @@
-"""Requests to an OpenAI-compatible endpoint."""
+"""Requests to an OpenAI-compatible server. The openai client is imported late, since that takes a second."""
 
-import http.client
 import json
+import logging
 import os
 import re
 import time
-import urllib.error
-import urllib.request
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from contextvars import ContextVar, copy_context
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from stepwell.core import InputError, Message, log
+from stepwell.core import InputError, NoReply
 
 CHAT_PATH = "/chat/completions"
-CONCURRENT_REQUESTS = 8
 FIRST_PAUSE_SECONDS = 0.5
 RATE_LIMIT_FACTOR = 20
 """Limits are counted by the minute, which three retries should outlast."""
 LONGEST_PAUSE_SECONDS = 120.0
-MAX_REPLY_BYTES = 2**22
 NO_CREDIT = "insufficient_quota"
-SUCCESSORS = {"temperature": None, "max_tokens": "max_completion_tokens"}
-"""What reasoning models take in place of the parameters that they refuse."""
+HEADERS = {"Content-Type": "application/json", "User-Agent": "stepwell", "Connection": "close"}
+LOGGERS = ("openai._base_client", "httpx2", "httpcore2.connection", "httpcore2.http11", "httpcore2.proxy")
 
 _NAME = re.compile("[a-z_.]{1,40}")
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+"""Set for the length of one of our requests."""
 
 
-class RequestFailed(Exception):
+class RequestFailed(NoReply):
     """Its message quotes only the names of the error and its parameter, since the rest might echo the key."""
 
-    def __init__(
-        self, message: str, *, retry: bool, pause: float = 0.0, status: int | None = None, refused: str | None = None
-    ) -> None:
+    def __init__(self, message: str, status: int | None = None, pause: float = 0.0, refused: str = "") -> None:
         super().__init__(message)
-        self.retry, self.pause, self.status = retry, pause, status
+        self.status, self.pause = status, pause
         self.refused = refused
         """The parameter that the model doesn't support."""
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:
-        """Following one would hand the key to another server."""
+        self.denied = status in (401, 402, 403, 404) or NO_CREDIT in message
+        self.transient = not self.denied and (status is None or status in (408, 429) or status >= 500)
 
 
 class Endpoint:
-    def __init__(
-        self, root: str, *, key_env: str, seconds: float, retries: int, max_bytes: int = MAX_REPLY_BYTES
-    ) -> None:
-        self.root, self.seconds, self.retries, self.max_bytes = root, seconds, retries, max_bytes
-        self._opener = urllib.request.build_opener(_NoRedirects)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "stepwell"}
-        if key := os.environ.get(key_env, "").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise InputError(f"The key in ${key_env} holds characters that a header can't. Set it again.")
-            self._headers["Authorization"] = f"Bearer {key}"
+    def __init__(self, url: str, *, key_env: str, seconds: float, retries: int, max_bytes: int = 2**22) -> None:
+        import openai
 
-    def post(self, path: str, body: dict[str, Any], read: Callable[[bytes], Any]) -> Any:
+        self.root = url.rstrip("/").removesuffix(CHAT_PATH)
+        self.seconds, self.retries, self.max_bytes = seconds, retries, max_bytes
+        self._key = os.environ.get(key_env, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"The key in ${key_env} holds characters that a header can't. Set it again.")
+        for name in LOGGERS:
+            logging.getLogger(name).addFilter(_is_not_ours)
+        hooks: dict[str, Any] = {"request": [self._set_headers], "response": [self._read_within_limits]}
+        try:
+            # Following a redirect would hand the key to another server.
+            http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks)
+        except (ImportError, ValueError):
+            raise InputError("The proxy in $ALL_PROXY or $HTTPS_PROXY can't be used. Name an HTTP proxy.") from None
+        # The client's own retries are over before a rate limit is, so `post` does the retrying.
+        self._client = openai.OpenAI(
+            base_url=self.root, api_key="unused", timeout=seconds, max_retries=0, http_client=http
+        )
+
+    def post(self, path: str, body: dict[str, Any], read: Callable[[bytes], Any] = bytes) -> Any:
         """What `read` makes of the reply. Raises RequestFailed once the retries are spent."""
         attempt = 0
         while True:
             try:
-                return self._request(path, body, read)
+                return copy_context().run(self._request, path, body, read)
             except RequestFailed as failure:
-                if not failure.retry or attempt == self.retries:
+                if not failure.transient or attempt == self.retries:
                     raise
                 factor = RATE_LIMIT_FACTOR if failure.status == 429 and not failure.pause else 1
                 time.sleep(min(max(failure.pause, factor * FIRST_PAUSE_SECONDS * 2**attempt), LONGEST_PAUSE_SECONDS))
                 attempt += 1
 
     def _request(self, path: str, body: dict[str, Any], read: Callable[[bytes], Any]) -> Any:
-        request = urllib.request.Request(self.root + path, json.dumps(body).encode(), self._headers)
-        deadline = time.monotonic() + self.seconds
-        try:
-            with self._opener.open(request, timeout=self.seconds) as response:
-                data = b""
-                while chunk := response.read1(65536):
-                    data += chunk
-                    if time.monotonic() > deadline or len(data) > self.max_bytes:
-                        raise TimeoutError
-            return read(data)
-        except urllib.error.HTTPError as error:
-            with error:
-                raise self._failure(error) from None
-        except (OSError, http.client.HTTPException) as error:
-            raise RequestFailed(type(getattr(error, "reason", error)).__name__, retry=True) from None
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise RequestFailed("its reply was not a completion", retry=True) from None
+        import openai
 
-    def _failure(self, error: urllib.error.HTTPError) -> RequestFailed:
-        code = parameter = ""
-        with suppress(OSError, http.client.HTTPException, ValueError, LookupError, TypeError, RecursionError):
-            cause = dict(json.loads(error.read(65536))["error"])
-            code, parameter = (self._quotable(cause.get(field)) for field in ("code", "param"))
-        return RequestFailed(
-            ", ".join(filter(None, (f"HTTP {error.code}", code, parameter))),
-            retry=(error.code in (408, 429) or error.code >= 500) and code != NO_CREDIT,
-            pause=_pause(error.headers),
-            status=error.code,
-            refused=parameter if code in ("unsupported_parameter", "unsupported_value") else None,
-        )
+        _deadline.set(time.monotonic() + self.seconds)
+        try:
+            return read(self._client.post(path, cast_to=bytes, content=json.dumps(body).encode()))
+        except openai.APIStatusError as error:
+            code, parameter = self._quotable(error.code), self._quotable(error.param)
+            message = ", ".join(filter(None, (f"HTTP {error.status_code}", code, parameter)))
+            refused = parameter if code in ("unsupported_parameter", "unsupported_value") else ""
+            raise RequestFailed(message, error.status_code, _pause(error.response.headers), refused) from None
+        except (openai.APIConnectionError, OSError) as error:
+            raise RequestFailed(type(_cause(error)).__name__) from None
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise RequestFailed("its reply was not a completion") from None
+
+    def _set_headers(self, request: Any) -> None:
+        """The client takes keys and headers from OPENAI_* variables, which are meant for another server."""
+        request.headers.clear()
+        request.headers.update({"Host": request.url.netloc.decode(), "Content-Length": str(len(request.content))})
+        request.headers.update(HEADERS)
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+
+    def _read_within_limits(self, response: Any) -> None:
+        """The client's timeout is for each read, so a server could go on for ever."""
+        import httpx2
+
+        data = bytearray()
+        with closing(response.stream) as chunks:
+            for chunk in chunks:
+                data += chunk
+                if time.monotonic() > (_deadline.get() or 0) or len(data) > self.max_bytes:
+                    raise TimeoutError
+        response.stream = httpx2.ByteStream(bytes(data))
+        response.headers.pop("Content-Encoding", None)  # None was asked for, and unpacked it could have any size.
 
     def _quotable(self, name: Any) -> str:
-        key = self._headers.get("Authorization", "").removeprefix("Bearer ")
         plain = isinstance(name, str) and _NAME.fullmatch(name)
-        return name if plain and not (key and (key in name or name in key)) else ""
+        return name if plain and not (self._key and (self._key in name or name in self._key)) else ""
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    """The libraries log a reply's status line and headers, which might echo the key."""
+    return _deadline.get() is None
+
+
+def _cause(error: BaseException) -> BaseException:
+    """The system's own error, such as a refused connection."""
+    return error if isinstance(error, OSError) or not error.__context__ else _cause(error.__context__)
 
 
 def _pause(headers: Any) -> float:
@@ -117,27 +135,3 @@ def _pause(headers: Any) -> float:
     with suppress(ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(headers.get("Retry-After", "")).timestamp() - time.time())
     return 0.0
-
-
-class ChatEndpoint(Endpoint):
-    def __init__(self, url: str, model: str, *, key_env: str, seconds: float, retries: int) -> None:
-        super().__init__(url.rstrip("/").removesuffix(CHAT_PATH), key_env=key_env, seconds=seconds, retries=retries)
-        self.model, self.url = model, self.root + CHAT_PATH
-        self.identity = f"{model} at {self.url}"
-        self._refused: set[str] = set()
-
-    def complete(self, messages: Sequence[Message], **options: Any) -> str:
-        named = ((SUCCESSORS[name] if name in self._refused else name, value) for name, value in options.items())
-        body = {"model": self.model, "messages": list(messages), **{name: value for name, value in named if name}}
-        try:
-            content = self.post(CHAT_PATH, body, lambda reply: json.loads(reply)["choices"][0]["message"]["content"])
-        except RequestFailed as failure:
-            if failure.refused not in SUCCESSORS or failure.refused not in body:
-                raise
-            if failure.refused not in self._refused:
-                self._refused.add(failure.refused)
-                successor = SUCCESSORS[failure.refused] or "its own default"
-                log.info("%s refuses %s, and gets %s.", self.model, failure.refused, successor)
-            return self.complete(messages, **options)
-        # JSON can carry half of a character, which no tokenizer or file takes.
-        return content.encode(errors="replace").decode() if isinstance(content, str) else ""

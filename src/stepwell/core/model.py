@@ -35,9 +35,26 @@ class Guidance:
     """A hint gives away a part of the solution. Any other prefill counts towards the completion's length."""
 
 
+class NoReply(Exception):
+    """Why a model gave no reply to one task."""
+
+
+Keep = Callable[[Task, str | NoReply], None]
+
+
 class Model(Protocol):
+    @property
+    def identity(self) -> str:
+        """What its replies may be cached under."""
+
     def rollouts(self, tasks: Sequence[Task], count: int, seed: int) -> list[Group]:
         """An unscored group for each task."""
 
     def fits(self, task: Task) -> bool:
         """Whether the task's prompt is short enough to be asked."""
+
+    def reply_to_each(self, tasks: Sequence[Task], keep: Keep, prefill: str = "") -> None:
+        """Hands over each reply as it arrives, until `keep` raises. Only a small local model gets the prefill."""
+
+    def choose(self, tasks: Sequence[Task], words: Sequence[str]) -> list[str | NoReply | None]:
+        """The word that it answers each task with. None if that is none of them."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.core import Group, Rollout, Task, Verdict
+from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.grading.extraction import stated_value
 from stepwell.grading.settings import AnswerFormat, RewardSettings
 
@@ -33,7 +33,7 @@ class Evidence:
 class Grader:
     """Grades one kind for the length of a run. It is made when the first such task is seen."""
 
-    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
+    def __init__(self, settings: RewardSettings, judge: Model | None = None) -> None:
         self.settings = settings
 
     def obstacle(self, task: Task) -> str | None:

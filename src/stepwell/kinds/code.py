@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from stepwell.core import CodeSuite, CodeTest, Group, Rollout, StepwellError, Task, Verdict, describe, log
+from stepwell.core import CodeSuite, CodeTest, Group, Model, Rollout, StepwellError, Task, Verdict, describe, log
 from stepwell.core.python_source import parse_python
 from stepwell.grading.code_blocks import extract_code
 from stepwell.grading.equivalence import Verbatim
@@ -21,7 +21,7 @@ _ANY_FUNCTION = CodeSuite(tests=(CodeTest(style="assert", input="assert solution
 
 
 class CodeGrader(Grader):
-    def __init__(self, settings: RewardSettings, device: str | None = None, workers: int | None = None) -> None:
+    def __init__(self, settings: RewardSettings, judge: Model | None = None, workers: int | None = None) -> None:
         """Starts a server at once, so that a system that can't confine code is refused before any training."""
         super().__init__(settings)
         self._servers = ServerPool(settings.code_memory_mb, unconfined=settings.unconfined_code, workers=workers)

@@ -2,7 +2,7 @@
 
 from dataclasses import astuple
 
-from stepwell.core import Group, Rollout, Task, Verdict
+from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.grading.extraction import extract_answer, free_form_answer
 from stepwell.grading.settings import AnswerFormat, RewardSettings
 from stepwell.kinds.base import NO_REFERENCE, Ballots, Grader, Kind, Pairs
@@ -11,7 +11,7 @@ from stepwell.sandbox.worker import Worker, WorkerFailed
 
 
 class GymGrader(Grader):
-    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
+    def __init__(self, settings: RewardSettings, judge: Model | None = None) -> None:
         super().__init__(settings)
         self._worker = Worker("stepwell.grading.gym_scorer", must_confine=not settings.unconfined_code)
 

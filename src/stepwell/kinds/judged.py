@@ -2,12 +2,11 @@
 
 import re
 
-from stepwell.core import Group, InputError, Rollout, Task, Verdict
+from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.core.thinking import outside_thinking
 from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import explicit_text
-from stepwell.grading.judge import NEEDS_JUDGE, Backend, Judge
-from stepwell.grading.judge_endpoint import EndpointJudge
+from stepwell.grading.judge import NEEDS_JUDGE, Judge
 from stepwell.grading.settings import AnswerFormat, RewardSettings
 from stepwell.kinds.base import BOX, Ballots, Grader, Kind, Pairs
 
@@ -15,9 +14,9 @@ _WORD = re.compile(r"[^\W\d_]{3,}")
 
 
 class JudgedGrader(Grader):
-    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
+    def __init__(self, settings: RewardSettings, judge: Model | None = None) -> None:
         super().__init__(settings)
-        self.judge = Judge(_judge_backend(settings, device), settings.answer_format)
+        self.judge = Judge(judge, settings)
 
     def obstacle(self, task: Task) -> str | None:
         return None if self.settings.judge else NEEDS_JUDGE
@@ -52,15 +51,3 @@ def _prose(rollout: Rollout, answer_format: AnswerFormat) -> str | None:
     text, cut_off = outside_thinking(rollout.text), rollout.finish == "length"
     stated = explicit_text(text, answer_format, cut_off=cut_off) or ("" if cut_off else text.strip())
     return Verbatim(stated) if stated else None
-
-
-def _judge_backend(settings: RewardSettings, device: str | None) -> Backend | None:
-    if not settings.judge:
-        if settings.judge_url:
-            raise InputError("--judge-url needs --judge, with the endpoint's name for the model.")
-        return None
-    if settings.judge_url:
-        return EndpointJudge(settings)
-    from stepwell.grading.judge_local import LocalJudge
-
-    return LocalJudge(settings.judge, device)

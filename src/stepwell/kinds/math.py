@@ -3,7 +3,7 @@
 import re
 from string import ascii_uppercase as LETTERS
 
-from stepwell.core import Group, Rollout, Task, Verdict
+from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.core.thinking import outside_thinking
 from stepwell.grading.equivalence import Equivalence, equivalent, is_text, is_words, quick_compare
 from stepwell.grading.extraction import extract_answer, own_words
@@ -26,7 +26,7 @@ _ANSWER_MARK = re.compile(r"\\boxed|\\fbox|<answer>|####")
 
 
 class MathGrader(Grader):
-    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
+    def __init__(self, settings: RewardSettings, judge: Model | None = None) -> None:
         super().__init__(settings)
         self.equivalence = Equivalence(settings.math_seconds)
 

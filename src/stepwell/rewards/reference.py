@@ -3,22 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from stepwell.core import Group, Reward, Rollout, Task, Verdict
+from stepwell.core import Group, Model, Reward, Rollout, Task, Verdict
 from stepwell.grading.settings import RewardSettings
 from stepwell.kinds import KINDS, kind_of
 from stepwell.kinds.base import Grader
 
 
 class ReferenceReward(Reward):
-    def __init__(self, settings: RewardSettings, device: str | None = None) -> None:
-        self.settings, self.device = settings, device
-        # A judge that can't work is refused at once.
-        self._graders = {"judged": KINDS["judged"].grader(settings, device)}
+    def __init__(self, settings: RewardSettings, judge: Model | None = None) -> None:
+        self.settings, self.judge = settings, judge
+        self._graders: dict[str, Grader] = {}
 
     def _grader(self, task: Task) -> Grader:
         name = kind_of(task).graded_as(task, self.settings)
         if name not in self._graders:
-            self._graders[name] = KINDS[name].grader(self.settings, self.device)
+            self._graders[name] = KINDS[name].grader(self.settings, self.judge)
         return self._graders[name]
 
     def obstacle(self, task: Task) -> str | None:

@@ -1,12 +1,16 @@
 """Makes a model that can be asked of a policy and its settings."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
-from stepwell.core import ModelFacts, log
+import torch
+
+from stepwell.core import InputError, ModelFacts, log
 from stepwell.core.facts import LARGE_MODEL
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
-from stepwell.engine.loading import load_for_inference, load_tokenizer
+from stepwell.engine.loading import adapter_base, load_for_inference, load_tokenizer
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Sampler
 from stepwell.kinds import instructions
@@ -39,6 +43,19 @@ def load_local(config: Config, model: Any, tokenizer: Any, *, boxed_only: bool =
     equipment = config.policy_config(boxed_only=boxed_only)
     sampler = choose_backend(policy, **equipment.backend.model_dump()).sampler
     return config, local_model(equipment, policy, tokenizer, sampler)
+
+
+def load_judge(name: str, device: str | None) -> LocalModel:
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    hardware = {"device": device} if device.startswith("cuda") else {"device": device, "dtype": "float32"}
+    asking = {"instruction": "", "chat_template_args": {"enable_thinking": False}, "fast_paths": False}
+    try:
+        _, model = load_local(InferenceConfig.model_validate(hardware | asking), name, None)
+    except InputError as error:
+        raise InputError(f"Can't load the judge. {error} For an endpoint, add --judge-url.") from error
+    written = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0)
+    revision = None if adapter_base(name) else getattr(model.policy.model.config, "_commit_hash", None)
+    return replace(model, identity=f"{name} {revision or written}")
 
 
 def local_model(config: PolicyConfig, policy: Policy, tokenizer: Any, sampler: Sampler) -> LocalModel:

@@ -1,14 +1,18 @@
 """A model in this process: tasks in, groups of rollouts out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
+
+import torch
 
 from stepwell.core import (
     Group,
     Guidance,
     InputError,
+    Keep,
+    NoReply,
     Progress,
     Rollout,
     Sample,
@@ -18,10 +22,15 @@ from stepwell.core import (
     log,
     unwatched,
 )
+from stepwell.core.facts import LARGE_MODEL
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Completion, Request, Sampler
 from stepwell.engine.vllm.sampler import VllmSampler
 from stepwell.rollouts.renderer import Renderer
+
+REPLY_BATCH = 32
+LEAST_CHANCE = 0.1
+"""A model that gives all the words together less has chosen none."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class LocalModel:
     sampler: Sampler
     sampling: Sampling
     max_prompt_tokens: int
+    identity: str = ""
 
     def at_temperature(self, temperature: float) -> Self:
         return replace(self, sampling=replace(self.sampling, temperature=temperature))
@@ -83,6 +93,42 @@ class LocalModel:
             for completion in completions
         )
         return Group(task=task, prompt_ids=request.prompt, rollouts=rollouts, hinted=guidance.is_hint)
+
+    def reply_to_each(self, tasks: Sequence[Task], keep: Keep, prefill: str = "") -> None:
+        model = self
+        if self.policy.size < LARGE_MODEL:  # A large one may need to think first, and keeps to a format unaided.
+            form = replace(self.renderer.form, reply_start=prefill)
+            model = replace(self, renderer=Renderer(self.renderer.tokenizer, self.policy.model, form))
+        fitting = []
+        for task in tasks:
+            if model.fits(task):
+                fitting.append(task)
+            else:
+                keep(task, NoReply("the prompt is too long"))
+        for start in range(0, len(fitting), REPLY_BATCH):
+            batch = fitting[start : start + REPLY_BATCH]
+            for group in model.rollouts(batch, 1, derive_seed(batch[0].id)):
+                keep(group.task, group.rollouts[0].text)
+
+    def choose(self, tasks: Sequence[Task], words: Sequence[str]) -> list[str | NoReply | None]:
+        """Compares the words' chances of coming next: one forward pass, and nothing to parse."""
+        firsts = {word: self.renderer.first_tokens(word) for word in words}
+        shared = set.intersection(*firsts.values())
+        return [self._choice(task, {word: sorted(firsts[word] - shared) for word in words}) for task in tasks]
+
+    @torch.no_grad()
+    def _choice(self, task: Task, tokens: Mapping[str, list[int]]) -> str | NoReply | None:
+        prompt = self.renderer.encode(task) if self.renderer.form.chat else self.renderer.line_tokens(task.question)
+        if len(prompt) > (getattr(self.policy.config, "max_position_embeddings", None) or len(prompt)):
+            return NoReply("the prompt is longer than its context")
+        try:
+            ids = torch.tensor([prompt], device=self.policy.device)
+            output = self.policy.model(ids, use_cache=False, logits_to_keep=1)
+        except RuntimeError as error:
+            return NoReply(type(error).__name__)
+        next_token = output.logits[0, -1].float().softmax(-1)
+        chances = {word: float(next_token[ids].sum()) for word, ids in tokens.items()}
+        return max(chances, key=chances.__getitem__) if sum(chances.values()) > LEAST_CHANCE else None
 
     def demonstration(self, task: Task, text: str, weight: float = 1.0) -> Sample | None:
         """A whole completion to imitate. One that is too long would teach the model to be cut off."""

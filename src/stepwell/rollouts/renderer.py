@@ -69,6 +69,14 @@ class Renderer:
         task = replace(task, question=marked(task.question), messages=turns, labels=tuple(map(marked, task.labels)))
         return tuple(self._control.encode(self.render(task), bare=self.form.chat))
 
+    def line_tokens(self, text: str) -> Tokens:
+        """A text as a line of its own, with no template around it."""
+        return tuple(self._control.encode(self._control.marked(text) + "\n", bare=False))
+
+    def first_tokens(self, word: str) -> set[int]:
+        spellings = (word, word.lower(), f" {word}", f" {word.lower()}")
+        return {self.tokenizer(text, add_special_tokens=False).input_ids[0] for text in spellings}
+
     def completion_tokens(self, text: str) -> Tokens:
         """A given text as the model would write it, less its end."""
         space = "" if self.form.chat or self.form.reply_start else " "

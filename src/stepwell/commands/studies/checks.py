@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.commands.reward import build_reward
 from stepwell.commands.studies.plan import VOTE, ArmPlan, Plan, blaming
 from stepwell.core import InputError, Task, derive_seed
 from stepwell.evaluation.scores import task_key
@@ -15,7 +16,6 @@ from stepwell.loop.settings import RunAskingSettings
 from stepwell.loop.tracking import check_trackers
 from stepwell.methods.config import RULES, check_inputs, train_config, without_idle
 from stepwell.methods.registry import find_method
-from stepwell.rewards.choosing import build_reward
 from stepwell.rollouts.settings import usual_temperature
 from stepwell.runs.folder import model_source
 from stepwell.runs.history import History
