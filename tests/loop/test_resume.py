@@ -18,8 +18,9 @@ from tiny import outcome
 
 import stepwell
 from stepwell.core import atomic
-from stepwell.runs.checkpoints import OLDEST_KEYS, load_checkpoint
+from stepwell.runs.checkpoints import load_checkpoint
 from stepwell.runs.folder import RunFolder
+from stepwell.runs.migrations import OLDEST_KEYS
 
 
 @pytest.mark.parametrize(

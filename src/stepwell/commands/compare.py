@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import InputError
+from stepwell.core import InputError, Summary
 from stepwell.data.sources import source_name
 from stepwell.methods.config import RULES, idle_settings, train_config
 from stepwell.methods.registry import find_method
@@ -14,6 +14,7 @@ from stepwell.reports.comparison import comparison
 from stepwell.reports.study_results import study_entries
 from stepwell.runs.config import PYTHON_OBJECT, saved_values
 from stepwell.runs.folder import RunFolder
+from stepwell.runs.migrations import upgraded_summary
 
 
 def compare(
@@ -31,7 +32,7 @@ def compare(
     if isinstance(runs, str | os.PathLike) or not runs:
         raise InputError("Give a list of runs to compare.")
     entries = [entry for run in map(Path, runs) for entry in study_entries(run) or [read_entry(run, _essence)]]
-    trained = [(e.settings, _fingerprints(RunFolder(e.path))) for e in entries if e.settings and not e.arm]
+    trained = [(e.settings, _summary(RunFolder(e.path))["fingerprints"]) for e in entries if e.settings and not e.arm]
     # Data counts by its content, as far as every run has a record of that.
     known = min((len(prints) for _, prints in trained), default=0)
     names: dict[str, str] = {}
@@ -47,10 +48,9 @@ def _essence(run: RunFolder) -> dict[str, Any]:
     names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
     known = saved_values(config)
     values = {name: known.get(name) for name in RULES if name in names}
-    objects = (run.saved_summary() or {}).get("objects", {})
+    objects = _summary(run)["objects"]
     return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in (values[name] or ())}
 
 
-def _fingerprints(run: RunFolder) -> list[str]:
-    oldest = run.last_record().get("data_fingerprint")
-    return (run.saved_summary() or {}).get("fingerprints") or ([oldest] if oldest else [])
+def _summary(run: RunFolder) -> Summary:
+    return upgraded_summary(run.saved_summary() or {}, run.last_record())

@@ -24,8 +24,8 @@ from stepwell.grading.settings import REFERENCE
 from stepwell.rollouts.settings import EXPORT_NOTE, ModelConfig, PromptSettings
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, check_version
 from stepwell.runs.folder import RunFolder, run_at
-from stepwell.runs.history import History, trained_by_logs
-from stepwell.runs.migrations import Rules, rules_of
+from stepwell.runs.history import History
+from stepwell.runs.migrations import Rules, labels_as_math, rules_of, trained_by_logs
 
 Config = TypeVar("Config", bound=ModelConfig)
 ASKING = (*PromptSettings.model_fields, "answer_format")
@@ -122,7 +122,7 @@ class Trained:
             data, targets = [Task(id="", question=row["question"]) for row in run.table("rollouts")], []
         if {"ttrl", "ttcs", "rzero"} & set(self.settings.get("method", "").split("+")):
             data, targets = [t for t in data if t.labelled], [*targets, *(t for t in data if not t.labelled)]
-        trained = trained_by_logs(run, data)
+        trained = trained_by_logs(self.settings.get("method", ""), run.table("rollouts"), data)
         start = run_at(self.settings.get("model"))
         earlier = Trained.of_run(start).history() if start else History()
         return History([*earlier.trained, *trained], [*earlier.targets, *(task.without_labels() for task in targets)])
@@ -140,7 +140,7 @@ class Trained:
             log.warning("The run's data can't be read, so its kind of question and labels are unknown. %s", error)
             return None
         if rules_of(self.run.last_record()) == Rules.WITHOUT_LABELS:
-            tasks = [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
+            tasks = labels_as_math(tasks)
         return QuestionForm.of(tasks, instructions)
 
     def _read(self, name: str, split: str) -> list[Task]:

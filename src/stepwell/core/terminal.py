@@ -13,6 +13,8 @@ from typing import Any, cast
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from stepwell.core import log
+
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 SECONDS_BETWEEN_LINES = 15
@@ -34,17 +36,16 @@ class _Handler(logging.Handler):
 
 def show_messages() -> None:
     """Prints Stepwell's messages, unless the program has set up logging for itself."""
-    logger = logging.getLogger("stepwell")
-    if not logger.hasHandlers():
-        logger.addHandler(_Handler())
-        logger.setLevel(logger.level or logging.INFO)
+    if not log.hasHandlers():
+        log.addHandler(_Handler())
+        log.setLevel(log.level or logging.INFO)
 
 
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. Where standard error is no terminal, slow work logs a line at times."""
     if not console.is_terminal:
-        yield _ProgressLines(description, total).advance
+        yield _progress_lines(description, total)
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
@@ -52,20 +53,19 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         yield lambda amount: progress.advance(task, amount)
 
 
-class _ProgressLines:
-    def __init__(self, description: str, total: int) -> None:
-        self.description, self.total, self.done = description, total, 0
-        self.started = self.logged = time.monotonic()
+def _progress_lines(description: str, total: int) -> Callable[[int], None]:
+    started, done, logged_at = time.monotonic(), 0, 0.0
 
-    def advance(self, amount: int) -> None:
-        self.done += amount
-        elapsed = (now := time.monotonic()) - self.started
+    def advance(amount: int) -> None:
+        nonlocal done, logged_at
+        done += amount
+        elapsed = time.monotonic() - started
         # The lines thin out, so that a day's work doesn't fill the log.
-        if now - self.logged >= max(SECONDS_BETWEEN_LINES, elapsed / 20):
-            self.logged = now
-            logging.getLogger("stepwell").info(
-                "%s: %d of %d in %d s.", self.description, self.done, self.total, elapsed
-            )
+        if elapsed - logged_at >= max(SECONDS_BETWEEN_LINES, elapsed / 20):
+            logged_at = elapsed
+            log.info("%s: %d of %d in %d s.", description, done, total, elapsed)
+
+    return advance
 
 
 class _Forgiving:

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.core import InputError, Row, log
-from stepwell.core.atomic import check_free, exists, new_file, sole_writer, working_name, write_text, writing
+from stepwell.core.atomic import check_free, exists, new_file, sole_writer, working_name, write_text
 from stepwell.data.columns import is_blank
 from stepwell.evaluation.answers import Answer
 from stepwell.runs.config import FORMAT_VERSION
-from stepwell.runs.folder import check_outside_runs, read_lines
+from stepwell.runs.folder import check_outside_runs
+from stepwell.runs.jsonl import append_lines, json_lines, read_lines
 
 LONGEST_NAME = 255
 _FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:[\t\r]|\s*[=+\-@＝＋－＠])")
@@ -69,15 +70,14 @@ class AnswerFile:
                 f"{self.journal} holds answers from another model, data or settings, or another release. "
                 "Repeat that command to finish it, or delete it, or choose another --out."
             )
-        write_text(self.journal, _lines([head, *done]))  # This drops a torn last line.
+        write_text(self.journal, json_lines([head, *done]))  # This drops a torn last line.
         return done
 
     def extend(self, answers: Sequence[Answer]) -> None:
-        with writing(self.journal), self.journal.open("a", encoding="utf-8") as file:
-            file.write(_lines(answers))
+        append_lines(self.journal, answers)
 
     def finish(self, rows: Sequence[Row]) -> None:
-        text = _table(rows) if self.path.suffix.lower() == ".csv" else _lines(rows)
+        text = _table(rows) if self.path.suffix.lower() == ".csv" else "".join(json_line(row) + "\n" for row in rows)
         with new_file(self.path, replace=False) as partial:
             partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
         self.journal.unlink()
@@ -106,10 +106,6 @@ def with_columns(answers: Sequence[Answer], inputs: Sequence[Mapping[str, Any]])
 def json_line(row: Mapping[str, Any]) -> str:
     """An input's dates and decimals become text."""
     return json.dumps(row, default=str)
-
-
-def _lines(rows: Sequence[Mapping[str, Any]]) -> str:
-    return "".join(json_line(row) + "\n" for row in rows)
 
 
 def _table(rows: Sequence[Row]) -> str:

@@ -1,17 +1,16 @@
 """An evaluation on disk: a line that describes it, then a line for each question."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from stepwell.core import InputError, describe
-from stepwell.core.atomic import write_text, writing
+from stepwell.core.atomic import write_text
 from stepwell.evaluation.scores import QuestionResult
 from stepwell.rewards.combined import is_binary
 from stepwell.runs.config import FORMAT_VERSION, check_version
-from stepwell.runs.folder import read_lines
+from stepwell.runs.jsonl import append_lines, json_lines, read_lines
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,12 @@ class Evaluation:
 
     def save(self, path: Path) -> None:
         head = {name: value for name, value in vars(self).items() if name != "results"}
-        write_text(path, json.dumps({"format_version": FORMAT_VERSION, **head}) + "\n" + _lines(self.results))
+        write_text(path, json_lines([{"format_version": FORMAT_VERSION, **head}, *map(asdict, self.results)]))
 
     def extend(self, path: Path | None, results: Sequence[QuestionResult]) -> None:
         self.results.extend(results)
         if path:
-            with writing(path), path.open("a", encoding="utf-8") as file:
-                file.write(_lines(results))
+            append_lines(path, map(asdict, results))
 
     @classmethod
     def load(cls, path: Path) -> "Evaluation":
@@ -56,7 +54,3 @@ class Evaluation:
             raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is not a file that `stepwell eval --out` wrote ({describe(error)}).") from None
-
-
-def _lines(results: Sequence[QuestionResult]) -> str:
-    return "".join(json.dumps(asdict(result)) + "\n" for result in results)

@@ -15,7 +15,7 @@ from stepwell.data.settings import DataSettings
 from stepwell.loop.config import RunConfig
 from stepwell.rewards.choosing import scorable
 from stepwell.runs.history import History
-from stepwell.runs.migrations import Rules
+from stepwell.runs.migrations import Rules, labels_as_math
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
@@ -66,18 +66,9 @@ class Problems:
             counts=self.counts | overlong,
         )
 
-    def fingerprints(self) -> tuple[str, str]:
-        """These change if the data does, which would make a resumed run another run.
-
-        The second covers the rest of what a reward reads. The oldest checkpoints have only the first.
-        """
-        return self._digest(_asked), self._digest(_graded)
-
-    def matches(self, fingerprints: Sequence[str | None]) -> bool:
-        """Runs with only the first are from a release that found answers in fewer columns."""
-        if fingerprints[1] is not None:
-            return tuple(fingerprints) == self.fingerprints()
-        return fingerprints[0] in (self._digest(_asked), self._digest(lambda task: _asked(replace(task, answer=None))))
+    def fingerprints(self, read_as: Callable[[Task], Task] = lambda task: task) -> tuple[str, str]:
+        """These change if the data does. The second covers the rest of what a reward reads."""
+        return self._digest(lambda task: _asked(read_as(task))), self._digest(_graded)
 
     def _digest(self, describe: Callable[[Task], str]) -> str:
         digest = hashlib.sha256()
@@ -135,7 +126,7 @@ def read_inputs(
     def tasks_of(readings: Sequence[Reading]) -> list[Task]:
         tasks = [task for reading in readings for task in reading.tasks]
         if rules == Rules.WITHOUT_LABELS:
-            return [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
+            return labels_as_math(tasks)
         return in_form(tasks, history.form, config)
 
     readings = read("data", "train")

@@ -32,7 +32,8 @@ from stepwell.reports.card import Card
 from stepwell.reports.sentences import headline
 from stepwell.runs.config import FORMAT_VERSION, saved_values
 from stepwell.runs.folder import RunFolder
-from stepwell.runs.history import History, HistoryLog, trained_by_logs
+from stepwell.runs.history import History, HistoryLog
+from stepwell.runs.migrations import trained_by_logs
 from stepwell.runs.start import keep_start, kept_base
 
 
@@ -157,7 +158,9 @@ class Run:
 
     def _begin_history(self) -> None:
         if not (so_far := History.read(self.folder)):
-            so_far = History(trained_by_logs(self.folder, self.problems.train) if self.record.step else ())
+            rollouts = self.folder.table("rollouts")
+            trained = trained_by_logs(self.config.method, rollouts, self.problems.train) if self.record.step else ()
+            so_far = History(trained)
         self.history.begin(self.problems.history, History(so_far.trained, self.problems.targets))
 
     def _write_tables(self, *more: Tables) -> None:

@@ -11,7 +11,7 @@ from stepwell.loop.snapshot import copied
 from stepwell.loop.step import Trainer
 from stepwell.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from stepwell.runs.folder import RunFolder
-from stepwell.runs.migrations import Rules, upgraded_record, upgraded_state
+from stepwell.runs.migrations import Rules, same_data
 
 COSTS = ("seconds", "rollouts", "generated_tokens", "discarded_groups", "teacher_seconds", "refused_updates")
 
@@ -59,9 +59,9 @@ class Saver:
             if self.folder.summary.exists():
                 raise InputError(f"The finished run in {self.folder.path} has no checkpoint left. Pass it as --model.")
             return fresh
-        record = Record(**upgraded_record(checkpoint.record))
+        record = Record(**checkpoint.record)
         check_same(record.base_model, fresh.base_model)
-        if not problems.matches(record.fingerprints):
+        if not same_data(record.fingerprints, problems.fingerprints):
             raise InputError(
                 "The data has changed since this run began. Restore it to resume. "
                 f"To go on with the new data, start another run with --model {self.folder.path} and a new --out."
@@ -69,7 +69,7 @@ class Saver:
         if record.step > steps:
             raise InputError(f"This run has already taken {record.step} steps, which is more than --steps.")
         self.learner.load_weights(checkpoint.weights)
-        self.trainer.load_state_dict(upgraded_state(checkpoint.state))
+        self.trainer.load_state_dict(checkpoint.state)
         self._saved_at = record.position
         log.info("Resuming after step %d.", record.step)
         current = {"data_fingerprint", "grading_fingerprint", "base_model"}

@@ -75,9 +75,8 @@ def reward_chart(metrics: Lines) -> list[Chart]:
 
 
 def length_chart(metrics: Lines) -> list[Chart]:
-    """Older runs give only each step's totals."""
     sampled = [line for line in metrics if line["rollouts"]]
-    lengths = [line.get("response_tokens", line["generated_tokens"] / line["rollouts"]) for line in sampled]
+    lengths = [line["response_tokens"] for line in sampled]
     curve = line_of("tokens", (line["step"] for line in sampled), lengths)
     caption = "Mean tokens in a training response. Near --max-new-tokens, responses are being cut off."
     return chart_of("Response length", caption, [curve], "step", shares=False)

@@ -17,6 +17,7 @@ from stepwell.reports.sections import Section
 from stepwell.reports.sentences import signal_lines, training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
 from stepwell.runs.folder import RunFolder, check_outside_runs
+from stepwell.runs.migrations import upgraded_metrics, upgraded_summary
 
 GENERATOR = '<meta name="generator" content="Stepwell">'
 COMPARISON = "Comparison"
@@ -35,12 +36,12 @@ def run_page(folder: RunFolder, sections: Sequence[Section], out: Path) -> Path:
 
 
 def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]:
-    settings, summary, metrics = folder.saved_settings(), folder.saved_summary(), list(folder.table("metrics"))
+    settings, summary = folder.saved_settings(), folder.saved_summary()
+    metrics = upgraded_metrics(folder.table("metrics"))
     evaluations = [Evaluation.load(path) for path in folder.evaluations()]
     curve = learning_curve([evaluations], measure := measure_of(evaluations))
     if summary:
-        if metrics:  # Older summaries have no total.
-            summary.setdefault("updates", sum(line.get("updates", 1) for line in metrics))
+        summary = upgraded_summary(summary, folder.last_record(), metrics)
         verdict, lines = verdict_of(summary), training_text(summary, sections).split("\n")
     else:
         verdict = f"Unfinished: {len(metrics)} of {settings['steps']} steps."

@@ -15,11 +15,7 @@ from stepwell.core import InputError, State, describe
 from stepwell.core.atomic import PARTIAL, new_folder, remove_folder
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.folder import RECORD, STATE, WEIGHTS, kept_checkpoints
-
-OLDEST_KEYS = {
-    *("format_version", "data_fingerprint", "step", "side_steps", "cost"),
-    *("before", "before_shares", "health", "log_sizes"),
-}
+from stepwell.runs.migrations import has_checksums, upgraded_record, upgraded_state
 
 
 @dataclass(frozen=True)
@@ -60,14 +56,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         record = json.loads((path / RECORD).read_text())
         check_version(record["format_version"], path)
-        # The oldest checkpoints have none. A newer one can't pass for those by losing a letter.
-        if record.keys() - OLDEST_KEYS:
+        if has_checksums(record):
             written, found = record.pop("checksums"), _checksums(path, record)
             if damaged := [name for name in found if written.get(name) != found[name]]:
                 raise ValueError(f"{damaged[0]} fails its checksum")
         del record["format_version"]
         state = torch.load(path / STATE, map_location="cpu", weights_only=True)
-        return Checkpoint(record, load_file(path / WEIGHTS), state)
+        return Checkpoint(upgraded_record(record), load_file(path / WEIGHTS), upgraded_state(state))
     except InputError:
         raise
     except Exception as error:  # A damaged pickle or JSON value can fail in any way.

@@ -15,6 +15,8 @@ from stepwell.core import InputError, Row, Summary, describe, log
 from stepwell.core.atomic import PARTIAL, sync, working_name, write_text, writing
 from stepwell.core.settings import Settings
 from stepwell.runs.config import config_text, read_config
+from stepwell.runs.jsonl import append_lines, read_lines
+from stepwell.runs.migrations import upgraded_record
 
 LOGS = ("metrics.jsonl", "rollouts.jsonl")
 LOCK = ".lock"
@@ -79,7 +81,7 @@ class RunFolder:
         """Of the newest checkpoint, or an inner run's. It is loading that names any damage."""
         with suppress(OSError, ValueError, TypeError):
             kept = [path for folder in self.path.glob("**/checkpoints") for path in kept_checkpoints(folder)]
-            return dict(json.loads((max(kept) / RECORD).read_bytes()))
+            return upgraded_record(json.loads((max(kept) / RECORD).read_bytes()))
         return {}
 
     def evaluation(self, step: int | None) -> Path:
@@ -139,8 +141,7 @@ class RunFolder:
             lock.release()
 
     def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
-        with writing(self.path / name), (self.path / name).open("a", encoding="utf-8") as file:
-            file.write("".join(json.dumps(record) + "\n" for record in records))
+        append_lines(self.path / name, records)
 
     def log_sizes(self) -> dict[str, int]:
         with writing(self.path):
@@ -169,21 +170,6 @@ class RunFolder:
 def kept_checkpoints(folder: Path) -> list[Path]:
     """The newest last. A copy under another name is the user's."""
     return sorted(path for path in folder.glob("step-*") if _CHECKPOINT.fullmatch(path.name))
-
-
-def read_lines(path: Path) -> Iterator[Any]:
-    """The JSON lines that are whole. The last may be half written."""
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    if line.strip():
-                        yield json.loads(line)
-                except (ValueError, RecursionError):
-                    if line.endswith(b"\n"):
-                        raise InputError(f"Line {number} of {path} is not JSON. Is it a file of Stepwell's?") from None
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from error
 
 
 def run_at(model: Any) -> RunFolder | None:

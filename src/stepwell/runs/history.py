@@ -11,7 +11,8 @@ from stepwell.data.forms import QuestionForm
 from stepwell.data.overlap import without_questions
 from stepwell.data.rows import write_rows
 from stepwell.runs.config import FORMAT_VERSION, check_version
-from stepwell.runs.folder import RunFolder, read_lines
+from stepwell.runs.folder import RunFolder
+from stepwell.runs.jsonl import read_lines
 
 FILE = "trained.jsonl"
 
@@ -82,10 +83,3 @@ def _task(row: Row) -> Task:
     fields: dict[str, Any] = {name: row[name] for name in _IDENTIFYING}
     fields |= {"choices": tuple(row["choices"]), "messages": row["messages"] and tuple(row["messages"])}
     return Task(id="", **fields)
-
-
-def trained_by_logs(run: RunFolder, data: Sequence[Task]) -> list[Task]:
-    """For a run that kept no history. Its data shows more of each question than its logs do."""
-    sampled = {row["question"] for row in run.table("rollouts")}
-    imitated = "hints" in run.saved_settings().get("method", "")  # The logs don't say which solutions it took.
-    return [task for task in data if task.question in sampled or (imitated and task.solution)]

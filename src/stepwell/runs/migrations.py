@@ -1,12 +1,17 @@
 """Upgrades what earlier releases stored, as it is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
-from stepwell.core import State
+from stepwell.core import Row, State, Summary, Task
 from stepwell.runs.config import ConfigFile
+
+OLDEST_KEYS = {
+    *("format_version", "data_fingerprint", "step", "side_steps", "cost"),
+    *("before", "before_shares", "health", "log_sizes"),
+}
 
 
 class Rules(IntEnum):
@@ -19,6 +24,15 @@ class Rules(IntEnum):
     CURRENT = 3
 
 
+def labels_as_math(tasks: Sequence[Task]) -> list[Task]:
+    return [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
+
+
+def has_checksums(record: Mapping[str, Any]) -> bool:
+    """The oldest checkpoints have none. A newer one can't pass for those by losing a letter."""
+    return bool(record.keys() - OLDEST_KEYS)
+
+
 def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
     """Of a checkpoint."""
     upgraded = dict(record)
@@ -29,7 +43,14 @@ def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def rules_of(record: Mapping[str, Any]) -> Rules:
     """A run without a checkpoint has no record, and begins afresh."""
-    return Rules(upgraded_record(record)["rules"]) if record else Rules.CURRENT
+    return Rules(record.get("rules", Rules.CURRENT))
+
+
+def same_data(stored: Sequence[str | None], fingerprints: Callable[..., tuple[str, str]]) -> bool:
+    """The oldest checkpoints have only the first fingerprint, and their release found answers in fewer columns."""
+    if stored[1] is not None:
+        return tuple(stored) == fingerprints()
+    return stored[0] in (fingerprints()[0], fingerprints(lambda task: replace(task, answer=None))[0])
 
 
 def upgraded_config(saved: ConfigFile) -> ConfigFile:
@@ -50,3 +71,27 @@ def upgraded_state(state: State) -> State:
         checks = [check | {"kept": check.get("kept", not check["symptoms"])} for check in guard["checks"]]
         upgraded["guard"] = {"average": {}} | guard | {"checks": checks}
     return upgraded
+
+
+def upgraded_metrics(lines: Iterable[Row]) -> list[Row]:
+    """Older runs give only each step's total of tokens."""
+    return [
+        {"response_tokens": line["generated_tokens"] / line["rollouts"], **line} if line["rollouts"] else line
+        for line in lines
+    ]
+
+
+def upgraded_summary(summary: Summary, record: Mapping[str, Any], metrics: Sequence[Row] = ()) -> Summary:
+    """For reports. What an older summary lacks comes from the run's last checkpoint and its metrics."""
+    fingerprint = record.get("data_fingerprint")
+    known: Summary = {"objects": {}, "fingerprints": [fingerprint] if fingerprint else []}
+    if metrics:
+        known["updates"] = sum(line.get("updates", 1) for line in metrics)
+    return known | summary
+
+
+def trained_by_logs(method: str, rollouts: Iterable[Row], data: Sequence[Task]) -> list[Task]:
+    """For a run that kept no history. Its data shows more of each question than its logs do."""
+    sampled = {row["question"] for row in rollouts}
+    imitated = "hints" in method  # The logs don't say which solutions it took.
+    return [task for task in data if task.question in sampled or (imitated and task.solution)]

@@ -6,7 +6,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from stepwell.core.atomic import writing
+from stepwell.core.atomic import exists
+from stepwell.runs.jsonl import append_lines, read_lines
 
 FORMAT_VERSION = 1
 
@@ -16,23 +17,16 @@ class Journal:
         self.path = path
         self.replies: dict[str, str] = {}
         self._lock = threading.Lock()
-        with writing(path):
-            for line in path.read_bytes().split(b"\n") if path.exists() else ():
-                with suppress(ValueError, LookupError, TypeError, RecursionError):  # A kill can leave half a line.
-                    entry = json.loads(line)
-                    if entry["format_version"] == FORMAT_VERSION and isinstance(entry["reply"], str):
-                        self.replies[entry["key"]] = entry["reply"]
+        for entry in read_lines(path, skip_damaged=True) if exists(path) else ():
+            with suppress(LookupError, TypeError):
+                if entry["format_version"] == FORMAT_VERSION and isinstance(entry["reply"], str):
+                    self.replies[entry["key"]] = entry["reply"]
 
     @staticmethod
     def key(*parts: object) -> str:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def add(self, key: str, reply: str) -> None:
-        line = json.dumps({"format_version": FORMAT_VERSION, "key": key, "reply": reply})
-        with self._lock, writing(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a+b") as file:
-                file.seek(max(0, file.tell() - 1))
-                after_torn_line = file.read(1) not in (b"", b"\n")
-                file.write(b"\n" * after_torn_line + line.encode() + b"\n")
+        with self._lock:
+            append_lines(self.path, [{"format_version": FORMAT_VERSION, "key": key, "reply": reply}])
             self.replies[key] = reply
