@@ -13,8 +13,7 @@ import torch
 from speed import peak_bytes
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from stepwell import Group, Rollout, Task, Verdict
-from stepwell.core import Sampling, unwatched
+from stepwell.core import Sample, Sampling, unwatched
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
@@ -36,16 +35,11 @@ def growth(length: int, model: str | None, device: str) -> tuple[int, int]:
     request, sampling = Request(PROMPT, SAMPLES, seed=0), Sampling(max_new_tokens=length)
     [completions] = backend.sampler.sample([request], sampling, lambda _: False, unwatched)
     sampled = peak_bytes(device)
-    group = Group(
-        task=Task(id="", question=""),
-        prompt_ids=PROMPT,
-        rollouts=tuple(Rollout(text="", token_ids=c.token_ids, logprobs=c.logprobs) for c in completions),
-        verdicts=tuple(Verdict(score=index % 2) for index in range(SAMPLES)),
-    )
+    samples = [Sample.of(PROMPT, c.token_ids, (-1) ** index, c.logprobs) for index, c in enumerate(completions)]
     learner = Learner(
         policy, backend.update_pass, Objective(), micro_batch_tokens=512 + length, gradient_checkpointing=bool(model)
     )
-    gap = learner.update([group], 1e-5)["logprob_gap"]
+    gap = learner.update(samples, 1e-5)["logprob_gap"]
     print(f"{length} tokens: the sampler's and the update's log-probabilities differ by {gap:.1g}")
     return sampled - loaded, peak_bytes(device) - loaded
 

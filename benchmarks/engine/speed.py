@@ -28,16 +28,21 @@ import torch
 import stepwell
 from stepwell.engine.hardware import choose_hardware
 
-if Path(stepwell.__file__).with_name("curricula").is_dir():  # The layout of d572e49, for --against.
-    from stepwell.data.reading import read_tasks
-    from stepwell.data.settings import DataSettings
-    from stepwell.loop.step import Trainer
-    from stepwell.methods.curricula.uniform import InOrder
+PACKAGE = Path(stepwell.__file__).parent
+if (PACKAGE / "curricula").is_dir():  # The layout of d572e49, for --against.
+    from stepwell.curricula.uniform import InOrder
+    from stepwell.settings.data import DataSettings
+    from stepwell.tasks.reading import read_tasks
+    from stepwell.training.step import Trainer
 else:
     from stepwell.data.reading import read_tasks
     from stepwell.data.settings import DataSettings
     from stepwell.loop.step import Trainer
-    from stepwell.methods.curricula.uniform import InOrder
+
+    if (PACKAGE / "methods/uniform.py").exists():  # That of facb3a0.
+        from stepwell.methods.uniform import InOrder
+    else:
+        from stepwell.methods.curricula.uniform import InOrder
 
 GROUP, RATE, RANK = 8, 3e-4, 16
 READY = "ready for a step"

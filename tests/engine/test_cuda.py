@@ -21,9 +21,10 @@ pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available
 
 @pytest.mark.parametrize("lora_rank", [4, 0])
 @pytest.mark.parametrize(("dtype", "gap"), [("float32", 1e-3), ("bfloat16", 0.05)])
-def test_long_responses_train_and_resume_on_the_fast_paths(quick, caplog, lora_rank, dtype, gap):
+def test_long_responses_train_and_resume_on_the_fast_paths(quick, tiny_model, caplog, lora_rank, dtype, gap):
     quick |= {"device": DEVICE, "dtype": dtype, "lora_rank": lora_rank, "lr": 1e-3, "kl": 0.1}
     quick |= {"max_new_tokens": 300, "prompts_per_step": 2, "gradient_checkpointing": True, "decode_burst": 64}
+    quick |= {"teacher_model": tiny_model, "validation": 0}
     for steps in (1, 2):
         stepwell.train(**quick | {"steps": steps}, resume=True)
     assert "plain ones" not in caplog.text

@@ -32,20 +32,21 @@ SAMPLING = Sampling(max_new_tokens=10)
 @pytest.fixture
 def small(quick, tmp_path):
     def settings(family):
-        return quick | {"model": families.save(family, tmp_path / "model"), "method": "uniform", "steps": 1}
+        model = families.save(family, tmp_path / "model")
+        return quick | {"model": model, "method": "uniform", "steps": 1, "validation": 0}
 
     return settings
 
 
 def samples_of(sampler, stops=lambda _: False, progress=unwatched):
     groups = zip(REQUESTS, sampler.sample(REQUESTS, SAMPLING, stops, progress), strict=True)
-    return [Sample(request.prompt, c.token_ids, c.logprobs) for request, group in groups for c in group]
+    return [Sample.of(request.prompt, c.token_ids, 0, c.logprobs) for request, group in groups for c in group]
 
 
 def own_logprobs(model, samples, padding=()):
     def one(sample):
         logits = model(input_ids=torch.tensor([sample.inputs + padding])).logits[0, len(sample.prompt) - 1 :]
-        return logits.log_softmax(-1)[range(len(sample.completion)), sample.completion]
+        return logits.log_softmax(-1)[range(len(sample.targets)), sample.targets]
 
     return torch.cat([one(sample) for sample in samples])
 
@@ -92,7 +93,7 @@ def test_each_family_trains_with_its_own_log_probabilities_and_gradient(family, 
 def test_phi_keeps_its_short_frequencies_in_a_short_run(tmp_path):
     policy = load_policy(families.save("phi3", tmp_path), choose_hardware("cpu", "float32"), lora_rank=4)
     policy.fix_frequencies(families.SHORT_POSITIONS)
-    samples = [Sample((5, 6, 7), (8, 9, 10))]
+    samples = [Sample.of((5, 6, 7), (8, 9, 10))]
     found = token_logprobs(TreePass(), policy, samples, 1.0)
     assert torch.allclose(found, own_logprobs(policy.model, samples), atol=1e-4)
     assert not torch.allclose(found, own_logprobs(policy.model, samples, (0,) * 20), atol=1e-2)
@@ -133,7 +134,7 @@ def test_the_plain_sampler_takes_fewer_rows_when_memory_runs_out(caplog):
     policy.model.model.norm.register_forward_pre_hook(refuse)
     sampler = PlainSampler(policy, 8, 10**6)
     found = samples_of(sampler, stops, ended.append)
-    assert [sample.completion for sample in found] == [sample.completion for sample in expected]
+    assert [sample.targets for sample in found] == [sample.targets for sample in expected]
     assert sum(ended) == 6
     assert "Out of memory" in caplog.text
     room[0] = 0
@@ -162,7 +163,7 @@ def test_reasoning_is_not_graded_under_each_familys_real_template(template, spec
     prompt = renderer.encode(Task(id="", question="Q"))
     whole, part = (tuple(tokenizer(text, add_special_tokens=False).input_ids) for text in (reply, unfinished))
     assert [end for end in range(1, len(whole) + 1) if renderer.stops(whole[:end])] == [len(whole)]
-    assert [outside_thinking(renderer.response(prompt, tokens)).strip() for tokens in (whole, part)] == ["5", ""]
+    assert [outside_thinking(renderer.completion_text(prompt, tokens)).strip() for tokens in (whole, part)] == ["5", ""]
 
 
 def test_gpt_oss_is_unpacked_from_mxfp4_which_has_no_gradient(tmp_path, monkeypatch):

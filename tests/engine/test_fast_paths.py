@@ -8,7 +8,7 @@ import tiny
 import torch
 
 from stepwell import Group, Rollout, StepwellError, Task, Verdict
-from stepwell.core import Sampling
+from stepwell.core import Sample, Sampling
 from stepwell.engine import passes, shared_sampler, tree, tree_attention
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.backend import choose_backend, fast_path_obstacle
@@ -19,6 +19,7 @@ from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Request
 from stepwell.engine.shared_sampler import SharedSampler
+from stepwell.methods.algorithms.grpo import GrpoSettings, group_samples
 
 # Few tokens make identical partial completions and early stops common.
 VOCABULARY = 8
@@ -55,6 +56,10 @@ def scored_groups(policy):
         )
         for prompt, completions, row in zip(PROMPTS, sample(choose_backend(policy).sampler), scores, strict=True)
     ]
+
+
+def samples_of(groups):
+    return [sample for number, group in enumerate(groups) for sample in group_samples(group, number, GrpoSettings())]
 
 
 def take_gradient(policy):
@@ -110,7 +115,7 @@ def test_gradient_equals_the_textbook_one(family, lora_rank, kl):
     groups = scored_groups(policy)
     for weight in policy.weights().values():  # Move off the sampler's policy, so that clips and KL take effect.
         weight += (0.1 if lora_rank else 0.03) * torch.randn_like(weight)
-    assert learner.backward(groups)["clipped"] > 0
+    assert learner.backward(samples_of(groups))["clipped"] > 0
     assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, kl, start))
 
 
@@ -119,9 +124,8 @@ def test_gradient_equals_the_textbook_one(family, lora_rank, kl):
 def test_gradient_does_not_depend_on_micro_batches_or_checkpointing(update_pass, tokens, checkpointing):
     policy = tiny.policy("gpt2", vocabulary=VOCABULARY)  # GPT-2 has dropout, which must stay off.
     groups, objective = scored_groups(policy), Objective(temperature=0.6)
-    Learner(policy, update_pass, objective, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing).backward(
-        groups
-    )
+    learner = Learner(policy, update_pass, objective, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing)
+    learner.backward(samples_of(groups))
     assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
 
 
@@ -133,7 +137,7 @@ def test_long_branches_give_the_same_samples_and_gradient(family, monkeypatch):
     monkeypatch.setattr(tree_attention, "MASKED_TOKENS", 2)
     again = scored_groups(policy)
     assert [r.token_ids for g in again for r in g.rollouts] == [r.token_ids for g in groups for r in g.rollouts]
-    Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99).backward(groups)
+    Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99).backward(samples_of(groups))
     assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
 
 
@@ -149,7 +153,7 @@ def test_what_the_backward_pass_keeps_grows_linearly(family):
             storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
             return tensor
 
-        samples = [passes.Sample((2, 3), (first,) * length) for first in (4, 5)]
+        samples = [Sample.of((2, 3), (first,) * length) for first in (4, 5)]
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             TreePass().run(policy, samples, 1.0, lambda *_: None)
         return sum(storage.nbytes() for storage in storages.values())
@@ -168,12 +172,12 @@ def test_running_out_of_memory_shrinks_the_micro_batch_and_keeps_the_gradient(ca
 
     policy.model.model.norm.register_full_backward_pre_hook(refuse)
     learner = Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=10_000)
-    learner.backward(groups)
+    learner.backward(samples_of(groups))
     assert "Out of memory" in caplog.text
     assert_same_gradient(take_gradient(policy), expected)
     room[0] = 1
     with pytest.raises(StepwellError, match="single sequence"):
-        learner.backward(groups)
+        learner.backward(samples_of(groups))
     assert learner.gradient_checkpointing
 
 
@@ -204,7 +208,7 @@ def test_other_architectures_fall_back_and_say_so(family, caplog):
     assert "plain ones" in caplog.text
     groups = scored_groups(policy)
     metrics = Learner(policy, backend.update_pass, Objective(temperature=0.6), micro_batch_tokens=99).update(
-        groups, 0.1
+        samples_of(groups), 0.1
     )
     assert metrics["logprob_gap"] < 1e-4
     assert metrics["grad_norm"] > 0
@@ -234,8 +238,8 @@ def test_update_runs_duplicates_once_and_unanimous_groups_never():
     twins = replace(mixed, rollouts=mixed.rollouts * 2, verdicts=mixed.verdicts * 2)
     counts = count_tokens_run(policy)
     learner = Learner(policy, TreePass(), Objective(), micro_batch_tokens=10_000)
-    learner.backward([mixed])
-    learner.backward([twins, unanimous])
+    learner.backward(samples_of([mixed]))
+    learner.backward(samples_of([twins, unanimous]))
     assert len(counts) == 2
     assert counts[0] == counts[1]
 
@@ -272,7 +276,7 @@ def test_bfloat16_trains_float32_weights(lora_rank):
     learner = Learner(
         policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99, gradient_checkpointing=True
     )
-    metrics = learner.update(scored_groups(policy), 1e-3)
+    metrics = learner.update(samples_of(scored_groups(policy)), 1e-3)
     assert metrics["updates"] == 1
     assert metrics["logprob_gap"] < 0.05
 
@@ -293,7 +297,7 @@ def test_bfloat16_sampling_keeps_an_update_that_merging_would_round_away():
 
 def test_bfloat16_gradient_is_close_to_the_plain_one():
     policy = tiny.policy(vocabulary=VOCABULARY, dtype="bfloat16")
-    samples = [passes.Sample(prompt, (3, 1, 4)) for prompt in PROMPTS]
+    samples = [Sample.of(prompt, (3, 1, 4)) for prompt in PROMPTS]
     gradients = []
     for path in (TreePass(), passes.PlainPass()):
         policy.model.zero_grad()
@@ -307,13 +311,14 @@ def test_two_policies_share_a_base_and_learn_apart():
     first = tiny.policy(vocabulary=VOCABULARY)
     second = Policy(add_adapter(first.owner, "second", 4, 8, seed=1), first.hardware)
     before = [sample(SharedSampler(policy, 64, 10**6)) for policy in (first, second)]
-    Learner(first, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99).update(scored_groups(first), 0.05)
+    learner = Learner(first, TreePass(), Objective(temperature=0.6), micro_batch_tokens=99)
+    learner.update(samples_of(scored_groups(first)), 0.05)
     assert sample(SharedSampler(first, 64, 10**6)) != before[0]  # The sampler follows the weights.
     assert sample(SharedSampler(second, 64, 10**6)) == before[1]
 
 
 def test_a_prompt_longer_than_the_budget_is_still_shared():
-    samples = [passes.Sample((1,) * 100, (first, 0, 0, 0, 0, 0)) for first in range(8)]
+    samples = [Sample.of((1,) * 100, (first, 0, 0, 0, 0, 0)) for first in range(8)]
     assert list(map(len, TreePass().micro_batches(samples, 40))) == [4, 4]
     assert list(map(len, TreePass().micro_batches(samples, 1))) == [1] * 8
 
@@ -321,9 +326,7 @@ def test_a_prompt_longer_than_the_budget_is_still_shared():
 @pytest.mark.parametrize("seed", range(20))
 def test_micro_batches_keep_every_sample_within_budget(seed):
     rng = random.Random(seed)
-    samples = [
-        passes.Sample((1, rng.randrange(2)), tuple(rng.choices(range(3), k=rng.randint(1, 9)))) for _ in range(30)
-    ]
+    samples = [Sample.of((1, rng.randrange(2)), tuple(rng.choices(range(3), k=rng.randint(1, 9)))) for _ in range(30)]
     batches = TreePass().micro_batches(samples, 20)
     assert sorted(id(s) for batch in batches for s in batch) == sorted(map(id, samples))
     assert all(len(tree.TokenTree([s.inputs for s in batch]).tokens) <= 20 for batch in batches)

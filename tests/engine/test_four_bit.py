@@ -15,7 +15,7 @@ from stepwell.engine.passes import TreePass, token_logprobs
 pytest.importorskip("bitsandbytes")
 
 CPU = choose_hardware("cpu", "float32")
-SAMPLES = [Sample((5, 6, 7), (8, 9, 10, 11))]
+SAMPLES = [Sample.of((5, 6, 7), (8, 9, 10, 11))]
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def logprobs(source):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_run_resumes_exactly_and_exports_what_it_trained(quick, base, tmp_path, dtype):
-    quick |= {"model": base, "method": "uniform", "load_in_4bit": True, "dtype": dtype}
+    quick |= {"model": base, "method": "uniform", "validation": 0, "load_in_4bit": True, "dtype": dtype}
     stepwell.train(**quick | {"out": tmp_path / "whole", "steps": 2})
     stepwell.train(**quick | {"steps": 1})
     stepwell.train(out=quick["out"], resume=True, steps=2)
@@ -66,7 +66,8 @@ def test_after_sampling_the_gradient_is_that_of_the_unpacked_model(base):
 
 def test_a_model_that_was_saved_packed_trains_and_exports(quick, base, tmp_path):
     load_for_inference(base, CPU, four_bit=True).model.save_pretrained(tmp_path / "packed")
-    stepwell.train(**quick | {"model": tmp_path / "packed", "tokenizer": base, "method": "uniform", "steps": 1})
+    quick |= {"model": tmp_path / "packed", "tokenizer": base, "method": "uniform", "steps": 1}
+    stepwell.train(**quick, validation=0)
     exported = stepwell.export(quick["out"], tmp_path / "exported")
     assert torch.allclose(logprobs(exported), logprobs(quick["out"] / "adapter"), atol=1e-3)
 

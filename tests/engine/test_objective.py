@@ -5,12 +5,16 @@ from stepwell import Group, Rollout, Task, Verdict
 from stepwell.engine.objective import Objective, kl_estimate, probability_ratio
 from stepwell.engine.schedule import learning_rate
 from stepwell.evaluation.intervals import accuracy_interval, difference_interval
+from stepwell.methods.algorithms.grpo import GrpoSettings, group_samples
 
 
 def advantages(scores, **options):
-    rollouts, verdicts = (Rollout(text=""),) * len(scores), tuple(Verdict(score=score) for score in scores)
+    rollouts, verdicts = (
+        (Rollout(text="", token_ids=(5,)),) * len(scores),
+        tuple(Verdict(score=score) for score in scores),
+    )
     group = Group(task=Task(id="", question=""), rollouts=rollouts, verdicts=verdicts)
-    return [sample.advantage for sample in Objective(**options).samples(group)]
+    return [sample.advantages[0] for sample in group_samples(group, 0, GrpoSettings(**options))]
 
 
 def test_advantages():

@@ -24,8 +24,12 @@ def ids(text):
 
 
 def respond(policy, sampling, fast_paths=True, count=16):
-    responder = LocalModel(renderer(policy.model), choose_backend(policy, fast_paths=fast_paths).sampler, 99)
-    return responder.respond([TASK], count, sampling, 0, lambda _: None)[0]
+    sampler = choose_backend(policy, fast_paths=fast_paths).sampler
+    return LocalModel(policy, renderer(policy.model), sampler, sampling, 99).rollouts([TASK], count, 0)[0]
+
+
+def limited(renderer, max_prompt_tokens):
+    return LocalModel(None, renderer, None, Sampling(max_new_tokens=1), max_prompt_tokens)
 
 
 def test_chat_and_base_prompts_have_one_bos():
@@ -37,7 +41,7 @@ def test_chat_and_base_prompts_have_one_bos():
 def test_template_arguments_and_an_open_thinking_block():
     thinking = renderer(template_arguments={"enable_thinking": True, "tone": "!"}, reply_start="Hm")
     assert thinking.render(TASK).endswith("a:!<think>Hm")
-    assert thinking.response(thinking.encode(TASK), ids(" 4<end>")) == "<think>Hm 4"
+    assert thinking.completion_text(thinking.encode(TASK), ids(" 4<end>")) == "<think>Hm 4"
     assert renderer(template_arguments={"enable_thinking": False}).render(TASK).endswith("a:")
 
 
@@ -61,11 +65,11 @@ def test_a_template_that_drops_every_question_is_refused_at_once():
 
 
 def test_a_question_that_the_template_cuts_is_found_before_sampling():
-    responder = LocalModel(with_template("{{ messages[-1].content.split('</think>')[-1] | tojson }}"), None, 999)
+    model = limited(with_template("{{ messages[-1].content.split('</think>')[-1] | tojson }}"), 999)
     quoted = Task(id="a", question='Say "hi"\nand stop.')
-    assert responder.within_limit([quoted], "training") == [quoted]
+    assert model.within_limit([quoted], "training") == [quoted]
     with pytest.raises(InputError, match="task 'b'"):
-        responder.within_limit([quoted, Task(id="b", question="Count the letters in </think>.")], "training")
+        model.within_limit([quoted, Task(id="b", question="Count the letters in </think>.")], "training")
 
 
 @pytest.mark.parametrize(
@@ -80,12 +84,12 @@ def test_graders_see_marks_that_are_special_tokens(reply):
     marks = ["[THINK]", "[/THINK]", "<answer>", "</answer>", "<|channel|>", "<|message|>"]
     marked = with_template(tiny.TEMPLATE, marks)
     tokens = marked.tokenizer(f"<turn>{reply}<end>", add_special_tokens=False).input_ids
-    assert marked.response(marked.encode(TASK), tuple(tokens)) == reply
+    assert marked.completion_text(marked.encode(TASK), tuple(tokens)) == reply
 
 
 def test_a_template_may_open_any_kind_of_thinking():
     opened = with_template(tiny.TEMPLATE + "[THINK]\n")
-    assert opened.response(opened.encode(TASK), ids("Hm")) == "[THINK]Hm"
+    assert opened.completion_text(opened.encode(TASK), ids("Hm")) == "[THINK]Hm"
 
 
 @pytest.mark.parametrize("given", [None, "Pick one.", "Pick from {labels}, as {this}."])
@@ -99,16 +103,16 @@ def test_labels_are_listed_once_in_each_questions_own_order(given, own_reward):
 
 
 def test_the_list_of_labels_counts_towards_the_limit():
-    responder = LocalModel(renderer(instructions={"label": "{labels}"}), None, 40)
+    model = limited(renderer(instructions={"label": "{labels}"}), 40)
     short, long = (Task(id="", question="Q", kind="label", labels=("a", "b" * size)) for size in (1, 40))
-    assert responder.within_limit([short, long], "training") == [short]
+    assert model.within_limit([short, long], "training") == [short]
 
 
 def test_a_base_model_stops_before_inventing_a_question():
     base = renderer(chat=False)
     assert not base.stops(ids(" 4\nQuestion"))
     assert base.stops(ids(" 4\nQuestion:"))
-    assert base.response(base.encode(TASK), ids(" 4\nQuestion:")) == " 4"
+    assert base.completion_text(base.encode(TASK), ids(" 4\nQuestion:")) == " 4"
 
 
 @pytest.mark.parametrize("fast_paths", [True, False])

@@ -62,14 +62,16 @@ TTCS = {"method": "ttcs", "data": None, "targets": SUMS, "solver_steps": 1, "syn
 TTCS |= {"guard_every": 1, "frontier": 0.25, "real_share": 0.5}
 TTCS |= {"synthesizer_questions": 2, "synthesizer_prompt": "{question}~", "synthesizer_max_new_tokens": 28}
 FULL = {"lora_rank": 0, "lr": 1e-4, "synthesizer_lr": 1e-4}
+CHECKED = {"holdout": 3, "validation": None}
+"""The others check nothing, so that their result is surely the weights that they trained."""
 RUNS = {
-    "goldilocks": {"holdout": 3, "kl": 0.1, "mini_batches": 2},
+    "goldilocks": {"kl": 0.1, "mini_batches": 2} | CHECKED,
     "one group": {"method": "dapo", "prompts_per_step": 1},
     "tarot": {"method": "tarot", "data": CODE, "reply_start": tiny.CODE_START, "max_new_tokens": 1},
     "ttcs": TTCS,
     "full": FULL,
     "sharded overlap": FULL | {"shard": True, "overlap": True, "method": "uniform", "prompts_per_step": 3},
-    "sharded": FULL | {"shard": True, "kl": 0.1, "micro_batch_tokens": 20, "prompts_per_step": 3, "holdout": 3},
+    "sharded": FULL | {"shard": True, "kl": 0.1, "micro_batch_tokens": 20, "prompts_per_step": 3} | CHECKED,
     "sharded ttc": FULL | {"shard": True, "method": "ttc", "embedder": "policy", "targets": [{"question": "5+5?"}]},
     "sharded ttcs": TTCS | FULL | {"shard": True, "kl": 0.1, "phase_reset": True, "gradient_checkpointing": True},
 }
@@ -88,7 +90,7 @@ def runs(tutored_model, tmp_path_factory, server):
     """Each run alone, on two ranks, and for some, with its steps taken on one, two and one rank in turn."""
     folder = tmp_path_factory.mktemp("ranks")
     shared = {"model": tutored_model, "teacher_model": tutored_model, "data": SUMS, "steps": 3, "prompts_per_step": 4}
-    shared |= {"group_size": 4, "max_new_tokens": 3, "lr": 0.002, "device": "cpu", "resume": True}
+    shared |= {"group_size": 4, "max_new_tokens": 3, "lr": 0.002, "device": "cpu", "resume": True, "validation": 0}
 
     def settings(name, way, **changes):
         served = {"vllm_url": server.url} if "overlap" in name else {}
@@ -202,7 +204,7 @@ def test_sharded_layers_free_each_whole_gradient_during_the_backward_pass(lone_r
         learner.join(lone_rank, "learner")
         learner.begin_training()
         model.model.embed_tokens.weight.register_hook(note)  # The last gradient of the pass.
-        learner._accumulate([Sample((5, 6), (7, 8), advantage=1.0)], 2)
+        learner._accumulate([Sample.of((5, 6), (7, 8), advantage=1.0)], 2)
 
     lone_rank.lead(program)
     assert held == [1]

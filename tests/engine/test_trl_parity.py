@@ -11,6 +11,7 @@ from stepwell.engine.learner import Learner
 from stepwell.engine.loading import load_policy
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import TreePass, token_logprobs
+from stepwell.methods.algorithms.grpo import GrpoSettings, group_samples
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advant
     learner = Learner(
         policy,
         TreePass(),
-        Objective(temperature=0.7, kl=kl, advantage=advantage, kl_estimator=estimator),
+        Objective(temperature=0.7, kl=kl, kl_estimator=estimator),
         micro_batch_tokens=40,
     )
     for name, weight in trainer.model.named_parameters():  # Both move away from their reference in the same way.
@@ -69,18 +70,17 @@ def test_gradient_equals_trls_on_the_same_batch(tiny_model, tmp_path, kl, advant
         weight.register_post_accumulate_grad_hook(lambda weight, name=name: theirs.update({name: weight.grad.clone()}))
     trainer.train()
 
-    groups = []
+    samples = []
     for start in range(0, 12, 4):
         prompt = tuple(tokenizer(batch["prompts"][start]).input_ids)
         rollouts = []
         for ids in map(tuple, batch["ids"][start : start + 4]):
-            logprobs = token_logprobs(TreePass(), policy, [Sample(prompt, ids)], 0.7)
+            logprobs = token_logprobs(TreePass(), policy, [Sample.of(prompt, ids)], 0.7)
             rollouts.append(Rollout(text="", token_ids=ids, logprobs=tuple(logprobs.tolist())))
         verdicts = tuple(Verdict(score=score) for score in batch["scores"][start : start + 4])
-        groups.append(
-            Group(task=Task(id="", question=""), prompt_ids=prompt, rollouts=tuple(rollouts), verdicts=verdicts)
-        )
-    learner.backward(groups)
+        group = Group(task=Task(id="", question=""), prompt_ids=prompt, rollouts=tuple(rollouts), verdicts=verdicts)
+        samples += group_samples(group, start, GrpoSettings(advantage=advantage))
+    learner.backward(samples)
 
     assert len({len(ids) for ids in batch["ids"]}) > 1
     ours = torch.cat([policy.parameters[name].grad.flatten() for name in theirs])

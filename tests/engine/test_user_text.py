@@ -47,7 +47,7 @@ def test_a_judge_and_an_embedder_read_text_as_text(tiny_model):
 
 
 @pytest.mark.parametrize("method", ["goldilocks", "ttc"])
-def test_a_huge_question_is_left_out_without_being_tokenized(quick, monkeypatch, method):
+def test_a_huge_question_is_left_out_without_being_tokenized(quick, tiny_model, monkeypatch, method):
     tokenizer, lengths = tiny.tokenizer(), []
     call = type(tokenizer).__call__
 
@@ -58,6 +58,7 @@ def test_a_huge_question_is_left_out_without_being_tokenized(quick, monkeypatch,
     monkeypatch.setattr(type(tokenizer), "__call__", watched)
     huge = {"question": "word " * 400_000}
     retrieval = {"embedder": "policy", "targets": [{"question": "other " * 300_000}]} if method == "ttc" else {}
+    quick |= {"teacher_model": tiny_model} if method == "goldilocks" else {}
     summary = stepwell.train(**quick | {"data": [{"question": "1?"}, huge], "method": method, "steps": 1}, **retrieval)
     assert summary["data"]["overlong_train"] == 1
     assert 0 < max(lengths) < 200_000

@@ -1,7 +1,6 @@
 """The vLLM sampler against a stand-in server, and against vLLM itself where that is installed."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import chat_server
 import families
@@ -78,9 +77,10 @@ def test_a_vision_models_adapter_reaches_every_layer(server, family, tmp_path, m
 
     def gap():
         sync = sampler.WeightSync(ServerClient(server.url, "NO_KEY"), tmp_path / "sync")
-        served = sampler.VllmSampler(sync, policy, None, SimpleNamespace(stop_ids=(), stop_strings=()), None)
+        sync.serving = True
+        served = sampler.VllmSampler(sync, policy, None, (), (), None)
         [[own]] = served.sample([Request((5, 6, 7), 1, 0)], Sampling(max_new_tokens=4), lambda _: False, unwatched)
-        expected = token_logprobs(PlainPass(), policy, [Sample((5, 6, 7), own.token_ids)], 1.0)
+        expected = token_logprobs(PlainPass(), policy, [Sample.of((5, 6, 7), own.token_ids)], 1.0)
         return (expected - expected.new_tensor(own.logprobs)).abs().max()
 
     assert gap() < 1e-3

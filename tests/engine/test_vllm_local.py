@@ -9,16 +9,15 @@ import tiny
 import torch
 import transformers
 import vllm_stand_in
-from stepwell.core.given import Given
 
 import stepwell
 from stepwell.core.facts import ModelFacts
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.policy import Policy
-from stepwell.engine.settings import ServingSettings
 from stepwell.engine.vllm import local
 from stepwell.engine.vllm.memory import GIB, WORKING_BYTES, memory_share
+from stepwell.methods.config import train_config
 
 
 @pytest.fixture
@@ -34,19 +33,20 @@ def llm(monkeypatch):
 
 @pytest.fixture
 def auto(quick):
-    return quick | {"method": "uniform", "steps": 1, "prompts_per_step": 2, "sampler": "auto", "dtype": "bfloat16"}
+    quick |= {"method": "uniform", "steps": 1, "prompts_per_step": 2, "validation": 0}
+    return quick | {"sampler": "auto", "dtype": "bfloat16"}
 
 
 def test_the_default_follows_the_device():
-    cpu, given = ModelFacts("model", 1, 1, True, "cpu", "float32"), Given(ServingSettings, {})
-    assert [given.fitted(facts)["sampler"] for facts in (cpu, replace(cpu, device="cuda:0"))] == ["own", "auto"]
+    cpu, config = ModelFacts("model", 1, 2048, True, "cpu", "float32"), train_config({})
+    assert [config.resolved(facts).sampler for facts in (cpu, replace(cpu, device="cuda:0"))] == ["own", "auto"]
 
 
 @pytest.mark.parametrize("lora_rank", [4, 0])
 def test_it_is_taken_unasked_and_sleeps_through_every_update(auto, llm, lora_rank, monkeypatch):
     asleep, update = [], Learner.update
     monkeypatch.setattr(Learner, "update", lambda *a, **k: asleep.append(llm.started[0].asleep) or update(*a, **k))
-    stepwell.train(**auto | {"steps": 2, "lora_rank": lora_rank})
+    stepwell.train(**auto | {"steps": 2, "lora_rank": lora_rank, "validation": None})
     [own] = llm.started
     assert (asleep, own.generated >= 2, own.stopped) == ([True, True], True, True)
     assert max(line["logprob_gap"] for line in tiny.lines(auto["out"] / "metrics.jsonl")) < 0.05

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import tiny
 from safetensors.torch import load_file
-from stepwell.commands.choosing import choices_by_data
 
 import stepwell
 from stepwell import Group, Rollout, Task, Verdict
 from stepwell.core.code_tests import CodeSuite, CodeTest
-from stepwell.engine.learner import Learner
-from stepwell.engine.objective import Objective
-from stepwell.methods.algorithms.luck import discounted, without_constants
-from stepwell.methods.config import with_method
+from stepwell.methods.algorithms.grpo import GrpoSettings, group_samples
+from stepwell.methods.algorithms.luck import luck_discount, without_constants
+from stepwell.methods.algorithms.rehearsal import Rehearsal
+from stepwell.methods.auto import fitted_to_data
+from stepwell.methods.config import train_config
+from stepwell.methods.job import Job
 from stepwell.methods.validation.checks import holds_up
 from stepwell.methods.validation.report import SECTION
 from stepwell.runs.checkpoints import load_checkpoint
@@ -23,12 +25,18 @@ FOURS = [{"question": f"{a}+{b}?", "answer": 4} for a in range(10, 20) for b in 
 
 
 @pytest.fixture
-def auto(quick, tutored_model):
+def auto(quick, tutored_model, tiny_model):
+    quick |= {"teacher_model": tiny_model}  # Which has auto choose goldilocks.
     return quick | {"model": tutored_model, "data": FOURS, "reward": None, "max_new_tokens": 3, "lr": 0.003, "steps": 8}
 
 
 def lines(run, name):
     return tiny.lines(run / f"{name}.jsonl")
+
+
+def added_methods(values, data):
+    job = Job(inputs=SimpleNamespace(data=data), grader=None)
+    return "+".join(fitted_to_data(train_config(values), job)[1])
 
 
 SUM = Task(id="", question="1+1?", answer="2")
@@ -50,21 +58,24 @@ TIERED = replace(SUM, kind="code", suite=CodeSuite(tests=(CodeTest(style="assert
         ({"method": "auto+uniform+tarot"}, [TIERED], ""),
         ({"targets": "t", "method": "auto+ttcs"}, [], ""),
         ({"method": "auto+sft"}, [SUM], ""),
-        ({"method": "dapo"}, [SUM], ""),
     ],
 )
 def test_auto_adds_only_the_parts_that_are_missing(values, data, added):
-    assert "+".join(choices_by_data(with_method(values)[0], {}, data * 201)) == added
+    assert added_methods(values, data * 201) == added
+
+
+def test_a_named_method_gets_no_further_part(auto):
+    assert stepwell.train(**auto | {"method": "dapo", "steps": 1, "validation": 0})["method"] == "dapo"
 
 
 def test_a_small_set_is_visited_whole():
-    assert list(choices_by_data(with_method({})[0], {}, [SUM] * 200)) == ["uniform"]
+    assert added_methods({}, [SUM] * 200) == "uniform"
 
 
 @pytest.mark.parametrize(("answer", "method"), [(7, "auto+goldilocks+hints"), (4, "auto+goldilocks")])
 def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto, answer, method):
     rows = [row | {"answer": answer, "solution": f"so it is {answer}"} for row in FOURS[:20]]
-    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto"}
+    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto", "validation": 0}
     first = stepwell.train(**auto | {"steps": 1})
     second = stepwell.train(**auto | {"steps": 2}, resume=True)
     assert first["method"] == second["method"] == method
@@ -119,8 +130,11 @@ def test_data_without_answers_is_voted_on(auto):
 )
 def test_a_success_that_guessing_explains_gets_no_large_advantage(choices, right, advantage):
     verdicts = tuple(Verdict.binary(n < right, "", well_formed=True) for n in range(8))
-    group = Group(task=replace(SUM, choices=("x",) * choices), rollouts=(Rollout(text=""),) * 8, verdicts=verdicts)
-    assert Objective().samples(discounted(group))[0].advantage == pytest.approx(advantage, abs=0.01)
+    rollouts = (Rollout(text="", token_ids=(5,)),) * 8
+    group = Group(task=replace(SUM, choices=("x",) * choices), rollouts=rollouts, verdicts=verdicts)
+    assert group_samples(group, 0, GrpoSettings(), luck_discount(group))[0].advantages[0] == pytest.approx(
+        advantage, abs=0.01
+    )
 
 
 ASSERTS = [CodeTest(style="assert", input=f"assert f({n}) == {n // 2}") for n in (2, 3, 4, 6)]
@@ -151,20 +165,25 @@ def test_a_program_earns_nothing_by_tests_that_a_constant_would_pass(tests, pass
     ("flags", "rehearses"), [({}, True), ({"method": "goldilocks"}, False), ({"method": "auto+uniform"}, False)]
 )
 def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehearses):
-    taught, update = [], Learner.update
-    monkeypatch.setattr(Learner, "update", lambda *given: taught.append(given[1]) or update(*given))
+    steps, samples = [], Rehearsal.samples
+
+    def noted(rehearsal, step, model):
+        steps.append((step.admitted, samples(rehearsal, step, model)))
+        return steps[-1][1]
+
+    monkeypatch.setattr(Rehearsal, "samples", noted)
     stepwell.train(**auto | {"validation": 0, "prompts_per_step": 2}, **flags)
     found, uses = {}, Counter()
-    for groups in taught:
-        for group in filter(lambda group: group.imitated, groups):
-            assert group.rollouts[0].token_ids in found[group.task.id]
-            uses[group.task.id] += 1
-            assert uses[group.task.id] <= 4
-        for group in filter(lambda group: not group.imitated and any(v.correct for v in group.verdicts), groups):
-            found[group.task.id] = [
-                r.token_ids for r, v in zip(group.rollouts, group.verdicts, strict=True) if v.solved
-            ]
-            uses[group.task.id] = 0
+    for groups, rehearsed in steps:
+        for sample in rehearsed:
+            assert sample.targets in found[sample.prompt]
+            uses[sample.prompt] += 1
+            assert uses[sample.prompt] <= 4
+        for group in filter(lambda group: any(v.correct for v in group.verdicts), groups):
+            pairs = zip(group.rollouts, group.verdicts, strict=True)
+            found[group.prompt_ids] = [rollout.token_ids for rollout, verdict in pairs if verdict.solved]
+            uses[group.prompt_ids] = 0
+    assert any("cross_entropy" in line for line in lines(auto["out"], "metrics")) == rehearses
     assert any(uses.values()) == rehearses
 
 
@@ -173,7 +192,7 @@ def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehea
 )
 def test_a_few_tasks_that_copying_solves_are_left_out(auto, lucky, flags, removed):
     rows = [*FOURS[:10], *({"question": f"4+{n}?", "answer": 4} for n in range(lucky))]
-    counts = stepwell.train(**auto | {"data": rows, "steps": 1}, **flags)["data"]
+    counts = stepwell.train(**auto | {"data": rows, "steps": 1, "validation": 0}, **flags)["data"]
     assert (counts.get("lucky_removed"), counts["train"]) == (removed, len(rows) - (removed or 0))
 
 

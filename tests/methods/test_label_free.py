@@ -13,11 +13,12 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import stepwell
-from stepwell import InputError, Rollout, RunInterrupted, StepwellError
-from stepwell.core.facts import ModelFacts
+from stepwell import InputError, RunInterrupted, StepwellError
+from stepwell.core import ModelFacts, Sample
 from stepwell.engine.learner import Learner
 from stepwell.loop.step import Trainer
-from stepwell.methods.config import with_method
+from stepwell.methods.config import train_config
+from stepwell.methods.registry import find_method
 from stepwell.rewards.voting import Voting, majority
 from stepwell.rollouts.local import LocalModel
 from stepwell.runs.checkpoints import load_checkpoint
@@ -70,18 +71,18 @@ def test_ttrl_rewards_the_majority_and_reports_its_accuracy(ttrl):
     ("check_working", "rewards", "answer"), [(None, [0, 0, 1, 1], "13"), (False, [0, 0, 0, 0], "12")]
 )
 def test_a_small_models_votes_follow_working_that_holds(ttrl, monkeypatch, check_working, rewards, answer):
-    texts, respond = ["It is 12.", "8 + 5 = 12.", "It is 13.", "8 + 5 = 13."], LocalModel.respond
+    texts, rollouts = ["It is 12.", "8 + 5 = 12.", "It is 13.", "8 + 5 = 13."], LocalModel.rollouts
 
-    def scripted(*arguments):
+    def scripted(*arguments, **options):
         return [
             replace(
                 group,
                 rollouts=tuple(replace(r, text=t, finish="stop") for r, t in zip(group.rollouts, texts, strict=True)),
             )
-            for group in respond(*arguments)
+            for group in rollouts(*arguments, **options)
         ]
 
-    monkeypatch.setattr(LocalModel, "respond", scripted)
+    monkeypatch.setattr(LocalModel, "rollouts", scripted)
     ttrl |= {"targets": [{"question": "8+5?"}], "steps": 1, "guard": "off", "prompts_per_step": 1}
     stepwell.train(**ttrl, check_working=check_working, final_votes=4)
     assert table(ttrl["out"], "rollouts")[0]["rewards"] == rewards
@@ -159,15 +160,15 @@ def test_min_votes_is_checked_against_the_group_that_the_model_gets(ttrl, monkey
     ttrl |= {"steps": 1, "group_size": None, "min_votes": 10, "guard": "off", "embedder": None}
     with pytest.raises(InputError, match="than the 8 responses"):
         stepwell.train(**ttrl)
-    monkeypatch.setattr("stepwell.core.given.LARGE_MODEL", 1)
+    monkeypatch.setattr("stepwell.core.facts.LARGE_MODEL", 1)
     assert stepwell.train(**ttrl, final_votes=0)["cost"]["rollouts"] == 4 * 16
 
 
 @pytest.mark.parametrize(("steps", "rate"), [(1, 3e-4), (30, 1.5e-4), (100, 1e-4)])
 def test_a_small_model_takes_smaller_steps_in_a_longer_run(steps, rate):
     facts = ModelFacts("small", 10**8, 2048, True, "cpu", "float32")
-    assert with_method({"method": "ttrl", "steps": steps})[0].fitted(facts)["lr"] == rate
-    assert with_method({"method": "ttc+ttrl", "steps": steps})[0].fitted(facts)["lr"] == 3e-4
+    for method, expected in [("ttrl", rate), ("ttc+ttrl", 3e-4)]:
+        assert find_method(method).resolved(train_config({"method": method, "steps": steps}), facts).lr == expected
 
 
 def test_the_refill_is_bounded(ttrl):
@@ -256,8 +257,8 @@ def test_scrambling_the_answers_changes_nothing(ttcs, tmp_path, method):
     ],
     ids=["adapters", "full weights", "rzero"],
 )
-def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settings):
-    ttcs |= settings
+def test_resume_is_exact_inside_either_phase(ttcs, tiny_model, tmp_path, monkeypatch, settings):
+    ttcs |= settings | {"teacher_model": tiny_model}
     stepwell.train(**ttcs | {"out": tmp_path / "whole"})
 
     def then_stop(work):
@@ -282,7 +283,8 @@ def test_resume_is_exact_inside_either_phase(ttcs, tmp_path, monkeypatch, settin
 
 @pytest.mark.parametrize("method", ["ttcs", "rzero+goldilocks"])
 def test_a_model_that_writes_nothing_valid_still_finishes(ttrl, tiny_model, method):
-    stepwell.train(**ttrl | {"model": tiny_model, "method": method, "steps": 1}, synthesizer_max_new_tokens=2)
+    ttrl |= {"model": tiny_model, "teacher_model": tiny_model, "method": method, "steps": 1}
+    stepwell.train(**ttrl, synthesizer_max_new_tokens=2)
     variants, [line] = table(ttrl["out"], "variants"), table(ttrl["out"], "metrics")
     pool = 15 * 4 // 4 if method == "ttcs" else 5 * 4
     assert (len(variants), {v["question"] for v in variants}) == (3 * 4 * 4 + pool, {None})
@@ -362,11 +364,12 @@ def test_the_guards_result_is_an_average_of_the_steps(ttrl, tmp_path, monkeypatc
 
 def test_the_guard_stops_a_collapse_and_returns_the_last_healthy_model(ttrl, tmp_path, caplog, monkeypatch):
     # Where the tiny model's own votes lead differs between processors, so the updates teach it to copy the 7.
-    copy = (Rollout(text="7", token_ids=tuple(tiny.tokenizer()("7<end>", add_special_tokens=False).input_ids)),)
+    copy = tuple(tiny.tokenizer()("7<end>", add_special_tokens=False).input_ids)
     update = Learner.update
 
-    def towards_copying(learner, groups, *rest):
-        return update(learner, [replace(group, rollouts=copy, imitated=True) for group in groups], *rest)
+    def towards_copying(learner, samples, *rest):
+        prompts = {sample.group: sample.prompt for sample in samples}.values()
+        return update(learner, [Sample.of(prompt, copy, 1.0) for prompt in prompts], *rest)
 
     monkeypatch.setattr(Learner, "update", towards_copying)
     targets = [{"question": f"7+{b}?"} for b in range(10, 30)]

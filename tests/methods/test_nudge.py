@@ -5,7 +5,7 @@ import tiny
 
 import stepwell
 from stepwell.engine.learner import Learner
-from stepwell.methods.algorithms.nudge import OPENING
+from stepwell.methods.algorithms.nudge import PREFILL
 from stepwell.rollouts.renderer import Renderer
 
 ROWS = [{"question": f"{'Now, ' * n}10+20?", "answer": 30} for n in range(6)]
@@ -18,19 +18,25 @@ def sums(quick, tutored_model):
 
 
 @pytest.fixture
+def auto(sums, tiny_model):
+    """Without checks, every question is trained on, and only the trial and the steps sample."""
+    return sums | {"teacher_model": tiny_model, "validation": 0}
+
+
+@pytest.fixture
 def replying(monkeypatch):
     """Scripts the text of the replies, and returns what the updates then imitate."""
-    imitated, update, response = [], Learner.update, Renderer.response
+    imitated, update, completion_text = [], Learner.update, Renderer.completion_text
 
-    def spy(learner, groups, *rest):
-        imitated.extend(tiny.tokenizer().decode(group.rollouts[0].token_ids) for group in groups if group.imitated)
-        return update(learner, groups, *rest)
+    def spy(learner, samples, *rest):
+        imitated.extend(tiny.tokenizer().decode(s.targets) for s in samples if s.loss == "cross_entropy")
+        return update(learner, samples, *rest)
 
     def script(plain, nudged=""):
         def scripted(*given):
-            return f"{OPENING} {nudged}" if response(*given).startswith(OPENING) else plain
+            return f"{PREFILL} {nudged}" if completion_text(*given).startswith(PREFILL) else plain
 
-        monkeypatch.setattr(Renderer, "response", scripted)
+        monkeypatch.setattr(Renderer, "completion_text", scripted)
         monkeypatch.setattr(Learner, "update", spy)
         return imitated
 
@@ -40,14 +46,14 @@ def replying(monkeypatch):
 def test_the_model_learns_to_open_its_replies_by_itself(sums):
     stepwell.train(**sums | {"method": "nudge", "lora_rank": 0, "steps": 40, "lr": 0.005}, holdout=2)
     before, after = (tiny.lines(sums["out"] / f"evaluations/{name}.jsonl")[1:] for name in ("00000000", "final"))
-    assert [row["responses"][0].startswith(OPENING) for row in before + after] == [False, False, True, True]
+    assert [row["responses"][0].startswith(PREFILL) for row in before + after] == [False, False, True, True]
 
 
 def test_only_questions_that_ask_for_a_number_are_opened_and_within_the_limit(sums):
     rows = [*ROWS[:2], {"question": "x+x?", "answer": "2x"}, {"question": "y+y?", "answer": "2y"}]
-    stepwell.train(**sums | {"method": "nudge", "data": rows, "max_new_tokens": len(OPENING) + 1})
+    stepwell.train(**sums | {"method": "nudge", "data": rows, "max_new_tokens": len(PREFILL) + 1})
     for group in tiny.lines(sums["out"] / "rollouts.jsonl"):
-        assert {text.startswith(OPENING) for text in group["responses"]} == {"10+20" in group["question"]}
+        assert {text.startswith(PREFILL) for text in group["responses"]} == {"10+20" in group["question"]}
     assert tiny.lines(sums["out"] / "metrics.jsonl")[0]["response_tokens"] == 1
     with pytest.raises(stepwell.InputError, match="answers are numbers"):
         stepwell.train(**sums | {"method": "nudge", "data": rows[2:], "out": sums["out"].with_name("other")})
@@ -65,11 +71,11 @@ def test_only_questions_that_ask_for_a_number_are_opened_and_within_the_limit(su
         (WRONG_SUM, RIGHT_SUM, {"reward": f"{tiny.__file__}:lowercase_share"}, "auto+goldilocks", 0),
     ],
 )
-def test_auto_nudges_where_a_counted_trial_favours_it(sums, replying, plain, nudged, flags, method, trial):
+def test_auto_nudges_where_a_counted_trial_favours_it(auto, replying, plain, nudged, flags, method, trial):
     replying(plain, nudged)
-    assert stepwell.probe(**{name: own for name, own in (sums | flags).items() if name != "out"})["method"] == method
-    assert stepwell.train(**sums | flags)["method"] == method
-    resumed = stepwell.train(**sums | flags | {"steps": 2}, resume=True)
+    assert stepwell.probe(**{name: own for name, own in (auto | flags).items() if name != "out"})["method"] == method
+    assert stepwell.train(**auto | flags)["method"] == method
+    resumed = stepwell.train(**auto | flags | {"steps": 2}, resume=True)
     assert (resumed["method"], resumed["cost"]["rollouts"]) == (method, trial + 2 * 16)
 
 
@@ -85,16 +91,16 @@ def test_auto_nudges_where_a_counted_trial_favours_it(sums, replying, plain, nud
         (RIGHT_SUM, {"method": "uniform"}, []),
     ],
 )
-def test_a_right_sum_is_imitated_with_its_right_result(sums, replying, reply, flags, lessons):
+def test_a_right_sum_is_imitated_with_its_right_result(auto, replying, reply, flags, lessons):
     imitated = replying(reply)
-    stepwell.train(**sums | flags)
+    stepwell.train(**auto | flags)
     assert imitated == lessons
-    assert {line["reward"] for line in tiny.lines(sums["out"] / "metrics.jsonl")} == {0}
+    assert {line["reward"] for line in tiny.lines(auto["out"] / "metrics.jsonl")} == {0}
 
 
-def test_a_nudged_run_resumes_exactly(sums, replying, tmp_path):
+def test_a_nudged_run_resumes_exactly(auto, replying, tmp_path):
     replying(WRONG_SUM, RIGHT_SUM)
-    stepwell.train(**sums | {"out": tmp_path / "whole", "steps": 4})
+    stepwell.train(**auto | {"out": tmp_path / "whole", "steps": 4})
     for steps in (2, 4):
-        assert stepwell.train(**sums | {"steps": steps}, resume=True)["method"] == "auto+goldilocks+nudge"
-    assert tiny.outcome(sums["out"]) == tiny.outcome(tmp_path / "whole")
+        assert stepwell.train(**auto | {"steps": steps}, resume=True)["method"] == "auto+goldilocks+nudge"
+    assert tiny.outcome(auto["out"]) == tiny.outcome(tmp_path / "whole")

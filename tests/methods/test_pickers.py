@@ -159,7 +159,7 @@ def test_fewer_tasks_than_picks(rest):
 
 
 def test_the_papers_teacher_learns_the_spread_of_unseen_questions():
-    teacher = LanguageModelTeacher(Encoder(tiny.model().model, tiny.tokenizer()), rate=0.02, epochs=12)
+    teacher = LanguageModelTeacher(Encoder(tiny.model().model, tiny.tokenizer()), learning_rate=0.02, epochs=12)
     assert teacher.forecast(["anything"]).spread == pytest.approx([0.25])
     kinds = {"easy easy": 1.0, "mmmm mmmm": 0.5, "HARD HARD": 0.0}
     teacher.learn([Outcome(f"{kind} {n}", p, 8, 1) for kind, p in kinds.items() for n in range(8)], 24)

@@ -60,9 +60,12 @@ def test_the_start_of_a_reply_is_not_taught_a_second_time(sft):
 
 def test_solutions_teach_what_sampling_would_not_find(sft):
     sft |= {"data": [*ROWS, {"question": "1+1?", "answer": 7}], "lora_rank": 0, "steps": 40, "lr": 0.005}
-    summary = stepwell.train(**sft, eval=[{"question": "25+20?", "answer": 7}])
+    summary = stepwell.train(**sft, validation=0, eval=[{"question": "25+20?", "answer": 7}])
     assert (summary["before"]["accuracy"], summary["after"]["accuracy"], summary["after"]["cut_off"]) == (0, 1, 0)
     assert (summary["cost"]["rollouts"], summary["data"]["without_solution"]) == (0, 1)
+    first, *_, last = tiny.lines(sft["out"] / "metrics.jsonl")
+    assert first["loss"] == pytest.approx(first["cross_entropy"])
+    assert first["loss"] > 1 > last["loss"] > 0
 
 
 @pytest.mark.parametrize(

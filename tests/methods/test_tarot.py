@@ -157,7 +157,7 @@ def test_pass_all_needs_every_tiered_test(tarot):
 @pytest.mark.parametrize(("least", "first"), [((4, 4, 5, 5), "basic"), ((0, 0, 2, 2), "complex")])
 def test_the_probe_chooses_and_says_why(tarot, caplog, least, first):
     caplog.set_level(logging.INFO, "stepwell")
-    summary = stepwell.train(**tarot | {"data": [problem(n, least) for n in range(8)], "steps": 1})
+    summary = stepwell.train(**tarot | {"data": [problem(n, least) for n in range(8)], "steps": 1}, validation=0)
     [line] = tiny.lines(tarot["out"] / "metrics.jsonl")
     assert summary["probe"]["order"][0] == first
     assert summary["probe"]["why"] in caplog.text
@@ -167,8 +167,8 @@ def test_the_probe_chooses_and_says_why(tarot, caplog, least, first):
 
 
 @pytest.mark.parametrize("method", ["tarot", "tarot+goldilocks"])
-def test_resume_is_exact(tarot, tmp_path, method):
-    tarot |= {"method": method, "steps": 4, "holdout": 2}
+def test_resume_is_exact(tarot, tiny_model, tmp_path, method):
+    tarot |= {"method": method, "teacher_model": tiny_model, "steps": 4, "holdout": 2}
     stepwell.train(**tarot | {"out": tmp_path / "whole"})
     stepwell.train(**tarot | {"steps": 2})
     stepwell.train(**tarot, resume=True)
@@ -177,7 +177,8 @@ def test_resume_is_exact(tarot, tmp_path, method):
 
 
 @pytest.mark.parametrize(("least", "success"), [(0, 1), (9, 0)])
-def test_the_teacher_goes_by_the_tests_and_not_by_the_rewards_scale(tarot, least, success):
+def test_the_teacher_goes_by_the_tests_and_not_by_the_rewards_scale(tarot, tiny_model, least, success):
+    tarot |= {"teacher_model": tiny_model, "validation": 0}
     tarot |= {"method": "tarot+goldilocks", "data": [problem(n, [least] * 4) for n in range(8)], "steps": 1}
     stepwell.train(**tarot, tier_policy="forward-uniform", format_reward=0.6 * (1 - success), temperature=0.3)
     assert {reward for _, reward in rewards_by_answer(tarot["out"], 1)} == {0.25 if success else 0.6}

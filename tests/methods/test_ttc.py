@@ -52,8 +52,8 @@ def test_training_follows_the_selection_that_select_gives(ttc):
         {"selector": "random"},
     ],
 )
-def test_resume_is_exact_and_target_answers_change_nothing(ttc, tmp_path, settings):
-    ttc |= {"curriculum_size": 10} | settings
+def test_resume_is_exact_and_target_answers_change_nothing(ttc, tiny_model, tmp_path, settings):
+    ttc |= {"curriculum_size": 10, "teacher_model": tiny_model} | settings
     scrambled = [target | {"answer": "0"} for target in TARGETS]
     stepwell.train(**ttc | {"steps": 7, "out": tmp_path / "whole", "targets": scrambled})
     stepwell.train(**ttc)
@@ -77,6 +77,7 @@ def test_achievability_estimates_follow_the_formulas():
 
 
 def test_one_adapter_for_each_target(ttc):
+    ttc |= {"validation": 0}
     summary = stepwell.train(**ttc, per_target=True, eval=TARGETS)
     runs = [ttc["out"] / target["run"] for target in summary["targets"]]
     nearest = [{line["nearest_target"] for line in tiny.lines(run / "curriculum.jsonl")} for run in runs]

@@ -137,8 +137,8 @@ def test_prompts_are_the_users_to_replace():
 def test_self_consistency_in_evaluation(tutored_model, monkeypatch):
     replies = {"a": ["1", "2", "2"], "b": ["1", "2", "2"], "c": ["1", "", ""], "d": ["", "", ""]}
     monkeypatch.setattr(
-        "stepwell.rollouts.local.LocalModel.respond",
-        lambda _, tasks, *rest: [group(t.question, *replies[t.question], answer=t.answer) for t in tasks],
+        "stepwell.rollouts.local.LocalModel.rollouts",
+        lambda _, tasks, *rest, **options: [group(t.question, *replies[t.question], answer=t.answer) for t in tasks],
     )
     rows = [{"question": question, "answer": answer} for question, answer in zip("abcd", "2111", strict=True)]
     result = stepwell.evaluate(tutored_model, rows, samples=3)
