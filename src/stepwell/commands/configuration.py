@@ -35,8 +35,13 @@ class Request:
         """In an unmarked file, a value counts as derived if this model would have led to it."""
         old = train_config(self.unmarked)
         method = find_method(old.method)
+
+        def derived(name: str) -> Any:
+            # The file's limit on prompts may leave no room for the length that is derived.
+            return getattr(method.resolved(old.without([name, "max_prompt_tokens"]), model), name)
+
         names = (name for name in self.unmarked.keys() - self.stated if RULES[name].derived)
-        return {n for n in names if getattr(method.resolved(old.without([n]), model), n) == getattr(old, n)}
+        return {name for name in names if derived(name) == getattr(old, name)}
 
 
 def read_request(flags: Mapping[str, Any], path: str | os.PathLike[str] | None) -> Request:

@@ -25,6 +25,7 @@ class Settings(BaseModel):
     """The heading in --help."""
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
     _derived: frozenset[str] = frozenset()
+    _shelved: dict[str, Any] = {}
 
     @property
     def derived(self) -> frozenset[str]:
@@ -45,7 +46,17 @@ class Settings(BaseModel):
     def without(self, names: Collection[str]) -> Self:
         """As if these had not been given."""
         kept = validated(type(self), {name: value for name, value in self.stated.items() if name not in names})
+        kept._shelved = self._shelved
         return kept.by_default(**{name: getattr(self, name) for name in self._derived - set(names)})
+
+    def shelved(self, names: Collection[str]) -> Self:
+        """Without these, except that what the user stated for them is still saved."""
+        rest = self.without(names)
+        rest._shelved = self._shelved | {name: value for name, value in self.stated.items() if name in names}
+        return rest
+
+    def unshelved(self) -> Self:
+        return self.model_copy(update=self._shelved)
 
     def part(self, kind: "type[S]") -> "S":
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})

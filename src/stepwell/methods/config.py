@@ -40,7 +40,7 @@ def without_idle(config: RunConfig, method: Method, stated: Iterable[str] = ()) 
     idle = idle_settings(method)
     for name in sorted(idle.intersection(stated)):
         log.warning("%s has no effect on --method %s.", flag(name), config.method)
-    return config.without(idle)
+    return config.shelved(idle)
 
 
 def check_inputs(config: RunConfig, method: Method) -> None:

@@ -60,6 +60,7 @@ def read_config(path: Path) -> ConfigFile:
 
 def saved_values(config: Settings) -> dict[str, Any]:
     """All that is known. A derived setting is not, until something has derived it."""
+    config = config.unshelved()
     fields, decided = type(config).model_fields, config.model_fields_set
     known = (name for name in config.topics() if name in decided or not rules(fields[name]).derived)
     return {name: getattr(config, name) for name in known if getattr(config, name) is not None}
