@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 		--eval builtin:arithmetic --steps 20 --max-new-tokens 24 --out $(OUT)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --durations=20 $(ARGS)
 
 gpu-check: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/engine/gpu_check.py $(ARGS)

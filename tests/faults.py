@@ -15,9 +15,7 @@ import shutil
 import signal
 import sys
 import tempfile
-import time
-from collections import Counter
-from contextlib import suppress
+import threading
 from pathlib import Path
 
 import tiny
@@ -26,10 +24,11 @@ import tomli_w
 from stepwell.cli import main
 from stepwell.loop import signals
 from stepwell.methods.registry import METHODS
+from stepwell.runs.folder import RunFolder
 
 STEPS = 6
 USER_FILE = """
-import os, sys, time
+import os, signal, sys, time
 import stepwell
 
 calls = 0
@@ -39,7 +38,8 @@ def right(completions, **_):
     calls += 1
     fault, call = os.environ.get("FAULT", "none 0").rsplit(" ", 1)
     if calls == int(call):
-        print("reached", file=open("reached", "w"))
+        if "hangs" in fault:
+            os.kill(os.getpid(), signal.SIGTERM)
         sys.exit(0) if "exits" in fault else time.sleep(600) if "hangs" in fault else 1 / 0
     print("A reward may print.")
     return [str(text)[-1] in "12" for text in completions]
@@ -52,9 +52,14 @@ class First(stepwell.Curriculum):
         return self.tasks[:count]
 """
 SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1, "solution": f"={n % 4 + 1}"} for n in range(12)]
+# Every reply begins with the right sum and ends wrongly, so there is one to mend and then to rehearse.
+MISCALCULATED = [{"question": f"{letter * 2} 5+7?", "answer": 12} for letter in "abcdefghijkl"]
 CASES = [{"type": "assert", "input": f"assert f() > {n}", "label": tier} for n, tier in enumerate(("basic", "edge"), 1)]
 CODE = [{"prompt": [{"role": "user", "content": f"{n}+1?"}], "tests": CASES} for n in range(8)]
 LABELLED = {"data": "sums.jsonl", "reward": "mine.py:right", "holdout": 2}
+# The aids of auto need the built-in grader, so here the user's code that fails is the measure.
+MENDED = {"data": "miscalculated.jsonl", "measure": "mine.py:right", "holdout": 2, "reply_start": "5+7="}
+MENDED |= {"max_new_tokens": 4}
 VOTED = {
     "targets": "sums.jsonl",
     "eval": "sums.jsonl",
@@ -66,7 +71,7 @@ WRITTEN = VOTED | {"solver_steps": 3, "synthesizer_steps": 1, "synthesizer_quest
 WRITTEN |= {"synthesizer_max_new_tokens": 28}
 RETRIEVED = {"targets": "sums.jsonl", "embedder": "policy", "decontaminate": False, "reselect_every": 2}
 RUNS = {
-    "auto": LABELLED | {"teacher_model": "model", "validation": 2},
+    "auto": MENDED | {"teacher_model": "model", "validation": 2, "save_every": 2},
     "hints": LABELLED | {"max_new_tokens": 24},
     "nudge": LABELLED | {"max_new_tokens": 16},
     "sft": LABELLED | {"max_new_tokens": 24},
@@ -94,11 +99,46 @@ MEANS = [*SIGNALS, "reward raises", "reward exits", "reward hangs"]
 # Each run is a fork of a process that has already paid for the imports.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["stepwell.commands.assembly", "transformers.models.llama.modeling_llama", "plotly.offline"]
+    [
+        *("stepwell.cli", "stepwell.loop.run", "stepwell.rollouts.engines", "stepwell.reports.pages"),
+        *("transformers.models.llama.modeling_llama", "plotly.offline", "pytest"),
+        *("networkx", "torch._inductor.compile_fx"),  # bitsandbytes wants them. It may start CUDA, so it must wait.
+    ]
 )
 
 
-def command(project, means, call):
+def steps_logged(run):
+    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+
+
+def last_chance(means):
+    """After the last step only a kill stops a run. Any other signal lets it finish."""
+    return STEPS if "kill" in means else STEPS - 1
+
+
+def plan_signal(means, step, delay):
+    """It comes `delay` seconds after `step`. The run waits for it at its last chance, so it is never too late."""
+    timer = threading.Timer(delay, os.kill, (os.getpid(), SIGNALS[means]))
+
+    def watch(name):
+        original = getattr(RunFolder, name)
+
+        def watched(folder, *arguments):
+            if name == "save_summary":
+                timer.join()
+            original(folder, *arguments)
+            if timer.ident is None and steps_logged(folder.path) == step:
+                timer.start()
+            if "kill" not in means and steps_logged(folder.path) == last_chance(means):
+                timer.join()
+
+        setattr(RunFolder, name, watched)
+
+    for name in ("rewind_logs", "append", "save_summary"):
+        watch(name)
+
+
+def command(project, means, call, moment):
     """`stepwell train --resume`, with its output where a user's would be."""
     os.chdir(project)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, a hang-up would be ignored and prove nothing.
@@ -113,12 +153,14 @@ def command(project, means, call):
     if means == "closed standard error":
         os.close(2)
         sys.stderr = None
+    if moment:
+        plan_signal(means, *moment)
     sys.argv = ["stepwell", "train", "--config", "settings.toml", "--resume"]
     main()
 
 
-def start(project, means="none", call=0):
-    process = PROCESSES.Process(target=command, args=(project, means, call), daemon=True)
+def start(project, means="none", call=0, moment=None):
+    process = PROCESSES.Process(target=command, args=(project, means, call, moment), daemon=True)
     process.start()
     return process
 
@@ -129,15 +171,6 @@ def finish(process):
     return process.exitcode
 
 
-def wait_until(condition, process):
-    while process.is_alive() and not condition():
-        time.sleep(0.005)
-
-
-def steps_logged(run):
-    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
-
-
 class Bench:
     """One method's project, and its unbroken run."""
 
@@ -146,37 +179,32 @@ class Bench:
         shutil.copytree(model, self.template / "model")
         (self.template / "mine.py").write_text(USER_FILE)
         tiny.write_lines(self.template / "sums.jsonl", SUMS)
+        tiny.write_lines(self.template / "miscalculated.jsonl", MISCALCULATED)
         tiny.write_lines(self.template / "code.jsonl", CODE)
         settings = {"model": "model", "method": method, "out": "run", "steps": STEPS, "save_every": 4, "device": "cpu"}
         settings |= {"prompts_per_step": 3, "group_size": 4, "max_new_tokens": 3, "lr": 0.002} | RUNS[method]
         (self.template / "settings.toml").write_text(tomli_w.dumps(settings))
         whole = shutil.copytree(self.template, folder / "whole")
+        self.whole_run = whole / "run"
         assert finish(start(whole)) == 0, (whole / "output").read_text()
         self.expected = tiny.outcome(whole / "run")
         self.calls = (whole / "output").read_text().count("A reward may print.")
         self.step_seconds = min(line["seconds"] for line in tiny.lines(whole / "run/metrics.jsonl"))
 
     def check(self, means, rng):
-        """Returns whether the fault came in time to stop the run."""
         project = shutil.copytree(self.template, Path(tempfile.mkdtemp(dir=self.folder), "project"))
         run, wanted = project / "run", SIGNALS.get(means, signal.SIGTERM)
-        process = start(project, means, 0 if means in SIGNALS else rng.randint(1, self.calls))
         if means in SIGNALS:
-            step = rng.randrange(STEPS)
-            wait_until(lambda: (run / "metrics.jsonl").exists() and steps_logged(run) >= step, process)
-            time.sleep(rng.uniform(0, 2 * self.step_seconds))
-        wait_until(lambda: means in SIGNALS or (project / "reached").exists(), process)
-        if means in SIGNALS or means == "reward hangs":
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, wanted)
-        status, stopped = finish(process), not (run / "summary.json").exists()
-        if stopped:
-            assert status == (-wanted if "kill" in means else 2 if means in MEANS[-3:-1] else 128 + wanted)
-        if stopped and "kill" not in means:
+            moment = rng.randint(0, last_chance(means)), rng.uniform(0, 2 * self.step_seconds)
+            status = finish(start(project, means, moment=moment))
+        else:
+            status = finish(start(project, means, rng.randint(1, self.calls)))
+        assert not (run / "summary.json").exists(), f"The fault came too late: {means}"
+        assert status == (-wanted if "kill" in means else 2 if means in MEANS[-3:-1] else 128 + wanted)
+        if "kill" not in means:
             saved = max((int(path.name.split("-")[1]) for path in run.glob("checkpoints/step-*")), default=0)
             assert saved == steps_logged(run)
         if "reward" in means:
-            assert stopped
             assert any(name in (project / "output").read_text() for name in ("right failed", "reward right", "measure"))
         if means == "kill and move":
             project = project.rename(project.with_name("moved"))
@@ -189,7 +217,6 @@ class Bench:
         assert "Traceback" not in (project / "output").read_text()
         assert tiny.outcome(project / "run") == self.expected
         shutil.rmtree(project)
-        return stopped
 
 
 if __name__ == "__main__":
@@ -198,12 +225,12 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     assert set(METHODS) <= set(RUNS)
-    counts, chance = Counter(), random.Random(args.seed)
+    chance = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as scratch:
         for part in (tiny.tutored(), tiny.tokenizer()):
             part.save_pretrained(Path(scratch, "model"))
         for number, name in enumerate(RUNS):
             bench = Bench(name, Path(scratch, "model"), Path(scratch, str(number)))
             for how in MEANS * args.rounds:
-                counts["stopped and resumed" if bench.check(how, chance) else "ended before the signal"] += 1
-            print(name, dict(counts), flush=True)
+                bench.check(how, chance)
+            print(f"{name}: {len(MEANS) * args.rounds} runs stopped and resumed", flush=True)

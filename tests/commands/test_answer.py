@@ -17,13 +17,13 @@ QUESTIONS = [{"id": f"q{n}", "question": f"{n}+20?"} for n in range(7)]
 @pytest.fixture
 def asked(monkeypatch):
     """Every group that is sampled from now on."""
-    groups, respond = [], LocalModel.respond
+    groups, rollouts = [], LocalModel.rollouts
 
-    def watched(self, *arguments):
-        groups.extend(new := respond(self, *arguments))
+    def watched(self, *arguments, **named):
+        groups.extend(new := rollouts(self, *arguments, **named))
         return new
 
-    monkeypatch.setattr(LocalModel, "respond", watched)
+    monkeypatch.setattr(LocalModel, "rollouts", watched)
     return groups
 
 

@@ -14,6 +14,16 @@ from stepwell.cli import app, main
 from stepwell.commands.cli import reference
 from stepwell.commands.cli.help import OVERVIEWS
 
+SETTINGS_PAGE = Path(__file__).parents[2] / "docs/settings.md"
+FOR_EXPERTS = """
+phase-reset synthesizer-reward synthesizer-box synthesizer-group-size synthesizer-temperature synthesizer-questions
+capability-power reference-penalty cluster-penalty real-share pool-size consistency-votes
+min-votes min-share copied-votes check-working guard-every guard-questions
+teacher-lr teacher-epochs teacher-every rest-steps replay-size
+tier-allocation tier-order tier-switches probe-tasks
+decode-rows decode-burst cuda-graphs
+repeats regularization eval-top-k judge-seconds judge-retries math-seconds
+"""
 ROWS = [
     {"id": "a", "question": "1+1?", "answer": 2.0, "response": "\\boxed{2}", "other": "3"},
     {"id": "b", "answer": 1, "response": "1"},
@@ -84,11 +94,24 @@ def test_help_is_short_and_every_flag_is_found_by_topic(run, name, monkeypatch):
     assert set(OVERVIEWS[name].flags.split()) <= {option.name for option in command.params}
     for example in OVERVIEWS[name].examples:
         command.make_context(name, shlex.split(example.replace("\\\n", "")))
-    topics = re.findall(r"\w+", short.partition("Topics:")[2].partition("Methods:")[0])
+    topics = re.findall(r"\w+", short.partition("Topics:")[2].partition("Methods:")[0].partition("Settings for")[0])
     assert topics.pop() == "all"
     by_topic = "".join(command.get_help(about(command, topic)) for topic in topics)
     listed = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", by_topic.replace("[no-]", ""), re.MULTILINE))
-    assert listed == {option.opts[0] for option in command.params}
+    assert listed == {option.opts[0] for option in command.params if not option.hidden}
+
+
+def test_settings_for_experts_are_only_on_the_settings_page(run):
+    commands, page = typer.main.get_command(app).commands, SETTINGS_PAGE.read_text(encoding="utf-8")
+    flags = {f"--{name}" for name in FOR_EXPERTS.split()}
+    assert len(flags) == 36
+    assert flags <= {option.opts[0] for option in commands["train"].params}
+    assert flags <= set(re.findall(r"^- `(--[\w-]+)", page, re.MULTILINE))
+    for name in commands:
+        helps = [run(name, "--help")] + ([run(name, "--help", "all")] if name in OVERVIEWS else [])
+        for status, output, _ in helps:
+            shown = set(re.findall(r"--[\w-]+", output.replace("[no-]", "")))
+            assert (status, bool(shown), shown & flags) == (0, True, set()), name
 
 
 def about(command, topic):
@@ -105,8 +128,7 @@ def test_help_on_a_method(run):
 
 
 def test_the_settings_page_is_current():
-    page = Path(__file__).parents[2] / "docs/settings.md"
-    assert page.read_text(encoding="utf-8") == reference.reference(), f"Run: {reference.COMMAND}"
+    assert SETTINGS_PAGE.read_text(encoding="utf-8") == reference.reference(), f"Run: {reference.COMMAND}"
 
 
 def test_grade_prints_a_line_for_every_row(run, rows):
@@ -175,5 +197,6 @@ def test_tiers_train_compare_and_report(run, tiny_model, tmp_path):
     assert f"<h1>{verdict}</h1>" in (tmp_path / "both.html").read_text(encoding="utf-8")
     [arm] = json.loads(run("compare", tmp_path / "a", "--json")[1])["arms"]
     summary = json.loads((tmp_path / "a/summary.json").read_text())
-    assert (arm["accuracy"], arm["cost"]["rollouts"]) == (summary["after"]["accuracy"], 16)
+    # Both training problems are checked, with the first and the last weights.
+    assert (arm["accuracy"], arm["cost"]["rollouts"]) == (summary["after"]["accuracy"], 16 + 2 * 2)
     assert run("report", tmp_path / "a")[1].strip() == str(tmp_path / "a/report.html")

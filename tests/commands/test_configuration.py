@@ -8,10 +8,11 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.engine import engines
-from stepwell.methods.config import FLAGS
+from stepwell.methods.config import TrainConfig
+from stepwell.rollouts import engines
 
 RELEASED = Path(__file__).parents[1] / "released"
+RELEASED_RUNS = sorted(file.parent for file in RELEASED.rglob("config.toml"))
 
 
 def config(run):
@@ -20,7 +21,7 @@ def config(run):
 
 @pytest.fixture
 def derived(quick):
-    return quick | {"lr": None, "device": None, "teacher_model": None, "method": "uniform", "steps": 1}
+    return quick | {"lr": None, "device": None, "method": "uniform", "steps": 1}
 
 
 def test_a_saved_config_derives_its_defaults_afresh_unless_they_were_edited(derived, tmp_path):
@@ -51,7 +52,9 @@ def test_a_released_config_derives_what_its_model_led_to(tutored_model, tmp_path
 @pytest.mark.parametrize("device", [None, "cpu"])
 def test_the_device_is_chosen_again_unless_the_user_named_it(derived, tmp_path, monkeypatch, device):
     asked, choose = [], engines.choose_hardware
-    monkeypatch.setattr(engines, "choose_hardware", lambda *wanted: asked.append(wanted) or choose("cpu"))
+    monkeypatch.setattr(
+        engines, "choose_hardware", lambda name, dtype: asked.append((name or None, dtype)) or choose("cpu")
+    )
     stepwell.train(**derived | {"device": device})
     stepwell.train(config=derived["out"] / "config.toml", out=tmp_path / "again")
     stepwell.train(out=derived["out"], resume=True, steps=2)
@@ -74,9 +77,10 @@ def test_other_methods_flags_earn_a_warning_and_change_nothing(derived, tmp_path
     for name in idle:
         assert f"--{name.replace('_', '-')} has no effect on --method uniform" in caplog.text
     assert tiny.outcome(derived["out"]) == tiny.outcome(tmp_path / "plain")
-    assert config(derived["out"])["probe_tasks"] == 3
+    stepwell.train(out=derived["out"], resume=True, steps=2)
+    assert config(derived["out"]).items() >= (idle | {"min_votes": 99}).items()
 
 
-@pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", RELEASED_RUNS, ids=lambda path: str(path.relative_to(RELEASED)))
 def test_every_released_key_is_still_a_setting(folder):
-    assert config(folder).keys() - FLAGS.model_fields.keys() == {"format_version"}
+    assert config(folder).keys() - TrainConfig.model_fields.keys() == {"format_version"}

@@ -111,7 +111,7 @@ def test_real_templates_carry_the_prompt(family):
 @pytest.mark.parametrize("form", [{}, {"lora_rank": 0}])
 def test_a_checkpoint_of_a_killed_run_in_another_dtype(short, tmp_path, form):
     run = short["out"]
-    stepwell.train(**short | form)
+    stepwell.train(**short | form, validation=0)  # So that the result is the last checkpoint.
     whole = load_file(stepwell.export(run, tmp_path / "whole") / "model.safetensors")
     kept = shutil.copytree(run / "checkpoints/step-00000002", tmp_path / "kept")
     stepwell.train(out=run, resume=True, steps=3)

@@ -6,16 +6,16 @@ from typing import get_args
 import pytest
 
 import stepwell
-from stepwell.commands.answer import FLAGS as ANSWER
-from stepwell.commands.evaluate import FLAGS as EVAL
+from stepwell.commands.answer import AnswerConfig
+from stepwell.commands.evaluate import EvalConfig
 from stepwell.commands.grade import GradeSettings
-from stepwell.commands.select import FLAGS as SELECT
-from stepwell.commands.tiers import FLAGS as TIERS
+from stepwell.commands.select import SelectConfig
 from stepwell.core.settings import flag
-from stepwell.methods.config import FLAGS as TRAIN
+from stepwell.methods.config import TrainConfig
+from stepwell.methods.tarot.tiering.settings import TiersConfig
 
-COMMANDS = {"train": TRAIN, "evaluate": EVAL, "select": SELECT, "tiers": TIERS, "grade": GradeSettings}
-COMMANDS |= {"answer": ANSWER}
+COMMANDS = {"train": TrainConfig, "evaluate": EvalConfig, "select": SelectConfig, "tiers": TiersConfig}
+COMMANDS |= {"grade": GradeSettings, "answer": AnswerConfig}
 
 
 def holds_numbers(kind):

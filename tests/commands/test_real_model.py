@@ -40,7 +40,7 @@ def test_a_local_judge_decides_as_the_model_would_reply():
     assert judge.choose(tasks[:1], ["Yes", "No"]) == ["No"]
     row = {"question": "Why is the sky blue?", "answer": "air scatters blue light", "response": "Light is scattered."}
     [line] = stepwell.grade([row], judge=MODEL)
-    assert line["reason"] == f"the judge said {'yes' if line['correct'] else 'no'}"
+    assert (line["correct"], line["reason"]) == (True, "the judge said yes")
 
 
 def test_sentence_embeddings_retrieve_the_targets_own_subject():

@@ -4,7 +4,7 @@ import pytest
 
 import stepwell
 from stepwell.core.settings import TRL_NAMES
-from stepwell.methods.config import FLAGS
+from stepwell.methods.config import TrainConfig
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ def test_a_hint_is_right_or_absent(tmp_path, name, meant):
 
 
 def test_names_of_trl_lead_to_settings():
-    assert set(TRL_NAMES.values()) <= FLAGS.model_fields.keys()
+    assert set(TRL_NAMES.values()) <= TrainConfig.model_fields.keys()

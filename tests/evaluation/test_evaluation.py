@@ -56,11 +56,11 @@ def test_an_evaluation_resumes_and_keeps_to_its_own_file(tutored_model, tmp_path
     settings = {"samples": 2, "max_new_tokens": 3, "out": tmp_path / "results.jsonl"}
     whole, text = stepwell.evaluate(tutored_model, SUMS, **settings), settings["out"].read_text()
     settings["out"].write_text("".join(text.splitlines(keepends=True)[:7])[:-20])
-    asked, respond = set(), LocalModel.respond
+    asked, rollouts = set(), LocalModel.rollouts
     monkeypatch.setattr(
         LocalModel,
-        "respond",
-        lambda self, tasks, *rest: asked.update(t.id for t in tasks) or respond(self, tasks, *rest),
+        "rollouts",
+        lambda self, tasks, *rest, **named: asked.update(t.id for t in tasks) or rollouts(self, tasks, *rest, **named),
     )
     assert stepwell.evaluate(tutored_model, SUMS, **settings) == whole
     assert len(asked) == 6
@@ -85,7 +85,9 @@ def test_evaluating_and_tracking_during_training_change_nothing(quick, tmp_path)
         stepwell.train(**quick | {"steps": steps}, eval_every=2, track="tensorboard", resume=True)
     assert tiny.outcome(quick["out"]) == tiny.outcome(tmp_path / "plain")
     heads = [tiny.lines(path)[0] for path in sorted((quick["out"] / "evaluations").iterdir())]
-    assert [(head["cost"]["steps"], head["cost"]["rollouts"]) for head in heads] == [(n, 16 * n) for n in (0, 2, 4, 5)]
+    checked = sum(len(check["scores"]) for check in tiny.lines(quick["out"] / "validation.jsonl"))
+    costs = [(head["cost"]["steps"], head["cost"]["rollouts"]) for head in heads]
+    assert costs == [(0, 0), (2, 32), (4, 64), (5, 80 + checked)]
     tracked = EventAccumulator(str(quick["out"] / "tensorboard")).Reload()
     rewards = [line["reward"] for line in tiny.lines(quick["out"] / "metrics.jsonl")]
     assert [event.value for event in tracked.Scalars("reward")] == pytest.approx(rewards)

@@ -35,7 +35,7 @@ def recipe(quick, tutored_model):
 
 
 def test_a_learnt_format_is_not_called_accuracy(recipe):
-    summary = stepwell.train(**recipe)
+    summary = stepwell.train(**recipe, teacher_model=recipe["model"])
     assert (summary["after"]["reward"], summary["after"]["accuracy"], summary["change"]["accuracy"]) == (1, 0, 0)
     assert summary["reward_change"]["interval"][0] > 0
     assert "The model improved" not in training_text(summary)

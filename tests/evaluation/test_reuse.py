@@ -61,7 +61,7 @@ def test_a_model_counts_by_its_content(evaluate, model, monkeypatch):
     (model / "answers.csv").write_text("question,answer")
     (model / "model.safetensors").touch()
     with monkeypatch.context() as patch:
-        patch.delattr(LocalModel, "respond")
+        patch.delattr(LocalModel, "rollouts")
         assert evaluate(SUMS) == first
     change_weights(model)
     with pytest.raises(InputError, match="the model's files"):

@@ -28,7 +28,8 @@ def test_a_failing_reward_is_named_and_costs_no_finished_step(quick, tmp_path, f
     def mended(completions):
         return tiny.lowercase_share(completions)
 
-    mended.__name__, quick["teacher"] = "brittle", teacher
+    mended.__name__ = "brittle"
+    quick |= {"teacher": teacher, "teacher_model": quick["model"]}
     stepwell.train(**quick | {"reward": mended, "out": tmp_path / "whole"})
     with pytest.raises(StepwellError, match="brittle failed"):
         stepwell.train(**quick | {"reward": brittle})

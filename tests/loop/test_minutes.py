@@ -12,13 +12,13 @@ from stepwell.rollouts.local import LocalModel
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, respond = SimpleNamespace(now=0.0), LocalModel.respond
+    clock, rollouts = SimpleNamespace(now=0.0), LocalModel.rollouts
 
     def timed(self, tasks, count, *more, **named):
         clock.now += len(tasks) * count
-        return respond(self, tasks, count, *more, **named)
+        return rollouts(self, tasks, count, *more, **named)
 
-    monkeypatch.setattr(LocalModel, "respond", timed)
+    monkeypatch.setattr(LocalModel, "rollouts", timed)
     fake = SimpleNamespace(monotonic=lambda: clock.now, perf_counter=lambda: clock.now, time=time.time)
     for module in ("commands.train", "loop.plan", "loop.run", "loop.step", "loop.evaluations"):
         monkeypatch.setattr(f"stepwell.{module}.time", fake)

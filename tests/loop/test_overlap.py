@@ -9,7 +9,6 @@ import tiny
 from vllm_stand_in import Engine, Server
 
 import stepwell
-from stepwell.core import Sample
 from stepwell.engine.learner import Learner
 from stepwell.engine.passes import PlainPass, token_logprobs
 from stepwell.engine.vllm.server import ServerClient
@@ -39,9 +38,9 @@ def column(run, name):
 def around_updates(monkeypatch, before=lambda *_: None, after=lambda *_: None):
     update, numbers = Learner.update, iter(range(1, 100))
 
-    def watched(learner, groups, *rest):
-        before(number := next(numbers), learner, groups)
-        figures = update(learner, groups, *rest)
+    def watched(learner, samples, *rest):
+        before(number := next(numbers), learner, samples)
+        figures = update(learner, samples, *rest)
         after(number)
         return figures
 
@@ -52,12 +51,11 @@ def around_updates(monkeypatch, before=lambda *_: None, after=lambda *_: None):
 def test_a_step_learns_from_the_weights_before_the_last_update_and_knows_it(ahead, lora_rank, monkeypatch):
     history, gaps = [], []
 
-    def before(number, learner, groups):
+    def before(number, learner, samples):
         history.append({name: weight.clone() for name, weight in learner.weights().items()})
-        samples = [Sample(group.prompt_ids, rollout.token_ids) for group in groups for rollout in group.rollouts]
         with learner.policy.using(history[max(0, number - 2)]):
             stale = token_logprobs(PlainPass(), learner.policy, samples, 1.0)
-        carried = [logprob for group in groups for rollout in group.rollouts for logprob in rollout.logprobs]
+        carried = [logprob for sample in samples for logprob in sample.old_logprobs]
         gaps.append((stale - stale.new_tensor(carried)).abs().max())
 
     around_updates(monkeypatch, before)
@@ -89,7 +87,7 @@ def test_the_server_samples_during_the_update_and_the_grading(ahead, monkeypatch
     monkeypatch.setattr(ServerClient, "_complete", held)
     monkeypatch.setattr(ReferenceReward, "verdicts", grade)
     around_updates(monkeypatch, lambda *_: waits.append(asked.wait(PATIENCE)), lambda _: updated.set())
-    stepwell.train(**ahead | {"steps": 2})
+    stepwell.train(**ahead | {"steps": 2, "validation": 0})
     assert waits == [True] * 4
     assert list(filter(None, sizes)) == [2, 1, 1]
 
@@ -115,7 +113,7 @@ def test_a_stopped_run_keeps_what_was_sampled_ahead(ahead, settings, tmp_path, m
 
 
 def test_without_learning_it_changes_neither_tasks_nor_marks_even_if_it_is_given_up(ahead, tmp_path, monkeypatch):
-    ahead |= {"method": "goldilocks", "lr": 0, "steps": 4}
+    ahead |= {"method": "goldilocks", "teacher_model": ahead["model"], "lr": 0, "steps": 4}
     stepwell.train(**ahead | {"out": tmp_path / "plain", "overlap": False})
     around_updates(monkeypatch, after=lambda number: number == 3 and signal.raise_signal(signal.SIGTERM))
     with pytest.raises(KeyboardInterrupt):
@@ -154,7 +152,8 @@ def test_the_users_reward_gets_each_step_whole_and_in_its_turn(ahead):
         return tiny.lowercase_share(completions)
 
     stepwell.train(**ahead | {"reward": reward})
-    assert calls == [(step, 8, threading.main_thread()) for step in range(3)]
+    steps, checks = [(step, 8) for step in range(3)], [(2, 6)] * 2
+    assert calls == [(*call, threading.main_thread()) for call in steps + checks]
 
 
 TTCS = {"method": "ttcs", "data": None, "targets": SUMS, "synthesizer_steps": 0, "guard": "off", "final_votes": 0}

@@ -4,8 +4,8 @@ import pytest
 import tiny
 
 import stepwell
-from stepwell.core import Hook
-from stepwell.loop import Collector, Method
+from stepwell.core import Guidance, Hook
+from stepwell.loop import Algorithm, Method
 from stepwell.methods.registry import METHODS, part_names
 
 ROWS = [{"question": f"{n}?", "n": n} for n in range(40)]
@@ -68,6 +68,7 @@ def test_a_picker_and_a_gate_combine(quick, tmp_path):
         return [index % 2 * (row % 2) for index, row in enumerate(n)]
 
     quick |= {"method": "goldilocks+dapo", "data": ROWS, "reward": odd_rows_vary, "refill_budget": 10}
+    quick |= {"teacher_model": quick["model"]}
     stepwell.train(**quick | {"out": tmp_path / "whole"})
     metrics = lines(tmp_path / "whole", "metrics")
     assert all(line["rollouts"] == 4 * (4 + line["discarded_groups"]) for line in metrics)
@@ -129,9 +130,17 @@ def test_a_reward_keeps_its_state_across_a_resume(quick, mine, tmp_path, name):
 
 
 def test_a_new_method_needs_no_change_to_the_loop(quick, monkeypatch):
-    class Pairs(Collector):
-        def collect(self, tasks, count, seed, progress):
-            return super().collect(tasks, 2, seed, progress)
+    class Prefills(Algorithm):
+        name = "prefills"
+
+        def __init__(self, context):
+            self.prefill = context.model.renderer.completion_tokens("So")
+
+        def guidance(self, tasks, seed):
+            return [Guidance(self.prefill)] * len(tasks)
+
+        def samples(self, step, model):
+            return [model.demonstration(step.sampled[0].task, "1")]
 
     class StopsEarly(Hook):
         name, stops = "early", False
@@ -145,13 +154,15 @@ def test_a_new_method_needs_no_change_to_the_loop(quick, monkeypatch):
 
     method = Method(
         source=lambda context, picker: picker(context.data[:1]),
-        collector=lambda context: Pairs(context.solver),
+        algorithms=(Prefills,),
         gates=(lambda group: False,),
         hooks=(lambda *_: StopsEarly(),),
     )
     monkeypatch.setitem(METHODS, "new", method)
-    summary = stepwell.train(**quick | {"method": "new+goldilocks"})
+    summary = stepwell.train(**quick | {"method": "new+goldilocks", "teacher_model": quick["model"]})
     assert (summary["early"], summary["cost"]["steps"]) == (True, 2)
-    assert [(line["admitted"], line["rollouts"]) for line in lines(quick["out"], "metrics")] == [(0, 3 * 4 * 2)] * 2
+    figures = [(line["admitted"], line["rollouts"], line["updates"]) for line in lines(quick["out"], "metrics")]
+    assert figures == [(0, 3 * 4 * 4, 1)] * 2
+    assert {text[:2] for group in lines(quick["out"], "rollouts") for text in group["responses"]} == {"So"}
     assert len({group["question"] for group in lines(quick["out"], "rollouts")}) == 1
     assert "teacher_mae" in lines(quick["out"], "metrics")[0]

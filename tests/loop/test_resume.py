@@ -5,11 +5,10 @@ import json
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
+import faults
 import pytest
 import tiny
 import tomli_w
@@ -40,42 +39,36 @@ from stepwell.runs.migrations import OLDEST_KEYS
 )
 def test_resumed_run_equals_an_unbroken_one(quick, tmp_path, settings):
     quick |= settings | {"steps": 5, "eval": "builtin:arithmetic?size=5"}
+    if settings["method"] == "goldilocks":
+        quick["teacher_model"] = quick["model"]
     stepwell.train(**quick | {"out": tmp_path / "whole"})
     stepwell.train(**quick | {"steps": 2})
     stepwell.train(out=quick["out"], resume=True, steps=5)
     assert outcome(quick["out"]) == outcome(tmp_path / "whole")
 
 
-def start(settings, tmp_path):
-    config = tmp_path / "settings.toml"
-    config.write_text(tomli_w.dumps({**settings, "out": str(settings["out"])}))
-    command = [sys.executable, "-m", "stepwell", "train", "--config", str(config), "--resume"]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
-
-
-def wait_for_steps(process, count):
-    for line in process.stderr:
-        count -= line.startswith("step")
-        if count == 0:
-            return
-    pytest.fail("The run ended early.")
+def wait_for_steps(process, output, count):
+    while sum(line.startswith("step") for line in output.read_text().splitlines()) < count:
+        assert process.is_alive(), "The run ended early."
+        time.sleep(0.005)
 
 
 def test_signals_and_kills_lose_nothing(quick, tmp_path):
-    quick |= {"steps": 40, "save_every": 3, "lr_schedule": "cosine", "warmup_steps": 2}
+    quick |= {"steps": 40, "save_every": 3, "lr_schedule": "cosine", "warmup_steps": 2, "teacher_model": quick["model"]}
     stepwell.train(**quick | {"out": tmp_path / "whole"})
-    rng = random.Random(0)
+    (tmp_path / "settings.toml").write_text(tomli_w.dumps(quick | {"out": str(quick["out"])}))
+    rng, output = random.Random(0), tmp_path / "output"
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
-        with start(quick, tmp_path) as process:
-            wait_for_steps(process, 3)
-            with pytest.raises(stepwell.InputError, match="Another process"):
-                stepwell.train(**quick, resume=True)
-            time.sleep(rng.random() / 20)
-            process.send_signal(number)
-            errors = process.stderr.read()
+        output.write_text("")
+        process = faults.start(tmp_path)
+        wait_for_steps(process, output, 3)
+        with pytest.raises(stepwell.InputError, match="Another process"):
+            stepwell.train(**quick, resume=True)
+        time.sleep(rng.random() / 20)
+        os.kill(process.pid, number)
+        assert faults.finish(process) == (-number if number == signal.SIGKILL else 128 + number)
         if number != signal.SIGKILL:
-            assert process.returncode == 128 + number
-            assert "--resume" in errors
+            assert "--resume" in output.read_text()
             assert RunFolder(quick["out"]).result().name == "adapter"
             [checkpoint] = (quick["out"] / "checkpoints").glob("step-*")
             assert int(checkpoint.name[5:]) == len(tiny.lines(quick["out"] / "metrics.jsonl"))
@@ -85,10 +78,11 @@ def test_signals_and_kills_lose_nothing(quick, tmp_path):
 
 def test_disk_filling_at_any_write_leaves_a_resumable_run(quick, tmp_path, monkeypatch, caplog):
     quick |= {"steps": 2, "save_every": 1, "method": "uniform"}
-    real_sync, syncs = os.fsync, []
+    syncs = []
     monkeypatch.setattr(os, "fsync", syncs.append)
     stepwell.train(**quick)
     expected = outcome(quick["out"])
+    assert all(line["updates"] for line in expected["metrics"])
     for room in range(len(syncs)):
         remaining = iter(range(room))
 
@@ -105,7 +99,7 @@ def test_disk_filling_at_any_write_leaves_a_resumable_run(quick, tmp_path, monke
             caplog.clear()
             stepwell.train(**quick | {"out": out})
             assert "No report was written" in caplog.text
-        monkeypatch.setattr(os, "fsync", real_sync)
+        monkeypatch.setattr(os, "fsync", lambda _: None)  # Nothing here needs the disk itself.
         stepwell.train(**quick | {"out": out}, resume=True)
         assert outcome(out) == expected
 
@@ -171,6 +165,7 @@ def test_a_run_resumes_from_another_directory(quick, tmp_path, monkeypatch):
 
 
 def test_the_global_random_state_plays_no_part(quick, tmp_path):
+    quick["teacher_model"] = quick["model"]
     stepwell.train(**quick)
     torch.manual_seed(123)
     stepwell.train(config=quick["out"] / "config.toml", out=tmp_path / "again")
@@ -193,9 +188,13 @@ def test_a_change_to_anything_that_a_reward_reads_is_refused(quick, change):
 
 
 def test_the_replay_buffer_is_saved_once(quick):
-    stepwell.train(**quick)
+    stepwell.train(**quick, method="goldilocks", teacher_model=quick["model"])
     state = load_checkpoint(quick["out"] / "checkpoints").state["curriculum"]
     assert (len(state["replay"]), list(state["teacher"])) == (12, ["vectors"])
+
+
+AS_RELEASED = {"validation": 0}
+"""A release checked nothing on so few questions."""
 
 
 def as_released(run):
@@ -207,6 +206,7 @@ def as_released(run):
 
 def test_a_released_run_resumes_though_its_file_now_shows_an_answer(quick):
     rows = [{"question": f"{n}?"} for n in range(9)]
+    quick |= AS_RELEASED
     stepwell.train(**quick | {"data": rows})
     as_released(quick["out"])
     summary = stepwell.train(**quick | {"data": [row | {"output": 1} for row in rows], "steps": 4}, resume=True)
@@ -215,7 +215,7 @@ def test_a_released_run_resumes_though_its_file_now_shows_an_answer(quick):
 
 def test_a_released_run_keeps_the_tasks_that_a_new_one_leaves_out(quick, tmp_path, monkeypatch):
     rows = [{"question": "1?", "answer": 1}, {"question": "Write f.", "test_list": ["x = 1"]}]
-    quick |= {"data": rows, "reward": None, "method": "uniform", "steps": 1}
+    quick |= {"data": rows, "reward": None, "method": "uniform", "steps": 1} | AS_RELEASED
     assert stepwell.train(**quick | {"out": tmp_path / "new"})["data"]["unscorable_train"] == 1
     with monkeypatch.context() as released:
         released.setattr("stepwell.rewards.reference.ReferenceReward.obstacle", lambda *_: None)

@@ -13,8 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stepwell
 from stepwell.core.facts import ModelFacts
-from stepwell.methods.config import with_method
+from stepwell.methods.config import train_config
 from stepwell.methods.curricula.uniform import Uniform
+from stepwell.methods.registry import find_method
 
 
 def metrics(settings):
@@ -28,7 +29,8 @@ def test_a_model_learns_and_its_result_loads_anywhere(quick, tmp_path, lora_rank
     rewards = [line["reward"] for line in metrics(quick)]
     assert fmean(rewards[-5:]) > fmean(rewards[:5]) + 0.1
     assert summary == json.loads((quick["out"] / "summary.json").read_text())
-    assert summary["cost"]["rollouts"] == 25 * 4 * 8
+    checked = sum(len(check["scores"]) for check in tiny.lines(quick["out"] / "validation.jsonl"))
+    assert summary["cost"]["rollouts"] == 25 * 4 * 8 + checked
 
     if lora_rank:
         trained = PeftModel.from_pretrained(
@@ -49,7 +51,7 @@ def test_a_model_learns_and_its_result_loads_anywhere(quick, tmp_path, lora_rank
 
 
 def test_the_run_folder_holds_what_is_documented(quick):
-    stepwell.train(**quick)
+    stepwell.train(**quick, teacher_model=quick["model"])
     config = tomllib.loads((quick["out"] / "config.toml").read_text())
     assert (config["format_version"], config["dtype"], config["lora_alpha"]) == (1, "float32", 32)
     assert [line["step"] for line in metrics(quick)] == [1, 2, 3]
@@ -84,7 +86,8 @@ def test_own_objects_and_a_base_model(quick):
 
     own = {"model": tiny.model("gpt2"), "tokenizer": tiny.tokenizer(chat=False), "data": rows, "reward": reward}
     stepwell.train(**quick | own)
-    assert seen == [(0, True), (1, True), (2, True)]
+    checks = [(2, True)] * 2  # Of the first and the last weights.
+    assert seen == [(0, True), (1, True), (2, True), *checks]
     assert metrics(quick)[0]["reward/length"] == 16
     with pytest.raises(stepwell.InputError, match="Python object"):
         stepwell.train(out=quick["out"], resume=True, steps=4)
@@ -148,7 +151,8 @@ def test_targets_are_exempt_unlabelled_and_transductive(quick, tmp_path):
         return tiny.lowercase_share(completions)
 
     summary = stepwell.train(**quick | {"data": None, "targets": file, "eval": file, "reward": reward})
-    assert answers == [{"secret"}, {None}, {None}, {None}, {"secret"}]
+    steps, checks = [{None}] * 3, [{None}] * 2
+    assert answers == [{"secret"}, *steps, *checks, {"secret"}]
     assert (summary["data"]["train"], summary["transductive"]) == (4, True)
     assert stepwell.evaluate(quick["out"], file)["transductive"]
 
@@ -160,13 +164,19 @@ def test_holdout_is_the_same_for_every_seed(quick, tmp_path):
         asked.append(set(prompts))
         return tiny.lowercase_share(completions)
 
+    held_out = []
     for seed in (0, 1):
+        asked.clear()
         stepwell.train(
             **quick | {"holdout": 30, "reward": reward, "seed": seed, "out": tmp_path / str(seed), "steps": 1}
         )
-    assert asked[0] == asked[3]
-    assert len(asked[0]) == 30
-    assert not asked[0] & (asked[1] | asked[4])
+        before, *trained_or_checked, after = asked
+        assert before == after
+        assert trained_or_checked
+        assert not before & set().union(*trained_or_checked)
+        held_out.append(before)
+    assert held_out[0] == held_out[1]
+    assert len(held_out[0]) == 30
 
 
 def test_overlong_prompts_are_left_out_and_counted(quick, caplog):
@@ -232,11 +242,11 @@ def test_defaults_follow_the_models_size_but_never_override_the_user(parameters,
     facts = ModelFacts("model", parameters, 32768, True, "cpu", "float32")
 
     def resolved(**values):
-        return with_method(values)[0].fitted(facts)
+        return find_method(values["method"]).resolved(train_config(values), facts)
 
     names = ("max_new_tokens", "synthesizer_max_new_tokens", "temperature", "min_share", "copied_votes")
-    assert tuple(resolved(method="ttcs")[name] for name in names) == expected
-    assert resolved(method="ttcs", temperature=1)["temperature"] == resolved(method="goldilocks")["temperature"] == 1
+    assert tuple(getattr(resolved(method="ttcs"), name) for name in names) == expected
+    assert resolved(method="ttcs", temperature=1).temperature == resolved(method="goldilocks").temperature == 1
 
 
 def test_a_local_judge_runs_on_the_runs_device(quick, monkeypatch):

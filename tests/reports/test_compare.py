@@ -130,7 +130,7 @@ def test_a_real_run_pairs_with_evaluation_files(quick, tmp_path):
     arms = stepwell.compare([tmp_path / "prompted.jsonl", quick["out"]], across_prompts=True)["arms"]
     assert [(arm["name"], arm["cost"] and arm["cost"]["rollouts"]) for arm in arms] == [
         ("prompted", None),
-        ("uniform", 48),
+        ("uniform", 48 + 2 * 12),  # The 12 questions of training are checked with the first and the last weights.
     ]
 
 
@@ -153,7 +153,7 @@ def test_arms_go_by_the_picker_and_the_datas_content_but_not_its_path_or_the_dty
 
     rows = [{"question": f"{n}?", "answer": 1} for n in range(9)]
     here, there = (tiny.write_lines(tmp_path / name, rows) for name in ("here.jsonl", "there.jsonl"))
-    quick |= {"steps": 1, "eval": "builtin:arithmetic?size=2", "data": here, "teacher_model": None}
+    quick |= {"steps": 1, "eval": "builtin:arithmetic?size=2", "data": here}
     setups = [
         {"method": Fixed},
         {"method": Fixed, "data": there, "dtype": "bfloat16", "candidates": 3},

@@ -54,9 +54,8 @@ def small(quick, tutored_model):
 
 def test_a_finished_run_leads_with_its_verdict_and_escapes_text(small, visit):
     hostile = [{"question": f"{HOSTILE} {n}", "answer": 1} for n in range(2)]
-    stepwell.train(
-        **small | {"method": "ttc+goldilocks"}, embedder="policy", targets=hostile, eval=hostile, reply_start=HOSTILE
-    )
+    small |= {"method": "ttc+goldilocks", "teacher_model": small["model"]}
+    stepwell.train(**small, embedder="policy", targets=hostile, eval=hostile, reply_start=HOSTILE)
     page = visit(small["out"] / "report.html")
     assert page.locator("h1").inner_text() == "The run made no update, so the model is unchanged."
     for section in (

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from functools import partial
 
 import pytest
 import tiny
@@ -35,6 +36,7 @@ def exported(run, out, **options):
 
 @pytest.mark.parametrize("ranks", [(FULL, ADAPTER, ADAPTER), (ADAPTER, FULL, FULL), (FULL, ADAPTER, FULL)], ids=str)
 def test_the_last_of_three_runs_outlives_changes_to_the_others(train, tiny_model, tmp_path, ranks):
+    train = partial(train, validation=0)  # So that each result is its run's last checkpoint.
     project = tmp_path / "project"
     first = train(project / "first", tiny_model, ranks[0])
     second = train(project / "second", first, ranks[1])

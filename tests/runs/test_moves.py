@@ -17,7 +17,7 @@ REWARD = "from tiny import lowercase_share as reward\n"
 
 
 @pytest.fixture
-def project(quick, tmp_path, monkeypatch):
+def project(quick, tmp_path, monkeypatch, request):
     """A folder with a model, data, a reward and two steps of a run; and beside it the same run, unbroken."""
     folder = tmp_path / "project"
     shutil.copytree(quick["model"], folder / "model")
@@ -25,6 +25,7 @@ def project(quick, tmp_path, monkeypatch):
     tiny.write_lines(folder / "rows.jsonl", [{"question": f"{n}?"} for n in range(9)])
     monkeypatch.chdir(folder)
     quick |= {"model": "model", "teacher_model": "model", "data": "rows.jsonl", "reward": "mine.py:reward"}
+    quick |= getattr(request, "param", {})
     stepwell.train(**quick | {"out": tmp_path / "whole"})
     stepwell.train(**quick | {"out": "runs/first", "steps": 2})
     monkeypatch.chdir(tmp_path)
@@ -53,7 +54,8 @@ def goes_on(run, **flags):
     return tiny.outcome(run) == tiny.outcome(Path("whole"))
 
 
-@pytest.mark.parametrize("released", [False, True])
+# A release checked nothing on so few questions.
+@pytest.mark.parametrize(("project", "released"), [({}, False), ({"validation": 0}, True)], indirect=["project"])
 def test_a_moved_project_exports_resumes_and_evaluates(project, released):
     if released:
         as_released(project / "runs/first")
