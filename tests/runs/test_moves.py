@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import stepwell
 from stepwell import InputError
-from stepwell.runs.checkpoints import OLDEST_KEYS
+from stepwell.runs.migrations import OLDEST_KEYS
 
 REWARD = "from tiny import lowercase_share as reward\n"
 
