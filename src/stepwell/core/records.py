@@ -1,5 +1,6 @@
 """The records that pass between the stages of a run."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,7 +8,8 @@ from typing import Any, Literal
 from stepwell.core.code_tests import CodeSuite
 from stepwell.core.seeds import derive_seed
 
-Message = dict[str, str]
+Message = dict[str, Any]
+"""A turn in transformers' chat format. Its `content` is a string, and the `arguments` of its `tool_calls` are dicts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +42,30 @@ class Task:
     gym_item: GymItem | None = None
     messages: tuple[Message, ...] | None = field(default=None, hash=False)
     """The whole conversation, when the data gives one. `question` is then its last user turn."""
+    tools: tuple[dict[str, Any], ...] = field(default=(), hash=False)
+    """The functions that may be called, each as {"type": "function", "function": {name, description, parameters}}."""
+    templated: bool = False
+    """Whether `question` is already a whole prompt, to be used as it is."""
+    database: str | None = None
+    """The name of the database that the question is about."""
+    schema: str = ""
+    """SQL that creates the question's tables, or the JSON schema of its answer."""
+    family: str = ""
+    """Tasks with the same family, such as the calls of one conversation, fall on one side of every split."""
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
     """The source row, for the user's reward function."""
 
     @property
     def key(self) -> int:
         """The same in every process, and for a copy without labels, so that any part can remember the task."""
-        return derive_seed(self.id, self.question, self.messages)
+        return derive_seed(self.id, self.question, self.messages, *self.setting)
+
+    @property
+    def setting(self) -> tuple[str, ...]:
+        """What the question is asked about, for keys and digests. Empty without tools, a database or a schema."""
+        if not (self.tools or self.database or self.schema):
+            return ()
+        return (json.dumps(self.tools, sort_keys=True), self.database or "", self.schema)
 
     @property
     def labelled(self) -> bool:
@@ -62,6 +81,11 @@ class Task:
             choices=self.choices,
             labels=self.labels,
             messages=self.messages,
+            tools=self.tools,
+            templated=self.templated,
+            database=self.database,
+            schema=self.schema,
+            family=self.family,
         )
 
 
