@@ -37,13 +37,22 @@ def test_values_are_compared_and_not_their_spelling(response):
     [
         (ORDER, ORDER.replace("3", "4"), 3 / 4),
         (ORDER, ORDER.replace("3", '"3"'), 3 / 4),
-        (ORDER, ORDER.replace('"a", "b"', '"b", "a"'), 2 / 4),
+        ('["a", "b", "c", "d"]', '["b", "c", "d"]', 3 / 4),
+        ('["a", "b"]', '["a", "a", "b"]', 2 / 3),
+        ("[2, 5, 9]", "[9, 5, 2]", 1 / 3),
+        ('["O", "O", "PER"]', '["PER", "O", "O"]', 1 / 3),
+        ('{"steps": ["a", "b"]}', '{"steps": ["b", "a"]}', 0),
+        ('[["Ana", "Ben"]]', '[["Ben", "Ana"]]', 0),
+        ('[{"n": "a", "q": 1}, {"n": "b", "q": 2}]', '[{"n": "b", "q": 3}, {"n": "a", "q": 4}]', 2 / 4),
         (ORDER, ORDER.replace('"qty"', '"more": 1, "qty"'), 4 / 5),
         (ORDER, '{"qty": 3}', 1 / 4),
         (ORDER, "{}", 0),
         (ORDER, f"[{ORDER}]", 0),
         ('{"ok": true}', '{"ok": 1}', 0),
-        ('{"a": null, "b": 1}', '{"b": 1}', 1 / 2),
+        ('{"a": null, "b": null, "c": [], "d": 1}', '{"a": null, "b": null, "c": [], "d": null}', 0),
+        ('{"a": null, "b": 1}', '{"a": 2, "b": 1}', 1 / 2),
+        ('{"a": 0, "b": false}', "{}", 0),
+        ("[]", "{}", 0),
         ('{"id": 9007199254740993}', '{"id": 9007199254740992.0}', 0),
         ('["a"]', '{"0": "a"}', 0),
     ],
@@ -70,6 +79,25 @@ def test_each_field_earns_credit_but_only_the_whole_is_correct(answer, response,
 def test_broken_json_and_hedges_earn_nothing(response):
     result = verdict('{"a": 1}', response)
     assert (result.score, result.well_formed) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("answer", "response"),
+    [
+        ('{"a": null, "b": 1}', '{"b": 1}'),
+        ('{"b": 1}', '{"a": null, "b": 1, "c": []}'),
+        ('{"a": null}', "{}"),
+        (ORDER, ORDER.replace('"a", "b"', '"b", "a"')),
+        ('[["Oslo", "LOC"], ["Ana", "PER"]]', '[["Ana", "PER"], ["Oslo", "LOC"]]'),
+        ('[{"n": "a", "t": ["x", "y"]}, {"n": "b"}]', '[{"n": "b", "t": null}, {"n": "a", "t": ["y", "x"]}]'),
+    ],
+)
+def test_empty_fields_and_the_order_of_entities_make_no_difference(answer, response):
+    assert verdict(answer, response).correct
+
+
+def test_order_counts_where_the_question_asks_for_one():
+    assert not verdict('["ant", "bee"]', '["bee", "ant"]', "Sort these: bee, ant").correct
 
 
 def test_the_questions_own_example_earns_nothing():

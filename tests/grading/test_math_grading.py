@@ -32,7 +32,7 @@ def verdict():
         reward.close()
 
 
-@pytest.mark.parametrize("name", ["math.jsonl", "math-2.jsonl", "math-3.jsonl", "text.jsonl"])
+@pytest.mark.parametrize("name", ["math.jsonl", "math-2.jsonl", "math-3.jsonl", "text.jsonl", "text-3.jsonl"])
 def test_recorded_cases(name):
     cases = map(json.loads, (CASES / name).read_text(encoding="utf-8").splitlines())
     mistakes = [

@@ -114,3 +114,12 @@ def test_a_column_that_only_some_rows_have_is_none_for_the_others():
     assert scorable(tasks, reward, "training") == tasks
     [[verdict]] = reward.verdicts([Group(task=tasks[1], rollouts=(Rollout(text="a"),))])
     assert verdict.score == 1
+
+
+def test_a_reward_may_give_its_reason():
+    rows = [{"question": "Which?", "answer": "7", "response": "7"}] * 4
+    values = [(1, "exact"), {"score": 0, "reason": "too long"}, (None, "the checker is down"), 1]
+    lines = stepwell.grade(rows, reward=lambda completions: values)
+    assert [line["reason"] for line in lines] == ["exact", "too long", "the checker is down", "reward function"]
+    assert [line["score"] for line in lines] == [1, 0, None, 1]
+    assert stepwell.grade(rows, reward=lambda solution_str: values[1])[0]["reason"] == "too long"

@@ -50,6 +50,8 @@ class Task:
     """The name of the database that the question is about."""
     schema: str = ""
     """SQL that creates the question's tables, or the JSON schema of its answer."""
+    shared_schema: str = ""
+    """What the whole source adds to the prompt: its database's tables, its answers' keys, or some of many labels."""
     family: str = ""
     """Tasks with the same family, such as the calls of one conversation, fall on one side of every split."""
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
@@ -85,6 +87,7 @@ class Task:
             templated=self.templated,
             database=self.database,
             schema=self.schema,
+            shared_schema=self.shared_schema,
             family=self.family,
         )
 

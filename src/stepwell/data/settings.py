@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import field_validator
 
-from stepwell.core.settings import Settings, setting
+from stepwell.core.settings import setting
+from stepwell.grading.settings import DatabaseSettings
 from stepwell.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ else:
     KindName = Literal[*(name for name, kind in KINDS.items() if kind.declarable)]
 
 
-class DataSettings(Settings):
+class DataSettings(DatabaseSettings):
     topic = "Data files"
     limit: int | None = setting(None, "Use only the first this many questions of each source.", ge=1)
     question_column: str | None = setting(None, "Column with the question. A dot reaches into nested objects.")

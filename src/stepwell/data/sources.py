@@ -60,6 +60,8 @@ def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source
     config = options.pop("config", None)
     inherited = {field: getattr(settings, field) for field in DataSettings.model_fields}
     overrides = {key.replace("-", "_"): value for key, value in options.items()}
+    if "database" in overrides:
+        raise InputError(f"{spec}: one source can't have a database of its own. Pass --database.")
     settings = validated(DataSettings, inherited | overrides, origin=os.fspath(spec))
     path = Path(name).expanduser()
     if any(exists(path / mark) for mark in SAVED_MARKS):

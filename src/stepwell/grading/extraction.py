@@ -16,6 +16,7 @@ from stepwell.grading.settings import AnswerFormat
 MAX_ANSWER_CHARACTERS = 1000
 MAX_JOINED_BOXES = 16
 MAX_MARKERS = 16
+ANSWER_TAGS = ("answer", "SOLUTION", "solution")
 
 _MARKER = re.compile(
     r"(?=[#abcfr])"  # Here and below, a look at the first character makes the search several times faster.
@@ -116,7 +117,8 @@ def final_answer(response: str, answer_format: AnswerFormat = "any") -> str | No
 
 def own_words(task: Task, rollout: Rollout) -> str:
     """The part of a completion that can hold its answer."""
-    return ascii_signs(without_echo(outside_thinking(rollout.text), task.question))
+    text = ascii_signs(without_echo(outside_thinking(rollout.text), task.question))
+    return languages.without_digit_groups(text, task.answer or "")
 
 
 def stated_value(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
@@ -153,8 +155,16 @@ def explicit_text(text: str, answer_format: AnswerFormat, *, cut_off: bool) -> s
 
 
 def tagged_answer(text: str) -> str | None:
-    head, closed, _ = text.rpartition("</answer>")
-    return head.rpartition("<answer>")[2].strip() if closed and "<answer>" in head else None
+    return _tagged(text)[0]
+
+
+def _tagged(text: str) -> tuple[str | None, int]:
+    """What the last pair of answer tags holds, and where that ends."""
+    for tag in ANSWER_TAGS:
+        head, closed, _ = text.rpartition(f"</{tag}>")
+        if closed and f"<{tag}>" in head:
+            return head.rpartition(f"<{tag}>")[2].strip(), len(head)
+    return None, 0
 
 
 def marked_clause(text: str) -> str | None:
@@ -187,8 +197,9 @@ def _delimited(text: str, answer_format: AnswerFormat) -> tuple[str | None, int]
     """The answer in the last tags, or in a JSON field of that name, and where it ends."""
     if answer_format == "boxed":
         return None, 0
-    if (tagged := tagged_answer(text)) is not None:
-        return tagged, text.rfind("</answer>")
+    tagged, end = _tagged(text)
+    if tagged is not None:
+        return tagged, end
     fields = list(_JSON_ANSWER.finditer(text)) if 'nswer"' in text else []
     if not fields:
         return None, 0

@@ -21,7 +21,9 @@ _ANSWER_MARKER = re.compile(
     r"|(?:答案|答え|正解|정답|답|คำตอบ)[* ]{0,4}(?:应该是|就是|[是为為は은]|คือ|:)|答:|故选|故選",
     re.IGNORECASE,
 )
-DENIAL = r"\b(?:nicht|keine?|no es|não(?: é)?|non è|pas|niet|nie|bukan|не|ليست?)\b|不是|不等于|不为|不属于|并非|ไม่ใช่"
+DENIAL = (
+    r"\b(?:nicht|keine?|no es|não(?: é)?|non è|pas|niet|nie|bukan|не|ليست?)\b|不是|不等于|不为|不属于|没有|并非|ไม่ใช่"
+)
 """Stands before what it denies."""
 DENIAL_AFTER = r"\s?(?:では(?:な|ありません)|じゃな|[이가]? ?아[니닙님닌]|değil|नहीं)"
 OR = r"\b(?:oder|ou|oppure|или|або|lub|veya|atau|hoặc|أو)\b|(?<=\s)(?:o|या)(?=\s)|或者?是?|还是|または|또는|혹은|หรือ"
@@ -33,6 +35,18 @@ _PUNCTUATION = {"。": ". ", "，": ", ", "、": ", ", "।": ". ", "،": ", ", 
 _FULL_WIDTH = {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
 _REPLACEMENTS = _FULL_WIDTH | _PUNCTUATION
 _FOREIGN = re.compile(rf"[{''.join(_REPLACEMENTS)}]|(?![0-9])\d")
+_DECIMAL_COMMA_LANGUAGE = re.compile(
+    r"\b(?:ist|sind|und|beträgt|lautet|kostet|réponse|sont|donc|coûte\w*|respuesta|cuesta\w*|resposta|são|risposta|sono"
+    r"|antwoord|jawaban\w*|adalah|cevap|wynosi|odpowiedź)\b|\b(?:est|es|é|è) (?:de |di )?\d|[а-яё]{3}"
+)
+_GROUPED = re.compile(r"(?<![\w.,])[1-9]\d{0,2}([. \u00a0\u202f])\d{3}(?:\1\d{3})*(?!\d|\.\d)")
+
+
+def without_digit_groups(text: str, reference: str) -> str:
+    """In German or Russian, 40.000 and 40 000 are 40000. A number that is spelt as the reference spells it stays."""
+    if not (_GROUPED.search(text) and _DECIMAL_COMMA_LANGUAGE.search(text)):
+        return text
+    return _GROUPED.sub(lambda number: number[0] if number[0] in reference else number[0].replace(number[1], ""), text)
 
 
 def answer_markers(text: str, start: int) -> list[re.Match[str]]:

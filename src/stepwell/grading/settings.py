@@ -10,6 +10,7 @@ from stepwell.core.settings import (
     EndpointUrl,
     KeyVariable,
     Listed,
+    PathText,
     Settings,
     TextList,
     setting,
@@ -31,7 +32,16 @@ class SandboxSettings(Settings):
     unconfined_code: bool = setting(False, "Run model-written code even if it can't be fully confined.")
 
 
-class RewardSettings(SandboxSettings):
+class DatabaseSettings(Settings):
+    """The reader puts the tables into the prompt, and the grader runs queries on them."""
+
+    topic = "Data files"
+    database: PathText | None = setting(
+        None, "SQLite file that queries run on, or a folder with NAME/NAME.sqlite for each row's db_id.", path=str
+    )
+
+
+class RewardSettings(SandboxSettings, DatabaseSettings):
     topic = "Rewards"
     outlasts_judge: ClassVar[bool] = False
     """Whether to go on without a judge that fails every request."""
@@ -49,6 +59,7 @@ class RewardSettings(SandboxSettings):
         "Where an answer counts: in a box, also after a marker such as 'the answer is', or also as the last number.",
     )
     math_seconds: float = setting(5.0, "Deadline for one symbolic comparison.", gt=0, le=LONGEST_SECONDS, expert=True)
+    sql_seconds: float = setting(10.0, "CPU time for one SQL query.", gt=0, le=LONGEST_SECONDS, expert=True)
     code_reward: Literal["fraction", "all"] = setting(
         "fraction", "Score the share of tests passed, or only all of them."
     )

@@ -12,8 +12,14 @@ from stepwell.kinds.json import Json
 from stepwell.kinds.judged import Judged
 from stepwell.kinds.label import Label
 from stepwell.kinds.math import Math
+from stepwell.kinds.multilabel import MultiLabel
+from stepwell.kinds.sql import Sql
+from stepwell.kinds.text import Text
 
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (Math(), Choice(), Label(), Json(), Judged(), Code(), Gym())}
+KINDS: dict[str, Kind] = {
+    kind.name: kind
+    for kind in (Math(), Choice(), Label(), Json(), Judged(), Text(), MultiLabel(), Sql(), Code(), Gym())
+}
 """Of two kinds that recognise the same data, the later gets it."""
 
 

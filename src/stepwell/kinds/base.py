@@ -13,6 +13,7 @@ NO_REFERENCE = "no reference answer"
 
 Ballots = list[str | None]
 Pairs = Sequence[tuple[Task, Rollout]]
+Parts = dict[str, dict[str, bool]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,8 @@ class Evidence:
     """The answers that are flat lists, as items and as JSON text."""
     columns: frozenset[str]
     """What the columns' names say: "problems" or "texts" of the questions, "classes" or "targets" of the answers."""
+    database: str | None = None
+    """What `--database` names."""
     notes: list[str] = field(default_factory=list)
     """A kind adds what the user should be told of its claim."""
 
@@ -79,6 +82,14 @@ class Kind:
         """The tasks that only the whole source shows to be of this kind, rewritten as such."""
         return {}
 
+    def refine(self, source: Evidence) -> dict[int, Task]:
+        """As `claim`, but every kind gets a turn, after the claims. Runs of format 1 were read without this."""
+        return {}
+
+    def shared_schema(self, trained: str, found: str) -> str:
+        """For a task from another file, of the one that a run trained with and the one that its own file gave it."""
+        return found or trained
+
     def instruction(self, *, large: bool, boxed_only: bool) -> str | None:
         """The default text after a question. Small models follow a bare question better than a format."""
         return None
@@ -103,6 +114,10 @@ class Kind:
         """Other ballots, where the stated answers won't do as an answer for the user."""
         return None
 
+    def parts(self, task: Task, rollout: Rollout, correct: bool, answer_format: AnswerFormat) -> Parts:
+        """Which of the "fields" or "labels" that bear on the task a completion got right."""
+        return {}
+
     def reply(self, task: Task, answer_format: AnswerFormat) -> str:
         """A reply to imitate, from what the task knows: its worked solution and its answer."""
         return solution_text(task)
@@ -110,6 +125,11 @@ class Kind:
     def hint(self, task: Task) -> str:
         """The longest start of that reply that doesn't show the answer."""
         return ""
+
+
+def asked_text(task: Task) -> str:
+    """All that the data itself tells the model."""
+    return "\n".join(turn["content"] for turn in task.messages) if task.messages else task.question
 
 
 def solution_text(task: Task) -> str:

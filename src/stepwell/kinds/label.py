@@ -14,13 +14,16 @@ from stepwell.core.thinking import outside_thinking
 from stepwell.grading import languages
 from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import Extraction, explicit_text, tagged_answer
-from stepwell.grading.languages import WORD_CHARACTER, ascii_signs
+from stepwell.grading.languages import UNSPACED, WORD_CHARACTER, ascii_signs
 from stepwell.grading.latex import last_box
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Evidence, Grader, Kind
+from stepwell.kinds.base import Evidence, Grader, Kind, Parts
 
 MANY_LABELS = 200
 FEW_LABELS = 10
+LONGEST_LIST = 4000
+"""In characters. More labels than fit would crowd out the text, so only the commonest are shown."""
+LABELS_SHOWN = 30
 LONGEST_LABEL = 80
 CLOSING_MARKS = " .,;:!?。、।"
 MAX_CHARACTERS = 4000
@@ -40,15 +43,20 @@ _SENTENCE = re.compile(r"[^.!?\n\"“”:]+")
 _MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\(?=[_ ])|[*`${}]|(?<!\w)_+|_+(?!\w)")
 _DENIAL = (
     r"(?:\b(?:not(?! only)|no|non|nothing|unrelated|never|neither|nor|cannot|except)\b"
-    rf"|\b(?:rather than|other than|instead of|anything but)\b|n['’]t\b|{languages.DENIAL}|[不非])"
+    rf"|\b(?:rather than|other than|instead of|anything but|far from)\b|\bun(?=-)|n['’]t\b|{languages.DENIAL}|[不非])"
 )
-_DENIED_NEXT = re.compile(rf"{_DENIAL}(?:[ -]+(?!but\b|so\b|because\b)[\w']+){{0,5}}[ \"'“(-]*$", re.IGNORECASE)
+_NEW_CLAUSE = r"(?:but|so|because|doubt|and (?:the|it|this|I))\b"
+_DENIED_NEXT = re.compile(rf"{_DENIAL}(?:[ -]+(?!{_NEW_CLAUSE})[\w']+){{0,5}}[ \"'“(-]*$", re.IGNORECASE)
 _RETRACTED = re.compile(
     rf"[\"'”)]?(?: (?:is|was|would be|does)(?: not|n['’]t| wrong| incorrect)\b|\?\sno\b|{languages.DENIAL_AFTER})",
     re.IGNORECASE,
 )
 _HEDGE = re.compile(rf"\b(?:or|maybe|perhaps|possibly|could|might|also|actually|wait)\b|{languages.OR}", re.IGNORECASE)
 _SECOND_THOUGHT = re.compile(rf"(?:</answer>)?\W{{0,8}}(?:{_HEDGE.pattern}).*", re.IGNORECASE)
+_HEADED = re.compile(r"^\W*(?:final )?(?:label|category|class|sentiment|intent|topic|rating)\W*:(.+)", re.I | re.M)
+_SCALE = re.compile(r"(?<=\d) ?(?:/|out of) ?(\d+)(?!\d)")
+_AFTER_EVERYDAY_WORD = r"(?:or|and|because|since|it|is|they|he|she|we|you|there|that|this)\b"
+_TRUTH_WORDS = ({"true": "yes", "false": "no"}, {"yes": "true", "no": "false"})
 _CLAUSE_START = re.compile(r"(?:^|[.:!?\n]|\b(?:label|category|class|sentiment|intent) is)[\s\"'“(\[-]*$")
 _CLAUSE_END = re.compile(r"[ \"'”)\]]*(?:$|[.,;!\n(]|[-–—] |because\b|since\b)")
 
@@ -77,6 +85,22 @@ class Label(Kind):
             members = dict(source.undecided)
         return dict(zip(members, with_labels(members.values(), _names(members.values())), strict=True))
 
+    def refine(self, source: Evidence) -> dict[int, Task]:
+        members = {index: task for index, task in source.tasks.items() if task.kind == self.name}
+        label_sets = {id(task.labels): task.labels for task in members.values()}
+        too_many = {place for place, labels in label_sets.items() if len(", ".join(labels)) > LONGEST_LIST}
+        members = {index: task for index, task in members.items() if id(task.labels) in too_many}
+        uses = Counter(task.answer for task in members.values())
+        labels = next((task.labels for task in members.values()), ())
+        commonest = sorted(sorted(labels, key=lambda label: -uses[label])[:LABELS_SHOWN])
+        shown = f"{len(labels)} labels, such as {', '.join(commonest)}"
+        if members:
+            source.notes.append(f"{len(labels)} labels are too many to list, so the model must learn them in training")
+        return {index: replace(task, shared_schema=shown) for index, task in members.items()}
+
+    def shared_schema(self, trained: str, found: str) -> str:
+        return trained
+
     def instruction(self, *, large: bool, boxed_only: bool) -> str:
         return f"{_CHOOSE} Put it in \\boxed{{}}." if boxed_only else f"{_CHOOSE}\nCategory:"
 
@@ -86,11 +110,14 @@ class Label(Kind):
         return given if "{labels}" in given or not given else f"{_LABELS}\n{given}"
 
     def filled(self, instruction: str, task: Task) -> str:
-        return instruction.replace("{labels}", _listed(task))
+        return instruction.replace("{labels}", task.shared_schema or _listed(task))
 
     def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
         label = named_label(task, rollout, answer_format).answer
         return None if label is None else Verbatim(label)
+
+    def parts(self, task: Task, rollout: Rollout, correct: bool, answer_format: AnswerFormat) -> Parts:
+        return {"labels": {task.answer or "": correct}}
 
 
 def with_labels(tasks: Iterable[Task], names: Mapping[str, str]) -> list[Task]:
@@ -167,7 +194,10 @@ def named_label(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> Ex
     labels = task.labels or tuple(filter(None, (task.answer, *task.other_answers)))
     text, cut_off = outside_thinking(rollout.text), rollout.finish == "length"
     found = None
-    if explicit := explicit_text(text, answer_format, cut_off=cut_off):
+    explicit = explicit_text(text, answer_format, cut_off=cut_off)
+    if not explicit and answer_format == "any" and not cut_off and len(headed := _HEADED.findall(text)) == 1:
+        explicit = headed[0] if text.rstrip().endswith(headed[0].rstrip()) else None
+    if explicit:
         second_thought = _SECOND_THOUGHT.match(text.rpartition(explicit)[2])
         found = _chosen(f"{explicit} {second_thought[0]}" if second_thought else explicit, labels, task.question)
     # "The answer is clear" may lead up to a label, but a box or tags hold all that was meant.
@@ -179,9 +209,6 @@ def named_label(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> Ex
 def _chosen(text: str, labels: tuple[str, ...], question: str) -> Extraction | None:
     if text.strip() in labels:
         return Extraction(text.strip())
-    if len(text) > MAX_CHARACTERS:
-        text = f"{text[: MAX_CHARACTERS // 2]}\n{text[-MAX_CHARACTERS // 2 :]}"
-    text = _MARKUP.sub("", ascii_signs(text))
     mentions = list(_own_mentions(text, labels, question))
     if not mentions:
         return None
@@ -195,8 +222,20 @@ def _chosen(text: str, labels: tuple[str, ...], question: str) -> Extraction | N
     return Extraction(named.pop()) if len(named) == 1 else Extraction(None, "several labels are named")
 
 
+def affirmed_labels(text: str, labels: tuple[str, ...], question: str) -> set[str]:
+    """All that a text names and doesn't deny, or none if it offers any as a mere guess."""
+    affirmed = [(label, match) for label, match in _own_mentions(text, labels, question) if not _is_denied(match)]
+    gaps = (first.string[first.end() : second.start()] for (_, first), (_, second) in pairwise(affirmed))
+    return set() if any(map(_HEDGE.search, gaps)) else {label for label, _ in affirmed}
+
+
 def _own_mentions(text: str, labels: tuple[str, ...], question: str) -> Iterator[tuple[str, re.Match[str]]]:
     """The labels in a text, without those in sentences that are copied from the question."""
+    if len(text) > MAX_CHARACTERS:
+        text = f"{text[: MAX_CHARACTERS // 2]}\n{text[-MAX_CHARACTERS // 2 :]}"
+    text = _MARKUP.sub("", ascii_signs(text))
+    if all(map(str.isdecimal, labels)):  # "4 out of 5" names one rating.
+        text = _SCALE.sub(lambda scale: "" if int(scale[1][:9]) >= max(map(int, labels)) else scale[0], text)
     pattern, ordered = _finder(labels)
     asked = _words(ascii_signs(question))
     copied = [
@@ -218,16 +257,22 @@ def _words(text: str) -> str:
 def _finder(labels: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
     """A pattern with a group for each label. The longest comes first, so that "not spam" is never "spam"."""
     ordered = sorted(labels, key=len, reverse=True)
-    groups = "|".join(f"({_spellings(label)})" for label in ordered)
+    keys = {label_key(label) for label in labels}
+    synonyms = next((words for words in _TRUTH_WORDS if words.keys() == keys), {})
+    spellings = (map(_spellings, filter(None, (label, synonyms.get(label_key(label))))) for label in ordered)
+    # A group that is only a mark at the end costs nothing until its label has matched.
+    groups = "|".join(f"(?:{'|'.join(each)})()" if synonyms else f"{''.join(each)}()" for each in spellings)
     return re.compile(rf"{_EDGE}(?<!\d[.,])(?!(?<=-)\d)(?:{groups}){_EDGE}(?![.,]\d|[+#])", re.IGNORECASE), ordered
 
 
 def _spellings(label: str) -> str:
-    words = _SEPARATOR.split(_MARKUP.sub("", ascii_signs(label)).strip() or label)
-    spellings = r"[\s_-]+".join(map(re.escape, words))
-    # In "a guess" and "no idea", these are no labels.
-    everyday = label.casefold() in _EVERYDAY_WORDS
-    return rf"{spellings}(?! (?!(?:or|and|because|since|it|is)\b)\w)" if everyday else spellings
+    plain = _MARKUP.sub("", ascii_signs(label)).strip() or label
+    words = _SEPARATOR.split(plain.rstrip(CLOSING_MARKS) or plain)
+    spellings = re.sub(r"(?:\\ )?(/|\\&)(?:\\ )?", r" ?\1 ?", r"[\s_-]+".join(map(re.escape, words)))
+    # In "a guess", "no idea" and "是错误的", these are no labels.
+    if label in ("是", "有"):
+        return rf"{spellings}(?!(?!的)[{UNSPACED}])"
+    return rf"{spellings}(?! (?!{_AFTER_EVERYDAY_WORD})\w)" if label.casefold() in _EVERYDAY_WORDS else spellings
 
 
 def _before(match: re.Match[str]) -> str:

@@ -7,8 +7,9 @@ from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.core.thinking import outside_thinking
 from stepwell.grading.equivalence import Equivalence, equivalent, is_text, is_words, quick_compare
 from stepwell.grading.extraction import extract_answer, own_words
+from stepwell.grading.languages import UNSPACED
 from stepwell.grading.numbers import parse_number, plain_text
-from stepwell.grading.phrases import bare_phrase, stated_phrases
+from stepwell.grading.phrases import bare_phrase, phrase_words, stated_phrases
 from stepwell.grading.restating import restates
 from stepwell.grading.settings import AnswerFormat, RewardSettings
 from stepwell.kinds.base import BOX, Ballots, Grader, Kind, solution_text
@@ -22,6 +23,7 @@ _TWO_TERMS = re.compile(r"^(\d+) ?: ?(\d+)$")
 _INLINE_OPTION = re.compile(r"(?<!\w)\(([A-J])\)|(?<!\S)([A-J])[.)](?= )")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?|\.\d+")
+_LETTERS = re.compile(rf"(?<![\\\w])[^\W\d_]{{2}}|[{UNSPACED}]")
 _ANSWER_MARK = re.compile(r"\\boxed|\\fbox|<answer>|####")
 
 
@@ -87,12 +89,12 @@ class Math(Kind):
 
 
 def _has_words(reference: str) -> bool:
-    return not reference.isdigit() and (is_text(reference) or bool(re.search(r"(?<![\\\w])[^\W\d_]{2}", reference)))
+    return not reference.isdigit() and (is_text(reference) or bool(_LETTERS.search(reference)))
 
 
 def _same_phrase(reference: str, phrase: str) -> bool:
     if is_text(reference):
-        return bool(quick_compare(reference, phrase))
+        return bool(quick_compare(reference, phrase)) or phrase_words(reference) == phrase_words(phrase)
     return bare_phrase(reference) == phrase
 
 

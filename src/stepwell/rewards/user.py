@@ -90,8 +90,8 @@ class FunctionReward(Reward):
         [result] = self._call([arguments], f"As in TRL, each completion takes the form of its prompt, here {form}.")
         try:
             verdicts = [_verdict(value) for value in result]
-        except (TypeError, ValueError) as error:
-            raise self._misreturned("a list of numbers", result) from error
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._misreturned("a list of numbers, each alone or as (score, reason)", result) from error
         if len(verdicts) != len(pairs):
             raise InputError(
                 f"The reward function {self.name} returned {len(verdicts)} values for {len(pairs)} completions."
@@ -134,7 +134,7 @@ class VerlReward(FunctionReward):
             if name != "score" and isinstance(value, int | float):
                 self._logged[name].append(float(value))
         try:
-            return _verdict(fields["score"], None if fields.get("acc") is None else float(fields["acc"]) >= 1)
+            return _verdict(result, None if fields.get("acc") is None else float(fields["acc"]) >= 1)
         except (KeyError, TypeError, ValueError) as error:
             raise self._misreturned("a number, or a dict with a score", result) from error
 
@@ -176,6 +176,12 @@ def _column_names(rows: Iterable[Row]) -> list[str]:
 
 
 def _verdict(value: Any, correct: bool | None = None) -> Verdict:
+    """Of a score, a pair of a score and its reason, or a dict with those."""
+    reason = None
+    if isinstance(value, Mapping):
+        value, reason = value["score"], value.get("reason")
+    elif isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], str | None):
+        value, reason = value
     if value is None or math.isnan(score := float(value)):
-        return Verdict.unscorable(NO_VALUE)
-    return Verdict(score=score, correct=correct, reason="reward function", well_formed=True)
+        return Verdict.unscorable(str(reason or NO_VALUE))
+    return Verdict(score=score, correct=correct, reason=str(reason or "reward function"), well_formed=True)

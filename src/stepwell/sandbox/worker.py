@@ -25,8 +25,9 @@ class WorkerFailed(Exception):
 class Worker:
     """It starts on first use, and again after a failure."""
 
-    def __init__(self, module: str, *, must_confine: bool = False) -> None:
+    def __init__(self, module: str, *, confined: bool = True, must_confine: bool = False) -> None:
         self._module = module
+        self._confined = confined
         self._must_confine = must_confine
         self._lock = threading.Lock()
         self._helper: Helper | None = None
@@ -49,7 +50,7 @@ class Worker:
 
     def _start(self) -> Helper:
         environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        helper = Helper(__name__, [self._module], environment, subprocess.PIPE)
+        helper = Helper(__name__, [self._module, self._confined], environment, subprocess.PIPE)
         try:
             greeting = helper.receive()
         except SandboxFailure:
@@ -67,7 +68,7 @@ class Worker:
             self._helper.kill()
 
 
-def serve(reply: Callable[[Any], None], module_name: str) -> None:
+def serve(reply: Callable[[Any], None], module_name: str, confined: bool) -> None:
     try:
         module = importlib.import_module(module_name)
         module.prepare()
@@ -80,7 +81,8 @@ def serve(reply: Callable[[Any], None], module_name: str) -> None:
         with suppress(ValueError):  # A lower limit is already in force.
             resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     try:
-        Confinement().enter()
+        if confined:
+            Confinement().enter()
         reply({"unconfined": None})
     except Unavailable as error:
         reply({"unconfined": str(error)})
