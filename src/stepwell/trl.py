@@ -1,5 +1,6 @@
 """Stepwell's pickers, retrieval and graders inside TRL's GRPOTrainer."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,7 +18,7 @@ from stepwell.commands.reward import build_reward
 from stepwell.commands.trl_outages import Outages
 from stepwell.core import Curriculum, Group, InputError, ModelFacts, Reward, Rollout, Task, Verdict
 from stepwell.core.atomic import new_file
-from stepwell.core.control_tokens import ControlTokens
+from stepwell.core.control_tokens import ControlTokens, each_text
 from stepwell.core.terminal import show_messages
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
@@ -28,6 +29,8 @@ from stepwell.loop.problems import problems_of, read_inputs
 from stepwell.methods.config import train_config, without_idle
 from stepwell.methods.registry import find_method, find_part, part_names
 from stepwell.rollouts.loading import UNLIMITED_CONTEXT
+from stepwell.rollouts.renderer import PromptFormat, Renderer
+from stepwell.rollouts.templates import after_steps, completed
 from stepwell.runs.config import FORMAT_VERSION, check_version
 from stepwell.runs.history import History
 
@@ -35,6 +38,15 @@ __all__ = ["Bridge"]
 
 INDEX_COLUMN = "stepwell_task"
 STATE_FILE = "stepwell_curriculum.pt"
+# TRL has one set of tools and one template for all rows, so the first turn carries what is a row's own.
+_ROW_TOOLS = """{%- if messages[0]["stepwell_tools"] -%}
+    {%- set named = (tools or []) | map(attribute="function.name") | list -%}
+    {%- set tools = (tools or []) + messages[0]["stepwell_tools"] | rejectattr("function.name", "in", named) | list -%}
+{%- endif -%}
+"""
+_UNLESS_TEMPLATED = (
+    '{{% if messages[0]["stepwell_templated"] %}}{{{{ messages[0]["content"] }}}}{{% else %}}\n{}{{% endif %}}'
+)
 
 
 class Bridge:
@@ -62,13 +74,28 @@ class Bridge:
         self._curriculum: Curriculum | None = None
         self._picked: list[Task] = []
         self._outages: Outages | None = None
-        rows = [self._row(index) for index in range(len(self._tasks))]
-        self.dataset = Dataset.from_list(rows[: len(self._problems.train)])
-        self.eval_dataset = Dataset.from_list(rows[len(self.dataset) :]) if self._problems.evaluation else None
+        self._renderer: Renderer | None = None
+        if not config.chat and any(map(_has_tools, self._tasks)):
+            raise InputError("TRL shows tools, calls and results only through a chat template. Leave out chat=False.")
+        indices = range(len(self._tasks))
+        self.dataset = self._dataset(indices[: len(self._problems.train)])
+        self.eval_dataset = self._dataset(indices[len(self.dataset) :]) if self._problems.evaluation else None
+
+    def _dataset(self, indices: range) -> Dataset:
+        rows = [self._row(index) for index in indices]
+        if not any(_has_tools(task) or task.templated for task in self._tasks):
+            return Dataset.from_list(rows)
+        # Arrow would give every call the arguments of all the others.
+        return Dataset.from_list([row | {"prompt": json.dumps(row["prompt"])} for row in rows]).with_transform(_decoded)
 
     def _row(self, index: int) -> dict[str, Any]:
-        turns = conversation(self._tasks[index], self._instructions)
-        turns = [{**turn, "content": self._as_text(turn["content"])} for turn in turns]
+        task = self._tasks[index]
+        turns = conversation(task, self._instructions)
+        if task.templated:
+            turns[0] = turns[0] | {"stepwell_templated": True}
+        else:
+            turns[0] = turns[0] | ({"stepwell_tools": task.tools} if task.tools else {})
+            turns = each_text(turns, self._as_text)
         return {
             "prompt": turns[-1]["content"] if not self._config.chat else turns,
             INDEX_COLUMN: index,
@@ -87,9 +114,18 @@ class Bridge:
         groups = []
         for completion, ids, index in zip(completions, completion_ids, stepwell_task, strict=True):
             text = completion if isinstance(completion, str) else _final_reply(completion[-1])
+            if self._tasks[index].kind == "call" and not isinstance(completion, str):
+                text = self._first_reply(completion, ids)
             rollout = Rollout(text=text, finish="length" if self._is_cut_off(ids) else "stop", token_ids=tuple(ids))
             groups.append(Group(task=self._tasks[index], rollouts=(rollout,)))
         return [verdict.score for [verdict] in self._grader.verdicts(groups)]
+
+    def _first_reply(self, completion: list[Any], ids: list[int]) -> str:
+        """With its calls. TRL has parsed those, or else left out the special tokens that mark them."""
+        calls = [f"<tool_call>{json.dumps(call)}</tool_call>" for call in completion[0].get("tool_calls") or ()]
+        if self._renderer and len(completion) == 1 and not calls:
+            return self._renderer.completion_text((), tuple(ids))
+        return "\n".join([completion[0].get("content") or "", *calls])
 
     def attach(self, trainer: Any) -> None:
         """From now on the curriculum chooses each batch's prompts, and sees their total rewards."""
@@ -102,6 +138,11 @@ class Bridge:
         self._is_cut_off = lambda ids: limit is not None and len(ids) >= limit and ids[-1] != end
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         self._as_text = ControlTokens(tokenizer).broken_up
+        if self._config.chat and any(_has_tools(task) or task.templated for task in self._tasks):
+            arguments = trainer.chat_template_kwargs
+            self._renderer = Renderer(tokenizer, trainer.model, PromptFormat(chat=True, template_arguments=arguments))
+            template = completed(tokenizer, tokenizer.get_chat_template(trainer.chat_template, tools=[]), arguments)
+            trainer.chat_template = _UNLESS_TEMPLATED.format(after_steps(_ROW_TOOLS, template).removesuffix("\n"))
         if trainer.accelerator.is_main_process:
             self._curriculum = self._method.curriculum(self._context(trainer))
             trainer.add_callback(_Checkpoints(self._curriculum))
@@ -170,6 +211,15 @@ class Bridge:
     def close(self) -> None:
         """Ends the graders' helper processes."""
         self._grader.close()
+
+
+def _has_tools(task: Task) -> bool:
+    turns = task.messages or ()
+    return task.kind == "call" or bool(task.tools) or any(t["role"] == "tool" or "tool_calls" in t for t in turns)
+
+
+def _decoded(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    return {name: list(map(json.loads, values)) if name == "prompt" else values for name, values in batch.items()}
 
 
 def _final_reply(last: Mapping[str, Any]) -> str:

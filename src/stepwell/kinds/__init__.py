@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from stepwell.core import Message, Rollout, Task
 from stepwell.grading.settings import AnswerFormat
 from stepwell.kinds.base import Kind
+from stepwell.kinds.call import ToolCall
 from stepwell.kinds.choice import Choice
 from stepwell.kinds.code import Code
 from stepwell.kinds.gym import Gym
@@ -18,7 +19,7 @@ from stepwell.kinds.text import Text
 
 KINDS: dict[str, Kind] = {
     kind.name: kind
-    for kind in (Math(), Choice(), Label(), Json(), Judged(), Text(), MultiLabel(), Sql(), Code(), Gym())
+    for kind in (Math(), Choice(), Label(), Json(), ToolCall(), Judged(), Text(), MultiLabel(), Sql(), Code(), Gym())
 }
 """Of two kinds that recognise the same data, the later gets it."""
 
@@ -38,9 +39,16 @@ def instructions(given: str | None, *, large: bool, own_reward: bool, boxed_only
 
 
 def conversation(task: Task, instructions: Mapping[str, str]) -> list[Message]:
-    """A row that is already a conversation is used as it is."""
+    """A row that is already a conversation gets no instruction, only a schema that it lacks."""
     if task.messages:
-        return list(task.messages)
+        turns = list(task.messages)
+        questions = [place for place, turn in enumerate(turns) if turn["role"] == "user"]
+        if questions and (schema := kind_of(task).filled("", task)):
+            last = turns[questions[-1]]
+            turns[questions[-1]] = last | {"content": f"{last['content']}\n\n{schema}"}
+        return turns
+    if task.templated:
+        return [{"role": "user", "content": task.question}]
     instruction = kind_of(task).filled(instructions.get(task.kind, ""), task)
     return [{"role": "user", "content": "\n\n".join(filter(None, [task.question, instruction]))}]
 

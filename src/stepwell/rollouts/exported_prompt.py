@@ -4,8 +4,9 @@ import copy
 import json
 from typing import Any
 
-from stepwell.rollouts.renderer import PromptFormat
+from stepwell.rollouts.renderer import PromptFormat, chat_template
 from stepwell.rollouts.settings import EXPORT_NOTE
+from stepwell.rollouts.templates import after_steps
 
 _ARGUMENT = "{{%- set {name} = {name} if {name} is defined and {name} is not none else {value} -%}}\n"
 _SYSTEM = """{{%- if messages[0]["role"] != "system" -%}}
@@ -23,25 +24,21 @@ _INSTRUCTION = """{{%- set stepwell = namespace(turns=[], instruction={text}) -%
 {{%- set messages = stepwell.turns -%}}
 """  # noqa: E501
 _REPLY_START = '{{{{ {text} if add_generation_prompt else "" }}}}'
-_WITHOUT_CHAT = r"""{%- for turn in messages -%}
-    {{- "Question: " if turn["role"] == "user" else "Answer: " if turn["role"] == "assistant" else "" -}}
-    {{- turn["content"] + "\n" -}}
-{%- endfor -%}
-{{- "Answer:" if add_generation_prompt else "" }}"""
 
 
 def with_prompt(tokenizer: Any, form: PromptFormat, instruction: str, note: dict[str, Any]) -> Any:
     """A copy whose template adds the prompt by itself. It keeps the note, and the old template, in its config."""
-    own = tokenizer.chat_template
+    template = chat_template(tokenizer, form)
     if not form.chat:
         # A template has to write the opening tokens that the tokenizer adds to plain text.
         opening = _literal(tokenizer.decode(tokenizer("").input_ids))
-        template: Any = _wrapped(f"{{{{ {opening} }}}}{_WITHOUT_CHAT}", form, instruction)
-    elif isinstance(own, dict):
-        template = {name: _wrapped(text, form, instruction) for name, text in own.items()}
+        template = _wrapped(f"{{{{ {opening} }}}}{template}", form, instruction)
+    elif isinstance(template, dict):
+        template = {name: _wrapped(text, form, instruction) for name, text in template.items()}
     else:
-        template = _wrapped(own, form, instruction)
-    return _copy(tokenizer, template, tokenizer.init_kwargs | {EXPORT_NOTE: note | {"chat_template": own}})
+        template = _wrapped(template, form, instruction)
+    note = note | {"chat_template": tokenizer.chat_template}
+    return _copy(tokenizer, template, tokenizer.init_kwargs | {EXPORT_NOTE: note})
 
 
 def without_prompt(tokenizer: Any) -> tuple[Any, dict[str, Any]]:
@@ -69,7 +66,7 @@ def _wrapped(template: str, form: PromptFormat, instruction: str) -> str:
         start = form.reply_start if form.chat else f" {form.reply_start}"
         # Jinja drops a last newline, which this one would no longer be.
         template = template.removesuffix("\n") + _REPLY_START.format(text=_literal(start))
-    return f"{head}{{# The model's own template: #}}\n{template}" if head else template
+    return after_steps(head, template)
 
 
 def _literal(value: Any) -> str:

@@ -2,19 +2,25 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from stepwell.core import InputError, Message, Task, Tokens, describe
 from stepwell.core.control_tokens import ControlTokens
-from stepwell.core.thinking import MARKS, OPENINGS
+from stepwell.core.thinking import MARKS, OPENINGS, THINKING_TAGS, outside_thinking
+from stepwell.grading.call_syntax import Call, calls_in, read_calls, written
 from stepwell.kinds import conversation
+from stepwell.rollouts.templates import WITHOUT_CHAT, completed
 
 BASE_MODEL_STOP = "\nQuestion:"
 STOP_SEARCH_TOKENS = 32
+PROMPT_END_TOKENS = 48
 CHEAP_CHARACTERS = 50_000
 LEAST_SHARE_OF_WORDS = 0.9
+_QUESTION: Message = {"role": "user", "content": "?"}
+_EXCHANGE: list[Message] = [_QUESTION, {"role": "assistant", "content": "@reply@"}]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +34,13 @@ class PromptFormat:
     stop_strings: tuple[str, ...] = ()
 
 
+def chat_template(tokenizer: Any, form: PromptFormat) -> Any:
+    """One that shows system turns, tools, calls and results."""
+    if form.chat:
+        return completed(tokenizer, tokenizer.chat_template, form.template_arguments)
+    return completed(tokenizer, WITHOUT_CHAT, {})
+
+
 class Renderer:
     def __init__(self, tokenizer: Any, model: Any, form: PromptFormat) -> None:
         if form.chat and not tokenizer.chat_template:
@@ -36,37 +49,44 @@ class Renderer:
         self.form = form
         self._control = ControlTokens(tokenizer)
         self.stop_strings = form.stop_strings + (() if form.chat else (BASE_MODEL_STOP,))
+        self._template = chat_template(tokenizer, form)
         added = tokenizer.added_tokens_decoder
         self._mark_ids = {id_ for id_, token in added.items() if token.content in MARKS}
-        self._hidden_ids = {id_ for id_, token in added.items() if token.special} - self._mark_ids
+        self._special_ids = {id_ for id_, token in added.items() if token.special} - self._mark_ids
         self.stop_ids = _declared_stop_ids(tokenizer, model) | self._end_of_turn_ids()
-        self._hidden_ids |= self.stop_ids - self._mark_ids
-        prompt = self.render(Task(id="", question="What is 17 + 25?")).removesuffix(form.reply_start).rstrip()
-        # Some templates open the thinking block themselves. Graders must know that it is open.
-        self._prefill = next(filter(prompt.endswith, OPENINGS), "") + form.reply_start
+        self._hidden_ids = (self._framing_ids() & self._special_ids) | (self.stop_ids - self._mark_ids)
+        self._usual_prompt = self.render(Task(id="", question="What is 17 + 25?"))
 
     def messages(self, task: Task) -> list[Message]:
         turns = conversation(task, self.form.instructions)
-        if self.form.system_prompt:
+        if self.form.system_prompt and not task.templated:
             others = [turn for turn in turns if turn["role"] != "system"]
             return [{"role": "system", "content": self.form.system_prompt}, *others]
         return turns
 
     def render(self, task: Task) -> str:
-        turns, start = self.messages(task), self.form.reply_start
-        if self.form.chat:
-            prompt = self._apply_template(turns, add_generation_prompt=True)
-            _require_question(prompt, task)
-            return prompt + start
-        labels = {"user": "Question: ", "assistant": "Answer: "}
-        lines = [labels.get(turn["role"], "") + turn["content"] for turn in turns]
-        return "\n".join([*lines, f"Answer: {start}" if start else "Answer:"])
+        start = self.form.reply_start
+        if task.templated:
+            return task.question + start
+        prompt = self._apply_template(self.messages(task), task.tools, add_generation_prompt=True)
+        _require_question(prompt, task)
+        return prompt + (start if self.form.chat or not start else f" {start}")
 
     def encode(self, task: Task) -> Tokens:
-        """The data's text stays text. The prompt settings may hold control tokens on purpose."""
+        """The data's text stays text. The prompt settings and templated prompts hold control tokens on purpose."""
+        if task.templated:
+            has_opening = task.question.startswith(self.tokenizer.bos_token or "")
+            return tuple(self.tokenizer(self.render(task), add_special_tokens=not has_opening, verbose=False).input_ids)
         marked = self._control.marked
-        turns = task.messages and tuple({**turn, "content": marked(turn["content"])} for turn in task.messages)
-        task = replace(task, question=marked(task.question), messages=turns, labels=tuple(map(marked, task.labels)))
+        task = replace(
+            task,
+            question=marked(task.question),
+            messages=task.messages and tuple(map(self._marked_turn, task.messages)),
+            labels=tuple(map(marked, task.labels)),
+            schema=marked(task.schema),
+            shared_schema=marked(task.shared_schema),
+            tools=tuple(self._control.marked_data(task.tools)),
+        )
         return tuple(self._control.encode(self.render(task), bare=self.form.chat))
 
     def line_tokens(self, text: str) -> Tokens:
@@ -77,10 +97,39 @@ class Renderer:
         spellings = (word, word.lower(), f" {word}", f" {word.lower()}")
         return {self.tokenizer(text, add_special_tokens=False).input_ids[0] for text in spellings}
 
+    def _marked_turn(self, turn: Message) -> Message:
+        marked: Message = self._control.marked_data(turn)
+        return marked if turn["role"] == "tool" else marked | {"content": self._control.marked(turn["content"])}
+
     def completion_tokens(self, text: str) -> Tokens:
-        """A given text as the model would write it, less its end."""
+        """A given text as the model would write it, less its end. Calls in the plain format are put into its own."""
+        calls = read_calls(text).calls if text.endswith("</tool_call>") else []
+        if calls and text.endswith(written(calls)):
+            with suppress(InputError):  # Some templates refuse parallel calls.
+                if tokens := self._call_tokens(text.removesuffix(written(calls)).strip(), calls):
+                    return tokens
         space = "" if self.form.chat or self.form.reply_start else " "
         return tuple(self._control.encode(self._control.marked(space + text), bare=True))
+
+    def _call_tokens(self, words: str, calls: list[Call]) -> Tokens:
+        """What the template writes for a turn with these calls. Empty if they can't be read back from that."""
+        # Mistral's templates demand ids of nine characters.
+        wrapped = [{"id": f"call{n:05}", "type": "function", "function": call} for n, call in enumerate(calls)]
+        turn = self._marked_turn({"role": "assistant", "content": words, "tool_calls": wrapped})
+        prompt = self._apply_template([_QUESTION], add_generation_prompt=True)
+        whole = self._apply_template([_QUESTION, turn], add_generation_prompt=False)
+        reply = whole.removeprefix(prompt)
+        if reply == whole:  # The prompt ends in reasoning, which a finished turn shows otherwise.
+            before = prompt[: max(map(prompt.rfind, THINKING_TAGS))]
+            if not whole.startswith(before):
+                return ()
+            reply = THINKING_TAGS.get(_opening(prompt), "") + outside_thinking(whole.removeprefix(before))
+        tokens = tuple(self._control.encode(reply.rstrip(), bare=True))
+        if self.end_token in tokens:
+            tokens = tokens[: tokens.index(self.end_token)]
+        found = read_calls(self.completion_text(tuple(self._control.encode(prompt, bare=True)), tokens))
+        is_whole = not found.malformed and [call["name"] for call in found.calls] == [call["name"] for call in calls]
+        return tokens if is_whole and not self.stop_ids & set(tokens[:-1]) else ()
 
     @cached_property
     def end_token(self) -> int:
@@ -89,6 +138,7 @@ class Renderer:
     def fewest_tokens(self, task: Task) -> int:
         """A bound that costs nothing. Tokenizing takes hundreds of bytes for each character."""
         characters = sum(len(turn["content"]) for turn in self.messages(task))
+        characters += sum(len(tool["function"].get("description") or "") for tool in task.tools)
         return characters // self._longest_token if characters > CHEAP_CHARACTERS else 0
 
     @cached_property
@@ -104,21 +154,46 @@ class Renderer:
         return any(stop in tail for stop in self.stop_strings)
 
     def completion_text(self, prompt: Tokens, completion: Tokens) -> str:
+        """Without the tokens that frame a turn. Other special tokens, such as those that mark a call, stay."""
+        start = self.form.reply_start
+        prompt_end = self._decode(prompt[-PROMPT_END_TOKENS - len(start.encode()) :]) or self._usual_prompt
         # Some tokenizers drop the leading space of whatever they decode, so decode from inside the prompt.
         context = list(prompt[-4:]) if self.form.reply_start else []
         visible = [token for token in completion if token not in self._hidden_ids]
         text = self._decode(context + visible).removeprefix(self._decode(context))
         for stop in self.stop_strings:
             text = text.partition(stop)[0]
-        return self._prefill + text
+        # Some templates open the thinking block themselves. Graders must know that it is open.
+        text = _opening(prompt_end.removesuffix(start)) + start + text
+        return self._in_plain_format(prompt_end, completion, text) or text
+
+    def _in_plain_format(self, prompt_end: str, completion: Tokens, text: str) -> str:
+        """Calls that only the tokenizer's response template can read, rewritten for graders, which have none."""
+        if not getattr(self.tokenizer, "response_template", None) or read_calls(text).calls:
+            return ""
+        try:
+            message = self.tokenizer.parse_response(self._decode(completion), prefix=prompt_end)
+            calls = calls_in(message.get("tool_calls"))
+        except Exception:  # It raises many kinds of error, and we can't read the reply either.
+            return ""
+        return f"{message.get('content') or ''}\n{written(calls)}".lstrip() if calls else ""
 
     def _decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
-    def _apply_template(self, turns: list[Message], *, add_generation_prompt: bool) -> str:
+    def _apply_template(self, turns: list[Message], tools: Sequence[Any] = (), *, add_generation_prompt: bool) -> str:
+        arguments = dict(self.form.template_arguments if self.form.chat else {})
+        if tools:
+            arguments["tools"] = list(tools)
         try:
+            template = self._template
+            if isinstance(template, dict):
+                template = template["tool_use" if arguments.get("tools") and "tool_use" in template else "default"]
             return self.tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=add_generation_prompt, **self.form.template_arguments
+                turns,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                **{"chat_template": template} | arguments,
             )
         except Exception as error:  # A template is a program, and may raise anything.
             raise InputError(
@@ -130,10 +205,21 @@ class Renderer:
         """The token that closes the template's assistant turn, which configs often forget to list."""
         if not self.form.chat:
             return set()
-        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "@reply@"}]
-        _, found, ending = self._apply_template(turns, add_generation_prompt=False).partition("@reply@")
+        _, found, ending = self._apply_template(_EXCHANGE, add_generation_prompt=False).partition("@reply@")
         tokens = self.tokenizer(ending.strip(), add_special_tokens=False).input_ids if found else []
-        return set([token for token in tokens if token not in self._mark_ids][:1]) & self._hidden_ids
+        return set([token for token in tokens if token not in self._mark_ids][:1]) & self._special_ids
+
+    def _framing_ids(self) -> set[int]:
+        """The tokens of a conversation without tools, also where the model is asked without its template."""
+        tokenizer, text = self.tokenizer, ""
+        with suppress(Exception):  # There may be no template, or one that --no-chat was given to avoid.
+            text = tokenizer.apply_chat_template(_EXCHANGE, tokenize=False, **self.form.template_arguments)
+        named = {getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad", "unk")}
+        return {*named, *tokenizer(text).input_ids}
+
+
+def _opening(prompt: str) -> str:
+    return next(filter(prompt.rstrip().endswith, OPENINGS), "")
 
 
 def _require_question(prompt: str, task: Task) -> None:
