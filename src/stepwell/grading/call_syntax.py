@@ -58,11 +58,12 @@ _XML_ARGUMENT = re.compile(
 _XML_END = re.compile(r"\s*</(?:function|tool_call|[^<>]{0,12}invoke)>")
 _PYTHON_CALL = re.compile(rf"[\s`]*(\[)?\s*(?:print\((?={_NAME}\())?({_NAME})(?=\()")
 _NEXT_PYTHON_CALL = re.compile(rf"[ \t]*[,;]()\s*({_NAME})(?=\()")
+_KEYWORD = re.compile(r"\(\s*(?:\)|\w+\s*=)")
 _SENTENCE = re.compile(r"\([^()\n]*\)`? \w")
 _LINE_END = re.compile(r"[ \t`\])]*(?:\n|\Z)")
 _LITERAL_PART = re.compile(
     r'(?P<quote><\|"\|>|<escape>)(?P<text>.*?)(?P=quote)'
-    r"""|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?P<key>[^\W\d][\w-]*)\s*[=:]|\w+|.""",
+    r"""|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|(?P<key>[^\W\d][\w-]*)\s*[=:]|\w+|.""",
     re.DOTALL,
 )
 _CONSTANTS = {"true": "True", "false": "False", "null": "None"}
@@ -148,7 +149,7 @@ def _json(text: str, start: int) -> tuple[Any, int]:
 def _json_calls(text: str, start: int, offered: Collection[str], *, expected: bool) -> tuple[list[Call], int]:
     try:
         value, end = _json(text, start)
-    except UNREADABLE:
+    except ValueError:
         seen = text[start : start + CONTEXT]
         if expected or _ARGUMENT_KEY.search(seen) or any(name in seen for name in offered):
             raise
@@ -196,8 +197,10 @@ def _python_calls(
     """Calls such as [f(a=1), g()], at the start of a line or after a mark."""
     calls, end = [], position
     match = _PYTHON_CALL.match(text, position)
-    certain = expected or bool(match and match[2] in offered)
     listed = bool(match and match[1])
+    certain = expected or bool(match and (match[2] in offered or (listed and _KEYWORD.match(text, match.end()))))
+    if match and not certain:  # Code may open a bracket on each line, so we read no further than its end.
+        text = text[: match.end()] + text[match.end() :].partition("\n")[0]
     while match:
         try:
             arguments, end = literal(text, match.end())
@@ -206,7 +209,7 @@ def _python_calls(
             if expected or calls or (certain and not _SENTENCE.match(text, match.end())):
                 raise
             return [], position, False
-        certain |= listed or match[2] in offered
+        certain |= match[2] in offered
         match = _NEXT_PYTHON_CALL.match(text, end)
     if calls and listed and not text[end : end + CONTEXT].lstrip(", \n").startswith("]"):
         raise ValueError("The list is not closed.")
