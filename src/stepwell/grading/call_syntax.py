@@ -151,7 +151,7 @@ def _json_calls(text: str, start: int, offered: Collection[str], *, expected: bo
         value, end = _json(text, start)
     except ValueError:
         seen = text[start : start + CONTEXT]
-        if expected or _ARGUMENT_KEY.search(seen) or any(name in seen for name in offered):
+        if expected or _ARGUMENT_KEY.search(seen) or any(word in offered for word in re.findall(_NAME, seen)):
             raise
         return [], start + 1
     calls = calls_in(value, offered)
