@@ -108,9 +108,14 @@ def _as_in_training(entries: Entries, trained: Trained, stated: Mapping[str, Any
             task = form.with_kind(task)
         if task.kind == "label" and not task.labels:
             raise InputError("--kind label needs a run that was trained on labels, or a file that shows them all.")
+        task = form.with_setting(task) if form else task
         return (form.as_conversation(task) if form and "instruction" not in stated else task).without_labels()
 
-    return [asked(entry) if isinstance(entry, Task) else replace(entry, columns=None) for entry in entries]
+    entries = [asked(entry) if isinstance(entry, Task) else replace(entry, columns=None) for entry in entries]
+    calls = [entry for entry in entries if isinstance(entry, Task) and entry.kind == "call"]
+    if any(not task.tools and len(task.messages or ()) < 2 and not task.templated for task in calls):
+        log.warning("Some questions offer the model no tools. Give them in a column named tools.")
+    return entries
 
 
 def _job(config: AnswerConfig, source: Any, model: "LocalModel", entries: Entries, whole_replies: bool) -> str | None:

@@ -95,6 +95,7 @@ def _row(draft: Draft) -> Row:
         "tests": json.dumps(suite_fields(replace(draft.problem.suite, tests=draft.all_tests()))),
         "reference_solution": draft.problem.solution,
         "format_version": FORMAT_VERSION,
+        **({"tools": json.dumps(task.tools)} if task.tools else {}),
     }
 
 

@@ -15,7 +15,7 @@ from stepwell.kinds.judged import is_prose
 
 LONGEST_BARE_SOLUTION = 80
 MOST_BOXES = 20
-ALTERNATIVES_COLUMNS = ("ground_truth", "answers")
+ALTERNATIVES_COLUMNS = ("ground_truth", "answers", "golden_answers", "possible_answers")
 LIST_COLUMNS = (*ALTERNATIVES_COLUMNS, "final_answer", "solution")
 """Where a flat list is never a JSON answer."""
 
@@ -25,6 +25,11 @@ _STATED = re.compile(r"answer is:?[ \t]+(\S[^\n]{0,79}?)\.?(?:[ \t]+I hope it is
 _TAGGED = re.compile(r"<answer>\s*((?:(?!<answer>).)+?)\s*</answer>\Z", re.DOTALL)
 _BETWEEN_BOXES = re.compile(r"[\s$]*(?:,|,?[\s$]*(?:and|or|\\text\{ *(?:and|or) *\}))[\s$]*(?:\w(?:_\w)? ?= ?)?")
 _FENCED = re.compile(r"\s*```(?:json)?\s*(.*?)```\s*", re.DOTALL)
+_QUERY = re.compile(
+    r"\s*(?:```(?:sql\w*)?\s*)?(\(?(?:SELECT\s|WITH\s+(?:RECURSIVE\s+)?\S+(?:\s*\([^()]*\))?\s+AS\s*\().*?)(?:```\s*)?",
+    re.DOTALL | re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[-+$]?\d[\d.,/]*%?")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#+)")
 
 
@@ -99,6 +104,16 @@ def _final_answer(text: str) -> str:
 
 def has_marked_answer(text: str) -> bool:
     return "####" in text or "\\boxed" in text or "\\fbox" in text or "</answer>" in text or "nswer is" in text
+
+
+def states_answer(reply: str) -> bool:
+    """Whether a reply in a conversation with tools has an answer to grade, and is more than talk."""
+    return has_marked_answer(reply) or bool(_NUMBER.fullmatch(reply.strip()))
+
+
+def sql_query(value: Any) -> str | None:
+    query = _QUERY.fullmatch(value) if isinstance(value, str) else None
+    return query[1].strip() if query else None
 
 
 def _closing_boxes(text: str) -> list[str]:

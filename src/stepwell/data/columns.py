@@ -22,6 +22,7 @@ TEXT_COLUMNS = (
 CLASS_COLUMNS = (
     *("label_text", "label_name", "label", "gold_label", "labels"),
     *("class", "intent", "sentiment", "emotion", "category", "topic", "rating", "stars"),
+    *("intents", "emotions", "categories", "topics", "tags"),
 )
 PROBLEM_COLUMNS = (
     *("prompt", "messages", "question", "problem", "instruction", "problem_statement", "question_content"),
@@ -35,7 +36,8 @@ KNOWN_COLUMNS = {
     ),
     "answer": (
         *("reward_model.ground_truth", "expected_answer", "final_answer", "answer", "ground_truth", "answers"),
-        *("correct_answer", "answer_key", "answerkey", "gold_answer", "target", "solution"),
+        *("correct_answer", "answer_key", "answerkey", "gold_answer", "golden_answers", "possible_answers"),
+        *("target", "solution"),
     ),
     "id": ("id", "task_id", "problem_id", "unique_id", "question_id", "uuid", "idx"),
     "choices": ("choices", "options", "question.choices", "answer_choices", "endings", "mc1_targets", "target_scores"),
@@ -59,7 +61,7 @@ BESIDE_TESTS = (
 # Only for rows with none of the known question columns, beside which these mean something else.
 OTHER_QUESTIONS = (
     *("conversations", "conversation", "responses_create_params.input", "problem_description", "instruct_prompt"),
-    *("question_text", "stem", "ctx", "goal", *TEXT_COLUMNS[1:]),
+    *("question_text", "stem", "ctx", "goal", "sql_prompt", *TEXT_COLUMNS[1:], "chat"),
 )
 
 
@@ -94,6 +96,13 @@ def structured(value: Any) -> Any:
             raise RowProblem(problem.partition(". ")[0])
         return parsed
     return value
+
+
+def unpadded(value: Any) -> Any:
+    """Without the nulls by which Parquet and `datasets` give every object the keys of all the others."""
+    if isinstance(value, Mapping):
+        return {key: unpadded(inner) for key, inner in value.items() if inner is not None}
+    return list(map(unpadded, value)) if isinstance(value, list | tuple) else value
 
 
 def _python_literal(text: str) -> Any:

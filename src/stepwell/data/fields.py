@@ -21,6 +21,7 @@ CHOICE_ANSWER_COLUMNS = (
     *("label", "correct", "correct_option", "correct_choice", "correct_answer_num"),
     *("answer_idx", "answer_index", "gold", "cop"),
 )
+CALL_COLUMNS = ("tool_calls", "tool_call", "function_calls", "function_call", "calls", "expected_calls")
 PROGRAM_COLUMNS = ("code", "solution_code")
 
 
@@ -35,13 +36,18 @@ class Fields:
     program: tuple[str, ...]
     options: OptionColumns | None
     may_have_tests: bool
+    may_have_focus: bool
+    """Whether it is a text to classify, beside which a column may say with regard to what."""
     declares_kind: bool
     reply_answers: bool
     """Whether a conversation's closing reply stands in for an answer column."""
 
 
-def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) -> Fields:
-    """`responses` is the column being graded, which must not become its own reference."""
+def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None, has_spans: bool) -> Fields:
+    """`responses` is the column being graded, which must not become its own reference.
+
+    With `has_spans`, the column `target` holds a part of the question, as in WSC.
+    """
     graded = (responses,)
     replies = tuple(name for name in REPLY_COLUMNS if not has_column(graded, (name,)))
 
@@ -57,6 +63,9 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
     answer = choice_answer = present(keys, columns.paths["answer"])
     reply_answers = False
     if "answer" not in columns.named:
+        if answer == ("target",) and has_column(keys, ("label",)) and has_spans:
+            answer = choice_answer = ()
+        answer = answer or present(keys, tuple(name for name in CALL_COLUMNS if name not in columns.taken))
         if not answer:
             answer = _stand_in(keys, question, columns, replies)
             reply_answers = not answer and not has_column(graded, question)
@@ -75,6 +84,7 @@ def fields_of(keys: tuple[Any, ...], columns: Columns, responses: str | None) ->
         program=program,
         options=options,
         may_have_tests=has_column(keys, (*columns.paths["tests"], *SCRIPT_COLUMNS, *PART_COLUMNS, *TRUTH_COLUMNS)),
+        may_have_focus="question" not in columns.named and has_column(question, TEXT_COLUMNS) and "label" in answer,
         declares_kind=has_column(keys, ("kind",)),
         reply_answers=reply_answers,
     )

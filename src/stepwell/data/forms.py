@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -21,34 +21,54 @@ class QuestionForm(BaseModel, frozen=True):
     """Those get no instruction."""
     system_message: str = ""
     """One that every conversation began with."""
+    tools: tuple[dict[str, Any], ...] = ()
+    database: str | None = None
+    task_schema: str = ""
+    """Like the tools and the database, it is kept only if every task had the same."""
 
     @classmethod
     def of(cls, tasks: Sequence[Task], instructions: Mapping[str, str]) -> Self:
         """Of mixed tasks, the commonest form."""
         forms = Counter((task.kind, task.labels, bool(task.messages)) for task in tasks)
         kind, labels, conversations = max(forms, key=forms.__getitem__, default=("math", (), False))
+        alike = [task for task in tasks if task.kind == kind]
+        form = cls(
+            kind=kind,
+            labels=labels,
+            tools=_shared([task.tools for task in alike], ()),
+            database=_shared([task.database for task in alike], None),
+            task_schema=_shared([task.schema for task in alike], ""),
+        )
         if not conversations:
-            [turn] = conversation(Task(id="", question="", kind=kind, labels=labels), instructions)
-            return cls(kind=kind, labels=labels, instruction=turn["content"])
+            [turn] = conversation(form.with_setting(Task(id="", question="", kind=kind, labels=labels)), instructions)
+            return form.model_copy(update={"instruction": turn["content"]})
         openings = {(task.messages[0]["role"], task.messages[0]["content"]) for task in tasks if task.messages}
         role, text = openings.pop()
         system = text if role == "system" and not openings else ""
-        return cls(kind=kind, labels=labels, conversations=True, system_message=system)
+        return form.model_copy(update={"conversations": True, "system_message": system})
 
     def with_kind(self, task: Task) -> Task:
         """A question without its answer doesn't show what kind of answer it wants."""
-        fits = _is_open(task) and self.kind != "choice"
+        fits = (_is_open(task) or (task.kind == "call" and not task.labelled)) and self.kind != "choice"
         return replace(task, kind=self.kind, labels=self.labels) if fits else task
 
+    def with_setting(self, task: Task) -> Task:
+        """With the tools, the database and the schema of training, where it has none."""
+        if task.kind != self.kind or task.templated:
+            return task
+        database = task.database or (None if task.schema else self.database)
+        schema = task.schema or (self.task_schema if database == self.database else "")
+        return replace(task, tools=task.tools or self.tools, database=database, schema=schema)
+
     def as_conversation(self, task: Task) -> Task:
-        if task.messages or not self.conversations:
+        if task.messages or task.templated or not self.conversations:
             return task
         turns = (("system", self.system_message), ("user", task.question))
         return replace(task, messages=tuple({"role": role, "content": text} for role, text in turns if text))
 
     def applied(self, tasks: Sequence[Task], *, as_conversations: bool) -> list[Task]:
         """Tasks from another file, asked as the run asked its own. Those of another kind stay as they are."""
-        tasks = [task if task.labelled else self.with_kind(task) for task in self._with_labels(tasks)]
+        tasks = [self.with_setting(t if t.labelled else self.with_kind(t)) for t in self._with_labels(tasks)]
         return [self.as_conversation(t) if as_conversations and t.kind == self.kind else t for t in tasks]
 
     def _with_labels(self, tasks: Sequence[Task]) -> Sequence[Task]:
@@ -69,6 +89,10 @@ def with_labels_of(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
     names = {label_key(label): label for label in label_sets.pop()} if len(label_sets) == 1 else {}
     fits = (_is_open(task) and (not task.answer or label_key(task.answer) in names) for task in tasks)
     return with_labels(tasks, names) if names and all(fits) else list(tasks)
+
+
+def _shared(values: Sequence[Any], otherwise: Any) -> Any:
+    return values[0] if values and all(value == values[0] for value in values) else otherwise
 
 
 def _is_open(task: Task) -> bool:

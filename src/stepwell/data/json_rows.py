@@ -8,6 +8,7 @@ from typing import Any
 from stepwell.core import InputError
 from stepwell.data.columns import OTHER_QUESTIONS, Columns, find
 from stepwell.data.limits import MAX_DOCUMENT_CHARACTERS, TOO_DEEP, row_error
+from stepwell.data.nesting import nest_of
 from stepwell.data.report import Report, Rows
 
 
@@ -70,7 +71,9 @@ def _records(document: Any, columns: Columns, split: str | None, source: str) ->
     question = find(document, columns.paths["question"])[1]
     # A lone row may hold lists too, such as its tests.
     lone_row = find(document, tuple(path for path in columns.paths["question"] if path != "description"))[0]
-    tables = [] if lone_row else [name for name, value in document.items() if _is_table(value, columns)]
+    tables = (
+        [] if lone_row or nest_of(document) else [name for name, value in document.items() if _is_table(value, columns)]
+    )
     if split in tables or len(tables) == 1:
         return document[split if split in tables else tables[0]]
     if tables:
@@ -86,7 +89,7 @@ def _records(document: Any, columns: Columns, split: str | None, source: str) ->
 
 def _is_table(value: Any, columns: Columns) -> bool:
     is_rows = isinstance(value, list) and value and isinstance(value[0], dict) and "role" not in value[0]
-    return bool(is_rows) and find(value[0], (*columns.paths["question"], *OTHER_QUESTIONS))[0] is not None
+    return bool(is_rows and (nest_of(value[0]) or find(value[0], (*columns.paths["question"], *OTHER_QUESTIONS))[0]))
 
 
 def _is_columnar(document: dict[str, Any], question: Any) -> bool:

@@ -10,14 +10,14 @@ from itertools import islice
 
 from stepwell.core import InputError, Task, derive_seed
 from stepwell.data.lookalikes import Lookalikes, templates
-from stepwell.data.wording import Wording, conversation, wordings
+from stepwell.data.wording import Wording, conversation, subject, wordings
 
 # Operators and the points inside numbers change a question. Case, spacing and sentence marks don't.
 _IGNORED = re.compile(r"[\s?\"'’‘“”$]|(?<!\d)[.,;:!]|[.,;:](?!\d)")
 
 
 def question_key(task: Task) -> str:
-    return _IGNORED.sub("", unicodedata.normalize("NFKC", " ".join(conversation(task))).casefold())
+    return _IGNORED.sub("", unicodedata.normalize("NFKC", " ".join(conversation(task))).casefold()) + subject(task)
 
 
 def _compared(task: Task, shared: set[int]) -> list[Wording]:
@@ -25,8 +25,15 @@ def _compared(task: Task, shared: set[int]) -> list[Wording]:
 
 
 def without_questions(tasks: Sequence[Task], others: Iterable[Task], *, exact: bool = False) -> list[Task]:
-    """The tasks that are no exact or near copy of any of the others, in their order."""
+    """The tasks that are no exact or near copy of any of the others, in their order. A family goes as a whole."""
     others = list(others)
+    kept = _without_copies(tasks, others, exact)
+    remaining = set(map(id, kept))
+    families = {task.family for task in (*others, *(task for task in tasks if id(task) not in remaining))} - {""}
+    return [task for task in kept if task.family not in families]
+
+
+def _without_copies(tasks: Sequence[Task], others: Sequence[Task], exact: bool) -> list[Task]:
     if not tasks or not others:
         return list(tasks)
     keys = set(map(question_key, others))
@@ -47,13 +54,13 @@ def shares_questions(tasks: Sequence[Task], others: Iterable[Task], *, exact: bo
 
 
 def _distinct(tasks: Sequence[Task], exact: bool) -> Iterator[int]:
-    """A position for each problem, in the order of the questions' hashes.
+    """A position for each problem, in the order of the questions' hashes, with a family's side by side.
 
     A task is passed over only for one that was chosen, so copies of copies never chain into a cluster.
     """
     first = {question_key(task): position for position, task in reversed(list(enumerate(tasks)))}
     shared, chosen = set() if exact else templates(tasks), Lookalikes()
-    for key in sorted(first, key=lambda key: derive_seed("holdout", key)):
+    for key in sorted(first, key=lambda key: (derive_seed("holdout", tasks[first[key]].family or key), first[key])):
         compared = [] if exact else _compared(tasks[first[key]], shared)
         if not any(wording in chosen for wording in compared):
             yield first[key]
@@ -73,7 +80,7 @@ def count_distinct(tasks: Sequence[Task], at_most: int, *, exact: bool = False) 
 def hold_out(tasks: Sequence[Task], count: int, *, exact: bool = False) -> tuple[list[Task], list[Task]]:
     """Splits off distinct problems by their hash, so that every seed and method holds out the same ones.
 
-    Their copies stay among the rest, for `without_questions` to remove.
+    Their copies, and what is left of the last family, stay among the rest, for `without_questions` to remove.
     """
     found = list(islice(_distinct(tasks, exact), count + 1))
     if count >= len(found):

@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.core import InputError, Task
-from stepwell.data.columns import KNOWN_COLUMNS, OTHER_QUESTIONS, PROBLEM_COLUMNS, find, is_blank, normal_name
+from stepwell.data.columns import (
+    KNOWN_COLUMNS,
+    OTHER_QUESTIONS,
+    PROBLEM_COLUMNS,
+    find,
+    has_column,
+    is_blank,
+    normal_name,
+)
 from stepwell.data.questions import PASSAGES
 from stepwell.data.report import Report
 from stepwell.data.unused import filled, is_metadata
@@ -16,7 +24,9 @@ Row = Mapping[Any, Any]
 CANDIDATES = (*KNOWN_COLUMNS["question"], *OTHER_QUESTIONS)
 WRAPPERS = ("prompt", "messages")
 ROWS_PER_STOCK_QUESTION = 10
+PUZZLE_PIECES = ("nums", "numbers", "cards")
 
+_GOAL = r"\b(?:makes?|reach|get|obtain|equals?|evaluates|results? in|target)(?: (?:to|of|is|the|number|exactly))*:? "
 _NUMBERING = re.compile(
     r"(?:q|question|problem|no|ex|exercise|item|task)?[\s.#(_-]*\d+(?:\.\d+)*\s?\(?[a-z]?[.):]?", re.I
 )
@@ -77,6 +87,20 @@ def _settles_answer(sample: Sequence[Row], question: Any) -> bool:
     """Whether repeated questions have one answer each, as in a file with several responses to each."""
     pairs = {(str(row.get(question)), str(find(row, KNOWN_COLUMNS["answer"])[1])) for row in sample}
     return len({answer for _, answer in pairs}) > 1 and len(pairs) == len({text for text, _ in pairs})
+
+
+def are_puzzles(sample: Sequence[Row]) -> bool:
+    """Whether `target` is a number to reach: it stands beside the numbers to use, or every question sets it as a goal."""
+    targets = [(row, str(find(row, ("target",))[1])) for row in sample]
+    return bool(targets) and all(
+        re.fullmatch(r"-?\d+(\.0)?", target)
+        and (
+            has_column(row, PUZZLE_PIECES)
+            or re.search(rf"{_GOAL}{re.escape(target)}(?!\.?\d)", str(find(row, CANDIDATES)[1]), re.IGNORECASE)
+        )
+        for row, target in targets
+        if target != "None"
+    )
 
 
 def _is_remark(name: str) -> bool:

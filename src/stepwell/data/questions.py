@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from stepwell.core import CodeSuite, Message
 from stepwell.data.answers import is_error_value, scalar_text
-from stepwell.data.columns import Columns, find, normal_name, present, structured
+from stepwell.data.columns import Columns, find, normal_name, present
+from stepwell.data.exchanges import Question, templated_question
 from stepwell.data.options import Options
 from stepwell.data.report import RowProblem
+from stepwell.data.turns import read_turns, transcript_turns
 
 PASSAGES = (
     *("body", "passage", "context", "article", "paragraph", "story", "narrative", "flores_passage", "passages"),
@@ -29,7 +31,9 @@ COMPANIONS = {
 USUAL = {"question": (*PASSAGES, "premise", "sentence"), "instruction": ("input", "context")}
 PAIRS = {"premise": "hypothesis", "sentence1": "sentence2", "question1": "question2", "text1": "text2"}
 STATEMENTS = ("problem_description", "question_content", "problem_statement", "question", "description", "content")
-ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
+# What a text is classified with regard to, as in WiC and WSC.
+FOCUSES = {"word": "Word", "aspect": "Aspect", "span1_text": "Noun", "span2_text": "Pronoun that may refer to it"}
+FOCUSES |= {f"target.{name}": FOCUSES[name] for name in ("span1_text", "span2_text")}
 
 _IMPORTS = re.compile(r"\s*(?:import \w|from [\w.]+ import )")
 _WORD = re.compile(r"\w+|\S")
@@ -37,14 +41,9 @@ _WORD = re.compile(r"\w+|\S")
 Messages = tuple[Message, ...] | None
 
 
-class Question(NamedTuple):
-    text: str
-    messages: Messages = None
-    reply: str | None = None
-    """What closed the conversation, which must never reach the prompt."""
-
-
-def read_question(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Columns, subject: Any) -> Question:
+def read_question(
+    row: Mapping[Any, Any], paths: tuple[str, ...], columns: Columns, subject: Any
+) -> Question | list[Message]:
     """`subject` is the column, if any, without which the question is only a stock phrase."""
     label, value = find(row, paths[:1])
     if label is None:
@@ -53,11 +52,10 @@ def read_question(row: Mapping[Any, Any], paths: tuple[str, ...], columns: Colum
     if not is_named and isinstance(value, str) and _IMPORTS.match(value) and (statement := _statement(row, value)):
         label, value = statement
     columns.note("question", label)
-    turns = structured(value)
-    if isinstance(turns, list) and turns and all(map(_is_turn, turns)):
-        if turns[-1].get("tool_calls") or turns[-1].get("function_call") or turns[-1].get("from") == "function_call":
-            columns.report.answer_like.add(label)
-        return _conversation(turns)
+    if turns := transcript_turns(value) if label == "chat" and isinstance(value, str) else read_turns(value):
+        return turns
+    if isinstance(value, str) and (templated := templated_question(value)):
+        return templated
     if isinstance(value, Mapping) and "stem" in value:
         value = value["stem"]
     text = value.strip() if isinstance(value, str) else scalar_text(value)
@@ -113,36 +111,24 @@ def _part(row: Mapping[Any, Any], path: str) -> tuple[str, str]:
     return label, value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _is_turn(turn: Any) -> bool:
-    return isinstance(turn, Mapping) and ("role" in turn or "from" in turn)
-
-
-def _conversation(turns: list[Any]) -> Question:
-    messages = [_message(turn) for turn in turns]
-    reply = messages[-1]["content"] if messages[-1]["role"] == "assistant" else None
-    while messages and messages[-1]["role"] != "user":
-        messages.pop()
-    if not messages or not messages[-1]["content"].strip():
-        raise RowProblem("no question")
-    return Question(messages[-1]["content"].strip(), tuple(messages), reply)
-
-
-def _message(turn: Mapping[str, Any]) -> Message:
-    content = turn.get("content", turn.get("value"))
-    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(content, str):
-        raise RowProblem("a turn of its conversation is not text")
-    role = str(turn.get("role", turn.get("from")))
-    return {"role": ROLES.get(role, role), "content": content}
+def with_focus(text: str, row: Mapping[Any, Any], columns: Columns) -> str:
+    found = {title: value for path, title in FOCUSES.items() if (value := columns.get(row, "question", (path,))[1])}
+    return "\n".join([text, *(f"{title}: {value}" for title, value in found.items())])
 
 
 def with_options(text: str, messages: Messages, options: Options) -> tuple[str, Messages]:
     """A conversation is left alone if it names any of them."""
     if messages and any(option in turn["content"] for turn in messages for option in options.texts):
         return text, messages
-    text = f"{text}\n{options.listed()}"
-    return text, messages and (*messages[:-1], {"role": "user", "content": text})
+    return reworded(f"{text}\n{options.listed()}", messages)
+
+
+def reworded(text: str, messages: Messages) -> tuple[str, Messages]:
+    """With another text in the last user turn."""
+    if not messages:
+        return text, None
+    last = max(index for index, turn in enumerate(messages) if turn["role"] == "user")
+    return text, (*messages[:last], {"role": "user", "content": text}, *messages[last + 1 :])
 
 
 def with_interface(question: str, suite: CodeSuite, row: Mapping[Any, Any]) -> str:

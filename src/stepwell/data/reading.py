@@ -11,8 +11,9 @@ from stepwell.data.choices import answer_letters
 from stepwell.data.columns import CLASS_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, has_column, is_blank, normal_name
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
+from stepwell.data.nesting import flattened
 from stepwell.data.options import Options
-from stepwell.data.question_columns import QuestionColumns, refuse_empty_questions
+from stepwell.data.question_columns import refuse_empty_questions
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import Source, each_source, open_source
@@ -40,7 +41,10 @@ class Skipped:
 @dataclass(frozen=True)
 class Reading:
     entries: list[Task | Skipped]
-    """One for each row that isn't empty, in order. With `questions_only`, empty rows before the last have one too."""
+    """One for each row that isn't empty, or for each call of a conversation, in order.
+
+    With `questions_only`, every row up to the last has exactly one.
+    """
     report: Report
 
     @property
@@ -105,25 +109,26 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
     opening = list(islice(rows, SAMPLE_ROWS))
     sample = [row for _, row in opening if isinstance(row, Mapping)]
     guesses_question = "question" not in reader.columns.named
-    asking = QuestionColumns(sample if guesses_question else [], reader.columns.taken)
-    for place, row in chain(opening, rows):
+    asking = reader.preview(sample)
+    for number, (place, row) in enumerate(chain(opening, rows), 1):
         if isinstance(row, Task):
             entries.append(replace(row, id=id_prefix + row.id))
             continue
         if len(seen_columns) < 1000:
             seen_columns.update(row)
-        identifier = id_prefix + reader.identify(row, len(entries) + 1)
+        identifier = id_prefix + reader.identify(row, number)
         try:
-            task, options, array = reader.read(row, identifier, place, asking)
+            drafts = reader.read(row, identifier, place, asking)
         except RowProblem as problem:
             report.skipped[str(problem)].add(place)
             entries.append(Skipped(identifier, str(problem), row if reader.keep_columns else None))
             continue
-        if options and task.answer is not None:
-            unresolved.append((len(entries), place, task, options))
-        if array is not None:
-            arrays[len(entries)] = array
-        entries.append(task)
+        for task, options, array in drafts:
+            if options and task.answer is not None:
+                unresolved.append((len(entries), place, task, options))
+            if array is not None:
+                arrays[len(entries)] = array
+            entries.append(task)
 
     _resolve_choices(entries, unresolved, source)
     _resolve_kinds(entries, arrays, reader)
@@ -151,7 +156,7 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
 def _checked_rows(source: Source, *, keep_empty: bool) -> Iterator[tuple[str, Any]]:
     """Empty rows at the end are always left out."""
     empty: list[tuple[str, Any]] = []
-    for place, row in source.rows:
+    for place, row in flattened(source.rows):
         if not isinstance(row, Mapping | Task):
             message = f'expected an object with named columns, such as {{"question": ...}}, not {type(row).__name__}.'
             raise row_error(source.report.source, place, message)
@@ -180,19 +185,35 @@ def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader
     if "question" not in reader.report.mapping:
         return  # Tasks that came ready-made keep their kinds.
     tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
-    guesses = not reader.references.kinds_declared
-    undecided = {index: task for index, task in tasks.items() if guesses and kind_of(task).tentative}
     columns = frozenset(
         meaning
         for meaning, (field, names) in COLUMN_MEANINGS.items()
         if any(normal_name(column) in names for column in reader.report.mapping.get(field, ()))
     )
-    evidence = Evidence(tasks=tasks, undecided=undecided, lists=arrays, columns=columns)
-    claims = (kind.claim(evidence) for kind in reversed(KINDS.values()))
-    for index, task in next(filter(None, claims), {}).items():
+
+    def claimed(tasks: dict[int, Task]) -> tuple[dict[int, Task], list[str]]:
+        guesses = not reader.references.kinds_declared
+        undecided = {index: task for index, task in tasks.items() if guesses and kind_of(task).tentative}
+        evidence = Evidence(tasks=tasks, undecided=undecided, lists=arrays, columns=columns)
+        return next(filter(None, (kind.claim(evidence) for kind in reversed(KINDS.values()))), {}), evidence.notes
+
+    changed, notes = claimed(tasks)
+    if columns & {"classes", "targets"} and _marks_unlabelled([task.answer for task in tasks.values()]):
+        cleared = {index: replace(task, answer=None) for index, task in tasks.items() if task.answer == "-1"}
+        labelled = claimed(tasks | cleared)[0]
+        if len(cleared) == len(tasks) or any(task.kind == "label" for task in labelled.values()):
+            changed, notes = cleared | labelled, ["the label -1 was read as no label"]
+    for index, task in changed.items():
         entries[index] = task
-    for note in evidence.notes:
+    for note in notes:
         reader.report.notes[note].add("every row")
+
+
+def _marks_unlabelled(answers: list[str | None]) -> bool:
+    """Whether -1 stands for no label, as in SNLI and GLUE. On a scale such as -1, 0, 1, it is a class."""
+    others = set(filter(None, answers)) - {"-1"}
+    is_scale = (others and others <= {"0", "1"}) or any(answer.startswith("-") for answer in others)
+    return "-1" in answers and len(answers) > 1 and not is_scale
 
 
 def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, Task, Options]], source: Source) -> None:

@@ -1,6 +1,6 @@
 """What a row says is right: its answers, and the kind that they show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from stepwell.data.answers import (
@@ -11,16 +11,24 @@ from stepwell.data.answers import (
     json_text,
     reference_answers,
     scalar_text,
+    sql_query,
+    states_answer,
     wrapped_answers,
 )
+from stepwell.data.calls import calls_in, calls_text
 from stepwell.data.columns import Columns, column_of, find, short_name, structured
 from stepwell.data.damage import SEMICOLONS, check_cell, is_date, is_missing, refuse_broken_text, with_decimal_point
+from stepwell.data.exchanges import Question
 from stepwell.data.fields import REPLY_COLUMNS, Fields
 from stepwell.data.report import Report, RowProblem, Tally
 from stepwell.data.settings import DataSettings
+from stepwell.data.tools import Tool
 from stepwell.kinds import KINDS
 
 CLOSING_REPLY = "the closing reply"
+PUZZLE = (
+    "'target' is a puzzle's goal and not its answer, so it is left for --reward; --answer-column target overrules this"
+)
 
 
 class Reference(NamedTuple):
@@ -41,17 +49,27 @@ class ReferenceReader:
         self.report = report
         self.kinds_declared = False
         self.dates = Tally()
+        self.are_puzzles = False
         stand_ins = () if settings.answer_column else (CLOSING_REPLY, *REPLY_COLUMNS, settings.solution_column or "")
         self._worked_columns = {"solution", *map(short_name, stand_ins)}
 
     def read(
-        self, row: Mapping[Any, Any], fields: Fields, reply: str | None, place: str, kind: str | None
+        self,
+        row: Mapping[Any, Any],
+        fields: Fields,
+        question: Question,
+        place: str,
+        kind: str | None,
+        tools: Sequence[Tool],
     ) -> Reference:
         paths = fields.choice_answer if kind == "choice" else fields.answer
-        kind = kind or self._declared_kind(row, fields)
         column, value = self.columns.get(row, "answer", paths)
-        if column is None and fields.reply_answers and reply:
-            column, value = CLOSING_REPLY, reply
+        if column and self.are_puzzles and short_name(column) == "target":
+            self.report.notes[PUZZLE].add(place)
+            self.report.answer_like.add(column)
+            return Reference(kind=kind)
+        if column is None and fields.reply_answers and (question.calls or question.reply):
+            column, value = CLOSING_REPLY, question.calls or question.reply
             self.columns.note("answer", column)
         elif column is None:
             column, value = column_of(row, paths)
@@ -62,6 +80,8 @@ class ReferenceReader:
                 classes[value : value + 1] if isinstance(value, int) and value >= 0 else (), "label", classes
             )
         try:
+            if column and kind in (None, "call") and (calls := self._calls(column, value, tools, kind)) is not None:
+                return Reference((calls,), "call")
             reference = Reference(kind=kind) if not column or value is None else self._cell(column, value, kind, place)
         except RowProblem:
             self.report.answer_like.add(str(column))
@@ -75,7 +95,19 @@ class ReferenceReader:
             return reference._replace(labels=labels)
         return reference
 
-    def _declared_kind(self, row: Mapping[Any, Any], fields: Fields) -> str | None:
+    def _calls(self, column: str, value: Any, tools: Sequence[Tool], kind: str | None) -> str | None:
+        """A reply in words, where tools were offered, shows that no call is right."""
+        if (calls := calls_in(value, tools)) is not None:
+            return calls_text(calls)
+        if kind and decoded(value):
+            raise RowProblem("the answer is not a list of calls, each with a name and arguments")
+        if not isinstance(value, str) or decoded(value):
+            return None
+        is_talk = tools and short_name(column) in self._worked_columns and not states_answer(value)
+        is_toolrl = column.startswith("reward_model.") and value.rstrip().endswith("</response>")
+        return "[]" if kind or is_talk or is_toolrl else None
+
+    def declared_kind(self, row: Mapping[Any, Any], fields: Fields) -> str | None:
         label, declared = find(row, ("kind",)) if fields.declares_kind else (None, None)
         declared = "judged" if declared == "verifier" else declared
         is_known = isinstance(declared, str) and declared in KINDS and declared != "gym"  # No row holds a generator.
@@ -88,12 +120,16 @@ class ReferenceReader:
     def _cell(self, column: str, value: Any, kind: str | None, place: str) -> Reference:
         if kind == "json":
             return Reference((json_text(value),), kind)
+        if kind in (None, "sql") and (query := sql_query(value)):
+            return Reference((query.replace("\r\n", "\n"),), "sql")
         if self.report.is_table and kind in (None, "math") and is_missing(column, value):
             self.report.notes[f"{value!r} was read as a missing answer; --kind label keeps it"].add(place)
             return Reference(kind=kind)
         if (data := decoded(value)) is not None:
             if (texts := wrapped_answers(short_name(column), value)) is not None:
                 return Reference(texts, kind)
+            if kind == "text" and isinstance(data, list) and all(isinstance(item, str) for item in data):
+                return Reference(tuple(data), kind)
             if not kind and isinstance(value, Mapping) and column.startswith("reward_model."):
                 note = "the ground truth is an object, so it is left for --reward; --kind json makes it the answer"
                 self.report.notes[note].add(place)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepwell.core import CodeSuite, CodeTest, InputError, Task
+from stepwell.core import CodeSuite, CodeTest, InputError, Message, Task
 from stepwell.core.atomic import check_free, new_file, sole_writer
 
 FORMAT_VERSION = 1
@@ -19,16 +19,29 @@ def task_row(task: Task, position: int) -> dict[str, Any]:
     return {
         "id": task.id,
         "kind": task.kind,
-        "prompt": list(task.messages or [{"role": "user", "content": task.question}]),
+        "prompt": [_stored_turn(turn) for turn in task.messages or [{"role": "user", "content": task.question}]],
         "answer": task.answer or "",
         "choices": json.dumps(task.choices) if task.choices else "",
         "labels": json.dumps(task.labels) if task.labels else "",
         "tests": tests,
+        "tools": json.dumps(task.tools) if task.tools else "",
+        "db_id": task.database or "",
+        "schema": task.schema,
+        "family": task.family,
         "data_source": f"stepwell/{task.kind}",
         "ability": task.kind,
         "reward_model": {"style": "rule", "ground_truth": tests or accepted},
         "extra_info": {"index": position, "format_version": FORMAT_VERSION},
     }
+
+
+def _stored_turn(turn: Message) -> Message:
+    """With arguments as text, as OpenAI has them: in Parquet, all objects of a column have the same keys and types."""
+    calls = [
+        call | {"function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"], default=str)}}
+        for call in turn.get("tool_calls", ())
+    ]
+    return turn | {"tool_calls": calls} if calls else turn
 
 
 def suite_fields(suite: CodeSuite) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from stepwell.data.arithmetic import SPLITS, arithmetic_rows
 from stepwell.data.arrow import numbered, object_rows
 from stepwell.data.files import SUFFIXES, file_rows
 from stepwell.data.folders import problem_rows
+from stepwell.data.nesting import BFCL_ANSWERS, with_bfcl_answers
 from stepwell.data.report import Report, Rows
 from stepwell.data.settings import DataSettings
 
@@ -71,7 +72,9 @@ def open_source(spec: Any, settings: DataSettings, default_split: str) -> Source
         report.format = "folder of problems"
         rows = problem_rows(path, settings, name)
     elif exists(path):
-        rows = file_rows(path, settings, split, report)
+        truths = path.parent / BFCL_ANSWERS / path.name
+        answers = file_rows(truths, settings, None, Report(str(truths))) if exists(truths) else iter(())
+        rows = with_bfcl_answers(file_rows(path, settings, split, report), answers)
     elif name.startswith("hf:") or _is_hub_name(name):
         report.format = "Hub data set"
         rows = _hub_rows(name.removeprefix("hf:"), config, split, default_split, report)

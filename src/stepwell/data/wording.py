@@ -1,6 +1,7 @@
 """A question's words, without the markup, numbering, stock phrases and order of options that its copies vary in."""
 
 import html
+import json
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from functools import lru_cache
 from itertools import chain, pairwise, product
 from string import ascii_uppercase as LETTERS
 
-from stepwell.core import Task
+from stepwell.core import Task, derive_seed
 
 Words = tuple[str, ...]
 
@@ -84,7 +85,7 @@ class Wording:
 
     words: Words
     shape: int
-    """A hash of the length, the numbers and the signs, which no typo or name changes."""
+    """A hash of the subject, the length, the numbers and the signs, which no typo or name changes."""
     answer: str
     """Empty if there is none. For a choice, it is the option's text."""
     has_numbers: bool
@@ -102,7 +103,20 @@ class Wording:
 
 
 def conversation(task: Task) -> list[str]:
-    return [*(turn["content"] for turn in (task.messages or ())[:-1] if turn["role"] != "system"), task.question]
+    """The turns as texts, with their calls, and without the ids that copies differ in."""
+    turns = [turn for turn in task.messages or () if turn["role"] != "system"]
+    texts = [
+        turn["content"] + "".join(json.dumps(call["function"], default=str) for call in turn.get("tool_calls", ()))
+        for turn in turns
+    ]
+    return texts if turns and turns[-1]["role"] == "tool" else [*texts[:-1], task.question]
+
+
+def subject(task: Task) -> str:
+    """What a question is asked about. With other tools, or of another database, it is another task."""
+    tools = sorted(json.dumps(tool, sort_keys=True, default=str) for tool in task.tools)
+    tables = task.database or ("".join(task.schema.split()).casefold() if task.kind == "sql" else "")
+    return f"\n{derive_seed(tools, tables):x}" if tools or tables else ""
 
 
 def _without_markup(text: str) -> str:
@@ -190,7 +204,7 @@ def wordings(task: Task) -> list[Wording]:
     brief = (word for sentence in sentences if len(sentence.words) < 3 for word in sentence.words)
     literal = frozenset(chain(_QUOTED.findall(stem), brief))
 
-    found = []
+    found, about = [], subject(task)
     for start, cut in product(_asides(sentences), _asides(sentences[::-1])):
         end = len(sentences) - cut
         if start >= end:
@@ -202,7 +216,7 @@ def wordings(task: Task) -> list[Wording]:
         stands_alone = (has_numbers or bool(options)) and any(sentence.asks for sentence in kept)
         wording = Wording(
             words=words,
-            shape=hash((len(words), *signs)),
+            shape=hash((about, len(words), *signs)),
             answer=answer,
             has_numbers=has_numbers,
             has_options=bool(options),

@@ -107,7 +107,7 @@ def task_digests(tasks: Sequence[Task], renderer: "Renderer", *, columns: bool) 
 
     each = {
         "references": map(references, tasks),
-        "messages": (digest(renderer.messages(task), task.kind, sorted(task.labels)) for task in tasks),
+        "messages": (digest(renderer.messages(task), task.kind, sorted(task.labels), *task.setting) for task in tasks),
         "tokens": (digest(undated.encode(task)) for task in tasks),
     }
     return {name: digest(sorted(set(values))) for name, values in each.items()}

@@ -81,7 +81,7 @@ class Problems:
 
 def _asked(task: Task) -> str:
     tests = [(test.input, test.expected) for test in task.suite.tests] if task.suite else None
-    return ascii((task.question, task.answer, task.messages, tests))
+    return ascii((task.question, task.answer, task.messages, tests, *task.setting))
 
 
 def _graded(task: Task) -> str:
@@ -133,7 +133,7 @@ def read_inputs(
     data = tasks_of(readings)
     form = QuestionForm.of(data, {})
     evaluation, targets = (with_labels_of(tasks_of(read(name, "test")), data) for name in ("eval", "targets"))
-    if rules == Rules.CURRENT and form.labels:
+    if rules == Rules.CURRENT and (form.labels or form.tools or form.database or form.task_schema):
         evaluation, targets = (form.applied(tasks, as_conversations=False) for tasks in (evaluation, targets))
     unread = next(filter(None, (reading.report.unread_answers() for reading in readings)), None)
     return Inputs(data, evaluation, targets, rules, history, unread)

@@ -70,6 +70,7 @@ class HistoryLog:
         rows = []
         for task in tasks:
             row = {name: getattr(task, name) for name in _IDENTIFYING} | {"target": target}
+            row |= {name: getattr(task, name) for name in _OPTIONAL if getattr(task, name)}
             if (line := json.dumps(row)) not in self._written:
                 self._written.add(line)
                 rows.append(row | {"earlier": earlier})
@@ -77,9 +78,11 @@ class HistoryLog:
 
 
 _IDENTIFYING = ("question", "kind", "answer", "description", "choices", "messages")
+_OPTIONAL = ("tools", "database", "schema", "family")
 
 
 def _task(row: Row) -> Task:
     fields: dict[str, Any] = {name: row[name] for name in _IDENTIFYING}
     fields |= {"choices": tuple(row["choices"]), "messages": row["messages"] and tuple(row["messages"])}
+    fields |= {name: row[name] for name in _OPTIONAL if name in row} | {"tools": tuple(row.get("tools", ()))}
     return Task(id="", **fields)

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import typer
@@ -11,11 +12,13 @@ from stepwell.commands.grade import GradeSettings, grade_rows
 from stepwell.core import StepwellError
 from stepwell.core.settings import validated
 from stepwell.core.terminal import console, printable
+from stepwell.data.explanations import kind_lines
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
 
 SOURCES = typer.Argument(metavar="FILE", help="Files, Hub names or generators.")
 PREVIEW_CHARACTERS = 300
+NAMES_LISTED = 30
 
 
 @with_settings(DataSettings)
@@ -27,7 +30,7 @@ def inspect(
     """Show how a file of problems is understood."""
     for reading in read_sources(sources, validated(DataSettings, flags)):
         if not as_json:
-            print(printable(_overview(reading)))
+            print(printable(_overview(reading, flags.get("kind"))))
             continue
         for warning in reading.report.warnings():
             console.print(f"Warning: {printable(warning)}", style="yellow")
@@ -38,10 +41,13 @@ def inspect(
                 "tests": task.suite and len(task.suite.tests),
             }
             extras |= {"choices": task.choices, "labels": task.labels, "solution": task.solution}
-            print(json.dumps(line | {name: value for name, value in extras.items() if value}))
+            extras |= {
+                name: getattr(task, name) for name in ("messages", "tools", "templated", "database", "schema", "family")
+            }
+            print(json.dumps(line | {name: value for name, value in extras.items() if value}, default=str))
 
 
-def _overview(reading: Reading) -> str:
+def _overview(reading: Reading, declared: str | None) -> str:
     report, tasks = reading.report, reading.tasks
     first = tasks[0]
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.kinds.most_common())
@@ -51,17 +57,26 @@ def _overview(reading: Reading) -> str:
         lines.append(f"Columns not used: {', '.join(report.unused)}")
     lines += [f"Tasks: {report.kinds.total():,} ({kinds})", f"Without an answer or tests: {report.unlabelled:,}"]
     if labels := next((task.labels for task in tasks if task.labels), None):
-        lines.append(f"Labels ({len(labels)}): {', '.join(labels)}")
+        lines.append(_listed("Labels", labels))
+    if tools := list(dict.fromkeys(tool["function"]["name"] for task in tasks for tool in task.tools)):
+        lines.append(_listed("Tools", tools))
+    if databases := list(dict.fromkeys(task.database for task in tasks if task.database)):
+        lines.append(_listed("Databases", databases))
     if solved := sum(task.solution is not None for task in tasks):
         lines.append(f"With a worked solution: {solved:,}")
     lines.append(f"Skipped: {sum(tally.count for tally in report.skipped.values()):,}")
     lines += [f"  {tally.count:,} with {reason}: {tally}" for reason, tally in report.skipped.items()]
     lines += [f"Note on {tally}: {note}" for note, tally in report.notes.items()]
-    if unread := report.unread_answers():
-        lines.append(unread)
+    lines += kind_lines(reading, declared)
+    if first.messages and len(first.messages) > 1:
+        lines.append(f"Turns of the first task: {', '.join(turn['role'] for turn in first.messages)}")
     lines.append(f"First question: {first.question[:PREVIEW_CHARACTERS]!r}")
     lines.append(f"Its tests: {len(first.suite.tests)}" if first.suite else f"Its answer: {first.answer!r:.300}")
     return "\n".join(lines)
+
+
+def _listed(title: str, names: Sequence[str]) -> str:
+    return f"{title} ({len(names):,}): {', '.join(names[:NAMES_LISTED])}{', ...' * (len(names) > NAMES_LISTED)}"
 
 
 @with_settings(GradeSettings)
