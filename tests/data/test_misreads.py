@@ -23,20 +23,16 @@ def table(header, row, count=6):
     return "\n".join([header, *(row.format(n=n, square=n * n) for n in range(1, count + 1))]) + "\n"
 
 
-CALL = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "", "tool_calls": [{"name": "f"}]}]
-
-
 @pytest.mark.parametrize(
     ("data", "named"),
     [
-        (table("db_id,question,query", "hr,Who is {n}?,SELECT {n}"), "in 'query', but"),
+        (table("question,query", "Who is {n}?,MATCH (p) RETURN {n}"), "in 'query', but"),
         (table("Question,Result,Category", "{n} times 1?,{n},easy"), "in 'Result', but"),
         (table("question,Lösung", "{n} squared?,{square}"), "'Lösung'"),
         (table("question,", "{n} squared?,{square}"), "without a heading"),
         (table("problem,solution", "Prove {n}.,It follows from the lemma above"), "'solution'"),
         ("question,answer\nQ,#REF!\nR,\n", "'answer'"),
         ([{"question": "Q", "metadata": {"answer": 4}}], "'metadata'"),
-        ([{"messages": CALL}], "'messages'"),
     ],
 )
 def test_answers_that_were_not_understood_are_named(read, data, named):

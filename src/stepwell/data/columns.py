@@ -22,8 +22,8 @@ TEXT_COLUMNS = (
 CLASS_COLUMNS = (
     *("label_text", "label_name", "label", "gold_label", "labels"),
     *("class", "intent", "sentiment", "emotion", "category", "topic", "rating", "stars"),
-    *("intents", "emotions", "categories", "topics", "tags"),
 )
+CLASS_LIST_COLUMNS = ("intents", "emotions", "classes", "categories", "topics", "tags")
 PROBLEM_COLUMNS = (
     *("prompt", "messages", "question", "problem", "instruction", "problem_statement", "question_content"),
     *("conversations", "conversation", "problem_description", "question_text"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from stepwell.data.columns import (
     CLASS_COLUMNS,
+    CLASS_LIST_COLUMNS,
     OTHER_QUESTIONS,
     PROBLEM_COLUMNS,
     TEXT_COLUMNS,
@@ -101,4 +102,6 @@ def _stand_in(
     name = normal_name(question[0]) if question else ""
     if name in PROBLEM_COLUMNS:
         return present(keys, ("label", *worked))[:1]
-    return present(keys, (*CLASS_COLUMNS, *worked) if name in TEXT_COLUMNS else ("label", *worked, *CLASS_COLUMNS))[:1]
+    if name in TEXT_COLUMNS:
+        return present(keys, (*CLASS_COLUMNS, *worked, *CLASS_LIST_COLUMNS))[:1]
+    return present(keys, ("label", *worked, *CLASS_COLUMNS))[:1]

@@ -90,7 +90,7 @@ def _settles_answer(sample: Sequence[Row], question: Any) -> bool:
 
 
 def are_puzzles(sample: Sequence[Row]) -> bool:
-    """Whether `target` is a number to reach: it stands beside the numbers to use, or every question sets it as a goal."""
+    """Whether `target` is a number to reach: the numbers to use stand beside it, or every question sets it."""
     targets = [(row, str(find(row, ("target",))[1])) for row in sample]
     return bool(targets) and all(
         re.fullmatch(r"-?\d+(\.0)?", target)

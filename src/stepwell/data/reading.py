@@ -8,7 +8,15 @@ from typing import Any
 from stepwell.core import InputError, Task, log
 from stepwell.core.settings import suggestion
 from stepwell.data.choices import answer_letters
-from stepwell.data.columns import CLASS_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, has_column, is_blank, normal_name
+from stepwell.data.columns import (
+    CLASS_COLUMNS,
+    CLASS_LIST_COLUMNS,
+    PROBLEM_COLUMNS,
+    TEXT_COLUMNS,
+    has_column,
+    is_blank,
+    normal_name,
+)
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
 from stepwell.data.nesting import flattened
@@ -26,7 +34,7 @@ SAMPLE_ROWS = 1000
 COLUMN_MEANINGS = {
     "problems": ("question", PROBLEM_COLUMNS),
     "texts": ("question", TEXT_COLUMNS),
-    "classes": ("answer", CLASS_COLUMNS),
+    "classes": ("answer", (*CLASS_COLUMNS, *CLASS_LIST_COLUMNS)),
     "targets": ("answer", ("target",)),
 }
 

@@ -16,13 +16,13 @@ from stepwell.data.answers import (
     wrapped_answers,
 )
 from stepwell.data.calls import calls_in, calls_text
-from stepwell.data.columns import Columns, column_of, find, short_name, structured
+from stepwell.data.columns import Columns, column_of, find, has_column, short_name, structured
 from stepwell.data.damage import SEMICOLONS, check_cell, is_date, is_missing, refuse_broken_text, with_decimal_point
 from stepwell.data.exchanges import Question
 from stepwell.data.fields import REPLY_COLUMNS, Fields
 from stepwell.data.report import Report, RowProblem, Tally
 from stepwell.data.settings import DataSettings
-from stepwell.data.tools import Tool
+from stepwell.data.tools import TOOL_COLUMNS, Tool
 from stepwell.kinds import KINDS
 
 CLOSING_REPLY = "the closing reply"
@@ -68,12 +68,14 @@ class ReferenceReader:
             self.report.notes[PUZZLE].add(place)
             self.report.answer_like.add(column)
             return Reference(kind=kind)
-        if column is None and fields.reply_answers and (question.calls or question.reply):
-            column, value = CLOSING_REPLY, question.calls or question.reply
+        reply = (question.calls if kind in (None, "call", "json") else None) or question.reply
+        if column is None and fields.reply_answers and reply:
+            column, value = CLOSING_REPLY, reply
             self.columns.note("answer", column)
         elif column is None:
             column, value = column_of(row, paths)
             value = value if isinstance(value, list | dict) else None  # As JSON, an empty one is an answer.
+            kind = kind or ("call" if value == [] and has_column(row, TOOL_COLUMNS) else None)
 
         if kind in (None, "label") and (classes := self.report.classes.get(column)):
             return Reference(
