@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from datasets import ClassLabel, Dataset, Features, Value
 from typer.testing import CliRunner
 
 from stepwell.cli import app
@@ -321,6 +322,32 @@ def test_new_questions_get_the_tools_and_database_of_training():
     assert (call.kind, call.tools) == ("call", (TOOL,))
     assert (query.kind, query.database, query.schema) == ("sql", "sea", TABLE)
     assert asked(JOBS[1], JOBS[1] | {"db_id": "air"}).database is None
+
+
+def test_new_questions_get_the_keys_labels_and_tables_of_training():
+    def asked(rows, new):
+        form = QuestionForm.of(read(*rows), {})
+        return form.applied(read(new), as_conversations=True)[0]
+
+    records = [{"text": f"T{n}", "answer": {"name": "Ana", "age": n}} for n in range(4)]
+    assert json.loads(asked(records, {"text": "New"}).shared_schema) == {"name": "string", "age": "number"}
+    sets = [{"text": "A", "intents": ["when", "card"]}, {"text": "B", "intents": ["cancel"]}]
+    for new, answer in (({"text": "New"}, None), ({"text": "New", "intents": ["card"]}, '["card"]')):
+        task = asked(sets, new)
+        assert (task.kind, task.labels, task.answer) == ("multilabel", ("cancel", "card", "when"), answer)
+    chats = [{"messages": [ASK, turn("assistant", QUERY)], "context": TABLE}]
+    assert asked(chats, {"question": "New"}).messages == (turn("user", f"New\n\n{TABLE}"),)
+
+
+def test_a_conversation_shows_its_json_schema():
+    [task] = read({"messages": [ASK, turn("assistant", '{"port": "Cork"}')], "schema": PARAMETERS})
+    assert json.dumps(PARAMETERS) in task.messages[0]["content"]
+
+
+def test_lists_of_numbered_classes_get_their_names():
+    features = Features({"text": Value("string"), "labels": [ClassLabel(names=["joy", "fear", "awe"])]})
+    tasks = reading(Dataset.from_dict({"text": ["a", "b"], "labels": [[0, 2], []]}, features)).tasks
+    assert [(task.kind, task.answer) for task in tasks] == [("multilabel", '["awe", "joy"]'), ("multilabel", "[]")]
 
 
 @pytest.mark.parametrize(

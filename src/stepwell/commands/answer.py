@@ -104,10 +104,12 @@ def _as_in_training(entries: Entries, trained: Trained, stated: Mapping[str, Any
 
     def asked(task: Task) -> Task:
         shows_kind = task.labelled and not trained.own_reward
-        if form and stated.get("kind") in (None, form.kind) and (form.kind == "label" or not shows_kind):
+        if form and stated.get("kind") in (None, form.kind) and (form.labels or not shows_kind):
             task = form.with_kind(task)
-        if task.kind == "label" and not task.labels:
-            raise InputError("--kind label needs a run that was trained on labels, or a file that shows them all.")
+        if task.kind in ("label", "multilabel") and not task.labels:
+            raise InputError(
+                f"--kind {task.kind} needs a run that was trained on labels, or a file that shows them all."
+            )
         task = form.with_setting(task) if form else task
         return (form.as_conversation(task) if form and "instruction" not in stated else task).without_labels()
 

@@ -149,7 +149,8 @@ class Trained:
         if PYTHON_OBJECT in sources:
             raise InputError("It was passed from Python.")
         reading = validated(DataSettings, {k: v for k, v in self.settings.items() if k in DataSettings.model_fields})
-        return [task for own in read_sources(sources, reading, split=split) for task in own.tasks]
+        refined = self.run is None or rules_of(self.run.last_record()) == Rules.CURRENT
+        return [task for each in read_sources(sources, reading, split=split, refined=refined) for task in each.tasks]
 
 
 def _run_around(model: Any) -> RunFolder | None:

@@ -29,6 +29,9 @@ _QUERY = re.compile(
     r"\s*(?:```(?:sql\w*)?\s*)?(\(?(?:SELECT\s|WITH\s+(?:RECURSIVE\s+)?\S+(?:\s*\([^()]*\))?\s+AS\s*\().*?)(?:```\s*)?",
     re.DOTALL | re.IGNORECASE,
 )
+_SENTENCE = re.compile(
+    r"Select [\w ,'-]*[.?]?|[Ss]elect (?:(?:the|an|your|one|all) .*|(?!.*(?i:\bfrom\b))[\w ,]*\.?)", re.DOTALL
+)
 _NUMBER = re.compile(r"[-+$]?\d[\d.,/]*%?")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#+)")
 
@@ -113,7 +116,7 @@ def states_answer(reply: str) -> bool:
 
 def sql_query(value: Any) -> str | None:
     query = _QUERY.fullmatch(value) if isinstance(value, str) else None
-    return query[1].strip() if query else None
+    return query[1].strip() if query and not _SENTENCE.fullmatch(query[1].strip()) else None
 
 
 def _closing_boxes(text: str) -> list[str]:

@@ -47,5 +47,7 @@ def _note_classes(schema: Any, report: Report) -> None:
     """`datasets` stores a class as its number, and keeps the names in the schema."""
     with suppress(KeyError, TypeError, AttributeError, ValueError):
         for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            if isinstance(feature, dict):
+                feature = feature.get("feature", feature)  # A list of classes.
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
                 report.classes[column] = tuple(map(str, feature["names"]))

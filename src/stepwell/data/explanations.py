@@ -9,6 +9,7 @@ REASONS = {
     "sql": "the answers are queries, or the rows name a database",
     "json": "the answers are objects or arrays, or the rows have a schema",
     "label": "the answers are classes that recur, or stand in a column of classes",
+    "multilabel": "the answers are sets of classes",
     "text": "the answers are short texts",
     "judged": "the answers are free text",
     "math": "the answers are numbers or formulas, or show no other kind",

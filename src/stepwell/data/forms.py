@@ -8,8 +8,10 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from stepwell.core import Task
+from stepwell.data.schemas import with_schema_shown
 from stepwell.kinds import conversation, kind_of
 from stepwell.kinds.label import label_key, with_labels
+from stepwell.kinds.multilabel import members, with_label_sets
 
 
 class QuestionForm(BaseModel, frozen=True):
@@ -25,6 +27,7 @@ class QuestionForm(BaseModel, frozen=True):
     database: str | None = None
     task_schema: str = ""
     """Like the tools and the database, it is kept only if every task had the same."""
+    shared_schema: str = ""
 
     @classmethod
     def of(cls, tasks: Sequence[Task], instructions: Mapping[str, str]) -> Self:
@@ -38,6 +41,7 @@ class QuestionForm(BaseModel, frozen=True):
             tools=_shared([task.tools for task in alike], ()),
             database=_shared([task.database for task in alike], None),
             task_schema=_shared([task.schema for task in alike], ""),
+            shared_schema=_shared([task.shared_schema for task in alike], ""),
         )
         if not conversations:
             [turn] = conversation(form.with_setting(Task(id="", question="", kind=kind, labels=labels)), instructions)
@@ -58,13 +62,16 @@ class QuestionForm(BaseModel, frozen=True):
             return task
         database = task.database or (None if task.schema else self.database)
         schema = task.schema or (self.task_schema if database == self.database else "")
-        return replace(task, tools=task.tools or self.tools, database=database, schema=schema)
+        trained = self.shared_schema if database == self.database else ""
+        shared = kind_of(task).shared_schema(trained, task.shared_schema)
+        return replace(task, tools=task.tools or self.tools, database=database, schema=schema, shared_schema=shared)
 
     def as_conversation(self, task: Task) -> Task:
         if task.messages or task.templated or not self.conversations:
             return task
         turns = (("system", self.system_message), ("user", task.question))
-        return replace(task, messages=tuple({"role": role, "content": text} for role, text in turns if text))
+        messages = tuple({"role": role, "content": text} for role, text in turns if text)
+        return with_schema_shown(replace(task, messages=messages))
 
     def applied(self, tasks: Sequence[Task], *, as_conversations: bool) -> list[Task]:
         """Tasks from another file, asked as the run asked its own. Those of another kind stay as they are."""
@@ -75,17 +82,22 @@ class QuestionForm(BaseModel, frozen=True):
         """A file that shows only some of the labels must not give those away. Any new ones join the list."""
         names = {label_key(label): label for label in self.labels}
         answers = [task.answer for task in tasks if task.answer and _is_open(task)]
+        if self.kind == "multilabel":
+            answers = [label for answer in answers for label in members(answer)]
         if 2 * sum(label_key(answer) in names for answer in answers) < max(1, len(answers)):
             return tasks
-        for answer in sorted(set(answers)):
-            names.setdefault(label_key(answer), answer)
-        relabelled = iter(with_labels(filter(_is_open, tasks), names))
+        if self.kind == "multilabel":
+            relabelled = iter(with_label_sets(list(filter(_is_open, tasks)), self.labels))
+        else:
+            for answer in sorted(set(answers)):
+                names.setdefault(label_key(answer), answer)
+            relabelled = iter(with_labels(filter(_is_open, tasks), names))
         return [next(relabelled) if _is_open(task) else task for task in tasks]
 
 
 def with_labels_of(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
     """Asks evaluation tasks or targets with the training data's labels, if their own answers are among those."""
-    label_sets = {task.labels for task in others}
+    label_sets = {task.labels if task.kind != "multilabel" else () for task in others}
     names = {label_key(label): label for label in label_sets.pop()} if len(label_sets) == 1 else {}
     fits = (_is_open(task) and (not task.answer or label_key(task.answer) in names) for task in tasks)
     return with_labels(tasks, names) if names and all(fits) else list(tasks)
@@ -97,4 +109,4 @@ def _shared(values: Sequence[Any], otherwise: Any) -> Any:
 
 def _is_open(task: Task) -> bool:
     """Whether other data may know the task's kind, or its labels, better than its own file does."""
-    return task.kind == "label" or kind_of(task).tentative
+    return task.kind in ("label", "multilabel") or kind_of(task).tentative

@@ -17,7 +17,7 @@ from stepwell.data.question_columns import QuestionColumns, are_puzzles
 from stepwell.data.questions import read_question, reworded, with_focus, with_interface, with_options
 from stepwell.data.references import Reference, ReferenceReader
 from stepwell.data.report import Report, RowProblem
-from stepwell.data.schemas import Database, json_schema, read_database
+from stepwell.data.schemas import Database, json_schema, read_database, with_schema_shown
 from stepwell.data.settings import DataSettings
 from stepwell.data.solutions import worked_solution
 from stepwell.data.suites import read_suite
@@ -191,6 +191,7 @@ class RowReader:
             family=family,
             columns=row if self.keep_columns else None,
         )
+        task = with_schema_shown(task) if kind == "json" else task
         return Draft(task, None if options and options.right else options, reference.array)
 
     def _solution(

@@ -9,13 +9,8 @@ from stepwell.core import InputError, Task, log
 from stepwell.core.settings import suggestion
 from stepwell.data.choices import answer_letters
 from stepwell.data.columns import (
-    CLASS_COLUMNS,
-    CLASS_LIST_COLUMNS,
-    PROBLEM_COLUMNS,
-    TEXT_COLUMNS,
     has_column,
     is_blank,
-    normal_name,
 )
 from stepwell.data.layouts import RowReader
 from stepwell.data.limits import excess, row_error
@@ -24,19 +19,12 @@ from stepwell.data.options import Options
 from stepwell.data.question_columns import refuse_empty_questions
 from stepwell.data.report import Report, RowProblem
 from stepwell.data.settings import DataSettings
+from stepwell.data.source_kinds import settled
 from stepwell.data.sources import Source, each_source, open_source
 from stepwell.data.unused import filled, may_hold_answers
-from stepwell.kinds import KINDS, kind_of
-from stepwell.kinds.base import Evidence
 
 COLUMNS_LISTED = 30
 SAMPLE_ROWS = 1000
-COLUMN_MEANINGS = {
-    "problems": ("question", PROBLEM_COLUMNS),
-    "texts": ("question", TEXT_COLUMNS),
-    "classes": ("answer", (*CLASS_COLUMNS, *CLASS_LIST_COLUMNS)),
-    "targets": ("answer", ("target",)),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +65,12 @@ def read_sources(
     keep_columns: bool = False,
     questions_only: bool = False,
     optional: Collection[str] = (),
+    refined: bool = True,
 ) -> list[Reading]:
     """With `questions_only`, entries line up with the rows, and an answer that can't be read costs no question.
 
     `optional` names settings such as `answer_column`, which a source without that column is read without.
+    Runs of format 1 go on with tasks that aren't `refined`.
     """
     specs = [list(spec) if optional and isinstance(spec, Iterator) else spec for spec in each_source(data)]
     responses = getattr(settings, "response_column", None)
@@ -94,7 +84,7 @@ def read_sources(
             questions_only=questions_only,
             responses=responses,
         )
-        entries, seen = _read(source, reader, id_prefix)
+        entries, seen = _read(source, reader, id_prefix, refined)
         missing = [f"{field}_column" for field in _missing_columns(reader, seen)]
         if dropped := [name for name in missing if name in optional and getattr(settings, name)]:
             log.info("%s has no column %r, as the run's data had.", source.report.source, getattr(settings, dropped[0]))
@@ -106,7 +96,9 @@ def read_sources(
     return [read(spec, settings, f"{number}:" if len(specs) > 1 else "") for number, spec in enumerate(specs, 1)]
 
 
-def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task | Skipped], dict[Any, Any]]:
+def _read(
+    source: Source, reader: RowReader, id_prefix: str, refined: bool
+) -> tuple[list[Task | Skipped], dict[Any, Any]]:
     """An entry for each row, and the columns that were seen."""
     report = source.report
     entries: list[Task | Skipped] = []
@@ -139,7 +131,10 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
             entries.append(task)
 
     _resolve_choices(entries, unresolved, source)
-    _resolve_kinds(entries, arrays, reader)
+    if "question" in report.mapping:  # Tasks that came ready-made keep their kinds.
+        tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
+        for index, task in settled(tasks, arrays, source, not reader.references.kinds_declared, refined).items():
+            entries[index] = task
     if 0 < 2 * reader.references.dates.count <= len(entries):
         report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates
     report.unused = reader.columns.unused(seen_columns)
@@ -187,41 +182,6 @@ def _check_cells(report: Report, reader: RowReader) -> None:
             raise row_error(report.source, place, f"in {column!r}, {problem}.")
         if reader.keep_columns:
             report.notes[f"in {column!r}, {problem}"].add(place)
-
-
-def _resolve_kinds(entries: list[Task | Skipped], arrays: dict[int, Any], reader: RowReader) -> None:
-    if "question" not in reader.report.mapping:
-        return  # Tasks that came ready-made keep their kinds.
-    tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
-    columns = frozenset(
-        meaning
-        for meaning, (field, names) in COLUMN_MEANINGS.items()
-        if any(normal_name(column) in names for column in reader.report.mapping.get(field, ()))
-    )
-
-    def claimed(tasks: dict[int, Task]) -> tuple[dict[int, Task], list[str]]:
-        guesses = not reader.references.kinds_declared
-        undecided = {index: task for index, task in tasks.items() if guesses and kind_of(task).tentative}
-        evidence = Evidence(tasks=tasks, undecided=undecided, lists=arrays, columns=columns)
-        return next(filter(None, (kind.claim(evidence) for kind in reversed(KINDS.values()))), {}), evidence.notes
-
-    changed, notes = claimed(tasks)
-    if columns & {"classes", "targets"} and _marks_unlabelled([task.answer for task in tasks.values()]):
-        cleared = {index: replace(task, answer=None) for index, task in tasks.items() if task.answer == "-1"}
-        labelled = claimed(tasks | cleared)[0]
-        if len(cleared) == len(tasks) or any(task.kind == "label" for task in labelled.values()):
-            changed, notes = cleared | labelled, ["the label -1 was read as no label"]
-    for index, task in changed.items():
-        entries[index] = task
-    for note in notes:
-        reader.report.notes[note].add("every row")
-
-
-def _marks_unlabelled(answers: list[str | None]) -> bool:
-    """Whether -1 stands for no label, as in SNLI and GLUE. On a scale such as -1, 0, 1, it is a class."""
-    others = set(filter(None, answers)) - {"-1"}
-    is_scale = (others and others <= {"0", "1"}) or any(answer.startswith("-") for answer in others)
-    return "-1" in answers and len(answers) > 1 and not is_scale
 
 
 def _resolve_choices(entries: list[Task | Skipped], rows: list[tuple[int, str, Task, Options]], source: Source) -> None:

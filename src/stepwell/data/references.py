@@ -16,7 +16,16 @@ from stepwell.data.answers import (
     wrapped_answers,
 )
 from stepwell.data.calls import calls_in, calls_text
-from stepwell.data.columns import Columns, column_of, find, has_column, short_name, structured
+from stepwell.data.columns import (
+    CLASS_COLUMNS,
+    CLASS_LIST_COLUMNS,
+    Columns,
+    column_of,
+    find,
+    has_column,
+    short_name,
+    structured,
+)
 from stepwell.data.damage import SEMICOLONS, check_cell, is_date, is_missing, refuse_broken_text, with_decimal_point
 from stepwell.data.exchanges import Question
 from stepwell.data.fields import REPLY_COLUMNS, Fields
@@ -77,10 +86,13 @@ class ReferenceReader:
             value = value if isinstance(value, list | dict) else None  # As JSON, an empty one is an answer.
             kind = kind or ("call" if value == [] and has_column(row, TOOL_COLUMNS) else None)
 
-        if kind in (None, "label") and (classes := self.report.classes.get(column)):
-            return Reference(
-                classes[value : value + 1] if isinstance(value, int) and value >= 0 else (), "label", classes
-            )
+        if kind in (None, "label", "multilabel") and (classes := self.report.classes.get(column)):
+            numbers = value if isinstance(value, list) else [value]
+            names = tuple(classes[n] for n in numbers if isinstance(n, int) and 0 <= n < len(classes))
+            if not isinstance(value, list):
+                return Reference(names, kind or "label", classes)
+            if len(set(names)) == len(names) and short_name(str(column)) in (*CLASS_COLUMNS, *CLASS_LIST_COLUMNS):
+                return Reference((json_text(names),), "multilabel", classes)
         try:
             if column and kind in (None, "call") and (calls := self._calls(column, value, tools, kind)) is not None:
                 return Reference((calls,), "call")
@@ -88,11 +100,11 @@ class ReferenceReader:
         except RowProblem:
             self.report.answer_like.add(str(column))
             raise
-        if kind == "label" and fields.declares_kind:
+        if kind in ("label", "multilabel") and fields.declares_kind:
             # A part of a data set need not use all of its labels.
             listed = structured(self.columns.get(row, "labels", ("labels",))[1])
             labels = tuple(map(scalar_text, listed)) if isinstance(listed, list) else ()
-            if labels and reference.answers and reference.answers[0] not in labels:
+            if kind == "label" and labels and reference.answers and reference.answers[0] not in labels:
                 raise RowProblem("the answer is none of its labels")
             return reference._replace(labels=labels)
         return reference
@@ -120,7 +132,7 @@ class ReferenceReader:
         return kind
 
     def _cell(self, column: str, value: Any, kind: str | None, place: str) -> Reference:
-        if kind == "json":
+        if kind == "json" or (kind == "multilabel" and decoded(value) is not None):
             return Reference((json_text(value),), kind)
         if kind in (None, "sql") and (query := sql_query(value)):
             return Reference((query.replace("\r\n", "\n"),), "sql")

@@ -2,10 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from stepwell.core import Task
 from stepwell.data.answers import json_text, scalar_text, sql_query
 from stepwell.data.columns import Columns, find, normal_name, present, structured, unpadded
+from stepwell.data.questions import reworded
+from stepwell.kinds import kind_of
+from stepwell.kinds.base import asked_text
 
 QUERY_COLUMNS = ("sql", "query", "gold_sql", "sql_query", "gold_query")
 DATABASE_COLUMNS = ("db_id", "database_id", "db_name", "database_name", "database", "db")
@@ -50,8 +55,8 @@ def read_database(row: Mapping[Any, Any], columns: Columns, answer: Any, *, decl
         schema=row[creating[0]].strip().replace("\r\n", "\n") if creating else "",
         query_column=queries[0] if queries else None,
         columns=(*creating, *(key for key in row if normal_name(key) in queries)),
-        before=f"{json_text(described)}\n\n" if described else "",
-        after=f"\nEvidence: {json_text(evidence)}" if evidence else "",
+        before=f"{_text(described)}\n\n" if described else "",
+        after=f"\nEvidence: {_text(evidence)}" if evidence else "",
     )
 
 
@@ -61,4 +66,16 @@ def json_schema(row: Mapping[Any, Any], columns: Columns, *, is_json: bool) -> s
     if label is None or normal_name(label) in columns.taken or not (is_json or isinstance(structured(value), Mapping)):
         return ""
     columns.note("schema", label)
-    return json_text(unpadded(value))
+    return _text(unpadded(value))
+
+
+def with_schema_shown(task: Task) -> Task:
+    """A conversation gets no instruction, so its last question takes the schema that would have come with that."""
+    shown = kind_of(task).filled("", task)
+    if not (task.messages and shown) or (task.schema and task.schema in asked_text(task)):
+        return task
+    return replace(task, messages=reworded(f"{task.question}\n\n{shown}", task.messages)[1])
+
+
+def _text(value: Any) -> str:
+    return value.strip().replace("\r\n", "\n") if isinstance(value, str) else json_text(value)

@@ -81,7 +81,7 @@ class Problems:
 
 def _asked(task: Task) -> str:
     tests = [(test.input, test.expected) for test in task.suite.tests] if task.suite else None
-    return ascii((task.question, task.answer, task.messages, tests, *task.setting))
+    return ascii((task.question, task.answer, task.messages, tests, *task.setting)) + task.shared_schema
 
 
 def _graded(task: Task) -> str:
@@ -121,7 +121,8 @@ def read_inputs(
 
     def read(name: str, split: str) -> list[Reading]:
         source = objects.get(name, getattr(config, name))
-        return read_as_given(source, config, split=split, keep_columns=keep_columns) if getattr(config, name) else []
+        options = {"split": split, "keep_columns": keep_columns, "refined": rules == Rules.CURRENT}
+        return read_as_given(source, config, **options) if getattr(config, name) else []
 
     def tasks_of(readings: Sequence[Reading]) -> list[Task]:
         tasks = [task for reading in readings for task in reading.tasks]
@@ -133,7 +134,7 @@ def read_inputs(
     data = tasks_of(readings)
     form = QuestionForm.of(data, {})
     evaluation, targets = (with_labels_of(tasks_of(read(name, "test")), data) for name in ("eval", "targets"))
-    if rules == Rules.CURRENT and (form.labels or form.tools or form.database or form.task_schema):
+    if rules == Rules.CURRENT and (form.labels or form.tools or form.kind in ("json", "sql")):
         evaluation, targets = (form.applied(tasks, as_conversations=False) for tasks in (evaluation, targets))
     unread = next(filter(None, (reading.report.unread_answers() for reading in readings)), None)
     return Inputs(data, evaluation, targets, rules, history, unread)
