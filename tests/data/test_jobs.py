@@ -83,6 +83,11 @@ CALL_LAYOUTS = {
         "chat": f"USER: Tides?\n\n\nASSISTANT: {GLAIVE} <|endoftext|>\n\n\nFUNCTION RESPONSE: noon\n\n\n"
         "ASSISTANT: It is at noon. <|endoftext|>",
     },
+    "python": {"question": "Tides?", "ground_truth": ["""tide(port="St John's")"""], "function": FUNCTION},
+    "toolace": {
+        "system": f"Here are the functions: {json.dumps([FUNCTION])}",
+        "conversations": shared(("user", "Tides?"), ("assistant", """[tide(port="St John's")]"""), ("tool", "noon")),
+    },
     "verl": {"prompt": [ASK], "reward_model": {"ground_truth": f"<think>Hm.</think>{TAGGED}"}, "tools": [TOOL]},
 }
 

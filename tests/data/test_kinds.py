@@ -46,7 +46,7 @@ def test_a_table_of_texts_and_labels_needs_no_flags(tmp_path):
         (("question", "answer"), ["3 cm", "4 cm"], "math"),
         (("question", "answer"), ["A", "B", "C"], "math"),
         (("question", "answer"), ["x+1", "\\pi", "x^2"], "math"),
-        (("question", "answer"), ["yes", "no", "4"], "math"),
+        (("question", "answer"), ["yes", "no", "4"], "text"),
         (("problem", "category"), ["algebra", "geometry"], "math"),
     ],
 )
@@ -58,9 +58,9 @@ def test_labels_are_told_from_problems(columns, answers, kind):
 
 
 def test_answers_that_dont_repeat_are_no_labels():
-    assert read(["Oslo", "Rome", "Paris"])[0].kind == "math"
+    assert read(["Oslo", "Rome", "Paris"])[0].kind == "text"
     responses = [{"question": f"Capital {city[0]}?", "answer": city} for city in ("Oslo", "Rome")] * 8
-    assert read_tasks(responses, DataSettings())[0].kind == "math"
+    assert read_tasks(responses, DataSettings())[0].kind == "text"
 
 
 def test_sums_stay_math_under_the_names_of_labels():

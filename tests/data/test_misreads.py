@@ -153,7 +153,7 @@ def test_responses_to_a_repeated_question_stay_out_of_it(read):
 
 def test_a_large_quiz_has_no_labels(read):
     rows = [{"question": f"Where is {n}?", "answer": f"Town{n if n < 300 else 0}"} for n in range(900)]
-    assert read(rows).tasks[0].kind == "math"
+    assert read(rows).tasks[0].kind == "text"
 
 
 def test_a_closing_mark_makes_no_other_label(read):

@@ -8,6 +8,7 @@ from typing import Any
 from stepwell.data.columns import structured, unpadded
 from stepwell.data.report import RowProblem
 from stepwell.data.tools import Tool
+from stepwell.grading import call_syntax
 
 Call = dict[str, Any]
 
@@ -25,12 +26,26 @@ def calls_in(value: Any, tools: Sequence[Tool]) -> list[Call] | None:
     value = structured(unpadded(value))
     if isinstance(value, Mapping) and value.keys() in ({"tool_calls"}, {"function_call"}):
         return read_calls(*value.values())
+    texts = value if isinstance(value, list) else [value]
+    if all(isinstance(text, str) for text in texts) and (written := written_calls("\n".join(texts), tools)):
+        return written
     if not isinstance(value, Mapping | list) or not (value or tools):
         return None
     items = [structured(item) for item in (value if isinstance(value, list) else [value])]
     names = [tool["function"]["name"] for tool in tools]
     calls = [_by_name(item, names) or (_call(item) if _is_call(item, names) else None) for item in items]
     return list(filter(None, calls)) if all(calls) else None
+
+
+def written_calls(text: str, tools: Sequence[Tool]) -> list[Call]:
+    """Calls of these tools in any model's syntax, such as [f(a=1)]."""
+    names = {tool["function"]["name"] for tool in tools}
+    if not any(name in text for name in names):
+        return []
+    found = call_syntax.read_calls(text, names)
+    if found.malformed:
+        raise RowProblem("a call can't be read")
+    return found.calls if all(call["name"] in names for call in found.calls) else []
 
 
 def calls_text(calls: Sequence[Call]) -> str:

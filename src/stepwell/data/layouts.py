@@ -22,7 +22,7 @@ from stepwell.data.settings import DataSettings
 from stepwell.data.solutions import worked_solution
 from stepwell.data.suites import read_suite
 from stepwell.data.tools import Tool, lifted_tools, read_tools
-from stepwell.data.turns import reply_turns, with_earlier_turns
+from stepwell.data.turns import reply_turns, with_earlier_turns, with_written_calls
 from stepwell.kinds import KINDS
 
 
@@ -47,6 +47,7 @@ class Draft(NamedTuple):
     options: Options | None
     """With these, the task still holds its answer as the file spells it."""
     array: tuple[Any, str] | None
+    declares_kind: bool
 
 
 class RowReader:
@@ -122,6 +123,8 @@ class RowReader:
             # The model's own template shows the tools, so they would stand twice.
             system, defined = lifted_tools(turns[0]["content"])
             turns, tools = [turns[0] | {"content": system}, *turns[1:]], tools or defined
+        if fields.reply_answers:
+            turns = [with_written_calls(turn, tools) for turn in turns]
         # A prompt's earlier calls are only its history.
         last_role = turns[-1]["role"]
         is_finished = last_role == "assistant" or (last_role == "tool" and (start or "prompt" not in fields.question))
@@ -192,7 +195,7 @@ class RowReader:
             columns=row if self.keep_columns else None,
         )
         task = with_schema_shown(task) if kind == "json" else task
-        return Draft(task, None if options and options.right else options, reference.array)
+        return Draft(task, None if options and options.right else options, reference.array, bool(layout.kind))
 
     def _solution(
         self, row: Mapping[Any, Any], paths: tuple[str, ...], reference: Reference, reply: str | None

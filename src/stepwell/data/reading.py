@@ -104,6 +104,7 @@ def _read(
     entries: list[Task | Skipped] = []
     unresolved: list[tuple[int, str, Task, Options]] = []
     arrays: dict[int, Any] = {}
+    declared: set[int] = set()
     seen_columns: dict[Any, Any] = {}
     rows = _checked_rows(source, keep_empty=reader.questions_only)
     opening = list(islice(rows, SAMPLE_ROWS))
@@ -123,7 +124,9 @@ def _read(
             report.skipped[str(problem)].add(place)
             entries.append(Skipped(identifier, str(problem), row if reader.keep_columns else None))
             continue
-        for task, options, array in drafts:
+        for task, options, array, declares_kind in drafts:
+            if declares_kind:
+                declared.add(len(entries))
             if options and task.answer is not None:
                 unresolved.append((len(entries), place, task, options))
             if array is not None:
@@ -133,7 +136,7 @@ def _read(
     _resolve_choices(entries, unresolved, source)
     if "question" in report.mapping:  # Tasks that came ready-made keep their kinds.
         tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
-        for index, task in settled(tasks, arrays, source, not reader.references.kinds_declared, refined).items():
+        for index, task in settled(tasks, arrays, source, declared, refined).items():
             entries[index] = task
     if 0 < 2 * reader.references.dates.count <= len(entries):
         report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates

@@ -56,7 +56,6 @@ class ReferenceReader:
         self.settings = settings
         self.columns = columns
         self.report = report
-        self.kinds_declared = False
         self.dates = Tally()
         self.are_puzzles = False
         stand_ins = () if settings.answer_column else (CLOSING_REPLY, *REPLY_COLUMNS, settings.solution_column or "")
@@ -128,7 +127,6 @@ class ReferenceReader:
         kind = self.settings.kind or (declared if is_known else None)
         if kind and label and not self.settings.kind:
             self.columns.note("kind", label)
-        self.kinds_declared |= bool(kind)
         return kind
 
     def _cell(self, column: str, value: Any, kind: str | None, place: str) -> Reference:

@@ -19,9 +19,9 @@ COLUMN_MEANINGS = {
 
 
 def settled(
-    tasks: dict[int, Task], arrays: dict[int, Any], source: Source, guesses: bool, refined: bool
+    tasks: dict[int, Task], arrays: dict[int, Any], source: Source, declared: set[int], refined: bool
 ) -> dict[int, Task]:
-    """One kind may claim the tasks, and then each refines them. Without `guesses`, no task changes its kind."""
+    """One kind may claim the tasks, and then each refines them. Those at the `declared` places keep their kinds."""
     columns = frozenset(
         meaning
         for meaning, (field, names) in COLUMN_MEANINGS.items()
@@ -29,10 +29,12 @@ def settled(
     )
 
     def claimed(tasks: dict[int, Task]) -> Evidence:
-        undecided = {index: task for index, task in tasks.items() if guesses and kind_of(task).tentative}
+        undecided = {index: task for index, task in tasks.items() if index not in declared and kind_of(task).tentative}
         database = source.settings.database
         evidence = Evidence(tasks=tasks, undecided=undecided, lists=arrays, columns=columns, database=database)
-        claims = (kind.claim(evidence) for kind in reversed(KINDS.values()))
+        # A claim rests on all of a source's answers.
+        open_to_claims = replace(evidence, undecided={}) if declared else evidence
+        claims = (kind.claim(open_to_claims) for kind in reversed(KINDS.values()))
         return replace(evidence, tasks=tasks | next(filter(None, claims), {}))
 
     evidence = claimed(tasks)

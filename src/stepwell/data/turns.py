@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.core import Message
-from stepwell.data.calls import Call, read_calls, tagged_calls
+from stepwell.data.calls import Call, read_calls, tagged_calls, written_calls
 from stepwell.data.columns import Columns, find, structured, unpadded
 from stepwell.data.report import RowProblem
+from stepwell.data.tools import Tool
 
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -80,6 +81,12 @@ def with_earlier_turns(row: Mapping[Any, Any], columns: Columns, turns: list[Mes
         start = next((n for n, turn in enumerate(turns) if turn["role"] != "system"), 0)
         turns = [*turns[:start], *earlier, *turns[start:]]
     return turns
+
+
+def with_written_calls(turn: Message, tools: Sequence[Tool]) -> Message:
+    is_text = turn["role"] == "assistant" and "tool_calls" not in turn
+    calls = written_calls(turn["content"], tools) if is_text else []
+    return _reply("", calls, turn) if calls else turn
 
 
 def _paired_turns(history: list[Any]) -> list[Message] | None:
