@@ -112,7 +112,8 @@ class Json(Kind):
 
     def parts(self, task: Task, rollout: Rollout, correct: bool, answer_format: AnswerFormat) -> Parts:
         """A field counts where the reference has it, or the completion fills one of the source's fields unasked."""
-        reference, right = canonical(task.answer or ""), {}
+        reference = canonical(task.answer or "")
+        right: dict[str, bool] = {}
         faults = _faults(task, reference, stated_json(task, rollout).answer or "{}") if reference else {}
         for path, fault in faults.items():
             keys = [key for key in path if isinstance(key, str)]

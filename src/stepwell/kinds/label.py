@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from stepwell.core import Rollout, Task, Verdict, derive_seed
 from stepwell.core.thinking import outside_thinking
@@ -75,7 +75,7 @@ class LabelGrader(Grader):
 
 class Label(Kind):
     name = "label"
-    grader = LabelGrader
+    grader: type[Grader] = LabelGrader
     by_rule = True
 
     def claim(self, source: Evidence) -> dict[int, Task]:
@@ -256,18 +256,27 @@ def _words(text: str) -> str:
 @lru_cache(maxsize=64)
 def _finder(labels: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
     """A pattern with a group for each label. The longest comes first, so that "not spam" is never "spam"."""
-    ordered = sorted(labels, key=len, reverse=True)
     keys = {label_key(label) for label in labels}
     synonyms = next((words for words in _TRUTH_WORDS if words.keys() == keys), {})
-    spellings = (map(_spellings, filter(None, (label, synonyms.get(label_key(label))))) for label in ordered)
-    # A group that is only a mark at the end costs nothing until its label has matched.
-    groups = "|".join(f"(?:{'|'.join(each)})()" if synonyms else f"{''.join(each)}()" for each in spellings)
+    spelt = [(_unmarked(label), label) for label in labels]
+    spelt += [(synonyms[label_key(label)], label) for label in labels if synonyms]
+    spelt.sort(key=lambda pair: (pair[0][:1].casefold(), -len(pair[0])))
+    # Among hundreds of labels, a look at the first letter rules out most at once.
+    branches = []
+    for _, alike in groupby((text for text, _ in spelt), key=lambda text: text[:1].casefold()):
+        texts = list(alike)
+        branches.append(f"(?={re.escape(texts[0][:1])})(?:{'|'.join(f'{_spellings(text)}()' for text in texts)})")
+    groups, ordered = "|".join(branches), [label for _, label in spelt]
     return re.compile(rf"{_EDGE}(?<!\d[.,])(?!(?<=-)\d)(?:{groups}){_EDGE}(?![.,]\d|[+#])", re.IGNORECASE), ordered
 
 
-def _spellings(label: str) -> str:
+def _unmarked(label: str) -> str:
     plain = _MARKUP.sub("", ascii_signs(label)).strip() or label
-    words = _SEPARATOR.split(plain.rstrip(CLOSING_MARKS) or plain)
+    return plain.rstrip(CLOSING_MARKS) or plain
+
+
+def _spellings(label: str) -> str:
+    words = _SEPARATOR.split(label)
     spellings = re.sub(r"(?:\\ )?(/|\\&)(?:\\ )?", r" ?\1 ?", r"[\s_-]+".join(map(re.escape, words)))
     # In "a guess", "no idea" and "是错误的", these are no labels.
     if label in ("是", "有"):
