@@ -16,6 +16,7 @@ from stepwell.core.digests import digest, object_digest, source_digest
 from stepwell.core.user_code import file_of, loaded_digest
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import task_key
+from stepwell.grading.databases import Databases, write_ahead_log
 from stepwell.grading.settings import RewardSettings
 from stepwell.rewards.combined import CombinedReward
 from stepwell.rewards.user import FunctionReward
@@ -80,7 +81,7 @@ def model_identity(model: Any, seed: int) -> str:
 
 
 def code_digest(settings: RewardSettings, reward: Reward | None = None) -> str | None:
-    """Of the user's reward, measure and local judge: as they were loaded into `reward`, or else as their files are."""
+    """Of the user's reward, measure, local judge and database: as loaded into `reward`, or else as their files are."""
     specs = [*settings.reward, settings.measure or ""]
     files = [absolute(file) for file in map(file_of, specs) if file]
     if not (reward or all(map(exists, files))):
@@ -92,6 +93,9 @@ def code_digest(settings: RewardSettings, reward: Reward | None = None) -> str |
         parts += [object_digest(term.function if isinstance(term, FunctionReward) else term) for term in objects]
     if settings.judge and exists(settings.judge) and not settings.judge_url:
         parts.append(model_digest(settings.judge))
+    if settings.database and exists(absolute(settings.database)):
+        files = [*Databases(settings.database).files.values()]
+        parts += [_content(file) for file in filter(None, [*files, *map(write_ahead_log, files)])]
     return digest(parts) if parts else None
 
 

@@ -1,9 +1,9 @@
 """One question's results, and the figures that they add up to."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from statistics import fmean
 from typing import Any, cast
@@ -11,6 +11,7 @@ from typing import Any, cast
 from stepwell.core import Group, Rollout, StepwellError, Summary, Task, Verdict, derive_seed, mean_or_none
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import Estimate, accuracy_interval, mean_interval
+from stepwell.grading.settings import AnswerFormat
 from stepwell.kinds import kind_of
 from stepwell.rewards.combined import Presumed
 from stepwell.rewards.voting import Voting
@@ -44,6 +45,8 @@ class QuestionResult:
     """Whether a reward of 1 was taken for right. The oldest files don't say."""
     trained_on: bool = False
     """Whether the model's run, or one before it, trained on this question. It then doesn't count as held out."""
+    parts: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Under "fields" or "labels", the share of the responses that got each right."""
 
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
@@ -65,6 +68,7 @@ class QuestionResult:
             majority=next((right for right in winners if right is not None), False) if votes else None,
             greedy=_correct(greedy)[0] if greedy else None,
             presumed=any(isinstance(verdict, Presumed) for verdict in group.verdicts),
+            parts=_parts(group, voting.answer_format),
         )
 
     @property
@@ -94,6 +98,24 @@ def _correct(group: Group) -> list[bool | None]:
         None if verdict.score is None or verdict.correct is None else bool(verdict.correct)
         for verdict in group.verdicts
     ]
+
+
+def _parts(group: Group, answer_format: AnswerFormat) -> dict[str, dict[str, float]]:
+    marked = zip(group.rollouts, _correct(group), strict=True) if group.task.answer else ()
+    kind = kind_of(group.task)
+    each = [kind.parts(group.task, rollout, right, answer_format) for rollout, right in marked if right is not None]
+    return {
+        heading: {name: fmean(marks) for name, marks in named.items()} for heading, named in _by_part(each).items()
+    }
+
+
+def _by_part(each: Sequence[Mapping[str, Mapping[str, float]]]) -> dict[str, dict[str, list[float]]]:
+    gathered: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for parts in each:
+        for heading, marks in parts.items():
+            for name, mark in marks.items():
+                gathered[heading][name].append(mark)
+    return gathered
 
 
 def pass_at(k: int, results: Sequence[bool]) -> float:
@@ -144,6 +166,11 @@ def _figures(results: Sequence[QuestionResult]) -> Summary | None:
         "cut_off": fmean(finish == "length" for result in results for finish in result.finish),
         "greedy": estimate([result.greedy for result in results]),
     }
+    for heading, named in _by_part([result.parts for result in results]).items():
+        figures[heading] = {
+            name: {"accuracy": fmean(shares), "interval": accuracy_interval(shares), "questions": len(shares)}
+            for name, shares in sorted(named.items())
+        }
     if seen:
         figures |= {"trained_on": len(seen), "held_out": not results[0].trained_on}
         figures["trained_on_accuracy"] = estimate([result.share for result in seen])

@@ -1,11 +1,11 @@
 """The user's SQLite files: where they are, and which tables they hold."""
 
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from stepwell.core import InputError, describe
+from stepwell.core.atomic import absolute, exists
 
 SUFFIXES = (".sqlite", ".sqlite3", ".db")
 DEPTHS = ("*", "*/*", "*/*/*")
@@ -22,13 +22,13 @@ class Databases:
         self.is_folder = False
         if not location:
             return
-        path = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 - Path's method raises on odd names.
-        self.is_folder = os.path.isdir(path)  # noqa: PTH112
+        path = absolute(location)
+        self.is_folder = exists(path) and path.is_dir()
         if self.is_folder:
             for file in (file for depth in DEPTHS for file in sorted(path.glob(depth))):
                 if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file():
                     self.files.setdefault(file.stem, file)
-        elif os.path.isfile(path):  # noqa: PTH113
+        elif exists(path):
             self.files[path.stem] = path
         if not self.files:
             raise InputError(

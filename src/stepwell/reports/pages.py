@@ -14,7 +14,7 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.reports import charts, examples
 from stepwell.reports.comparison import learning_curve, measure_of
 from stepwell.reports.sections import Section
-from stepwell.reports.sentences import signal_lines, training_text, verdict_of
+from stepwell.reports.sentences import breakdown_tables, signal_lines, training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
 from stepwell.runs.folder import RunFolder, check_outside_runs
 from stepwell.runs.migrations import upgraded_metrics, upgraded_summary
@@ -63,6 +63,7 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
         "lines": [*lines, *signal_lines(metrics)],
         "charts": drawn,
         "texts": [
+            *breakdown_tables(summary or {}),
             *(table for section in sections for table in section.tables(folder)),
             *(examples.responses(evaluations[0], evaluations[-1]) if has_both else ()),
         ],

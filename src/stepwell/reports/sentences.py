@@ -6,7 +6,7 @@ from itertools import groupby
 
 from stepwell.core import Metrics, Summary
 from stepwell.reports.sections import Section
-from stepwell.reports.tables import counted, cut_off_line, percent
+from stepwell.reports.tables import Table, counted, cut_off_line, percent
 
 UNMEASURED = "Nothing says which responses are right. Give the data answers, or name a function with --measure."
 TRANSDUCTIVE = "Training aimed at these very questions (--targets), so the result says nothing about new ones."
@@ -18,6 +18,8 @@ LEFT_OUT = {
     "unscorable_eval": "as unscorable",
     "trained_on_eval": "because an earlier run trained on them",
 }
+BREAKDOWNS = {"datasets": "source", "fields": "field", "labels": "label"}
+PARTS_NAMED = 5
 SILENT_STEPS = 5
 """So many steps running without a learning signal are worth a warning."""
 LEAST_FORMED = 0.95
@@ -44,10 +46,37 @@ def accuracy_line(result: Summary) -> str:
 
 def evaluation_text(result: Summary) -> str:
     lines = [f"{headline(result)[0]}: {accuracy_line(result)}", *_other_figures(result), *_trained_on(result)]
+    lines += [_weakest(result, heading) for heading in ("fields", "labels") if result.get(heading)]
     for name, own in result.get("datasets", {}).items():
         lines.append(f"{name}: {accuracy_line(result | own) if own else 'nothing could be scored'}")
         lines += [f"  {line}" for line in [*_other_figures(result | own), *_trained_on(own)]] if own else []
     return "\n".join([*lines, TRANSDUCTIVE] if result["transductive"] else lines)
+
+
+def _ranked(result: Summary, heading: str) -> list[tuple[str, Summary]]:
+    """The weakest first."""
+    measured = [item for item in result.get(heading, {}).items() if item[1] and item[1]["accuracy"] is not None]
+    return sorted(measured, key=lambda item: (item[1]["accuracy"], -item[1]["questions"]))
+
+
+def _weakest(result: Summary, heading: str) -> str:
+    ranked = _ranked(result, heading)
+    named = (f"{name} {part['accuracy']:.0%} of {part['questions']:,}" for name, part in ranked[:PARTS_NAMED])
+    some = f", the weakest {PARTS_NAMED} of {len(ranked)}" if len(ranked) > PARTS_NAMED else ""
+    return f"By {BREAKDOWNS[heading]}{some}: {', '.join(named)}."
+
+
+def breakdown_tables(summary: Summary) -> list[Table]:
+    """Of a run's accuracy by source, by field and by label."""
+    before, after, found = summary.get("before") or {}, summary.get("after") or {}, []
+    for heading, noun in BREAKDOWNS.items():
+        earlier = {name: percent(part) for name, part in _ranked(before, heading)}
+        rows = [
+            [name, f"{part['questions']:,}", earlier.get(name, ""), percent(part)]
+            for name, part in _ranked(after, heading)
+        ]
+        found += [Table(f"Accuracy by {noun}", [noun, "questions", "before", "after"], rows)] if rows else []
+    return found
 
 
 def _other_figures(result: Summary) -> list[str]:
@@ -124,6 +153,7 @@ def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:
         return "\n".join([*lines, verdict_of(summary), UNMEASURED, *caveats(summary)])
     if not all(math.isclose(side["reward"], side["accuracy"]) for side in (before, after)):
         lines.append(f"Mean reward: {before['reward']:.3f} before, {after['reward']:.3f} after.")
+    lines += [_weakest(after, heading) for heading in BREAKDOWNS if _ranked(after, heading)]
     if change := summary["change"]:
         lines.append(change_line(summary))
         if verdict_of(summary) == UNCLEAR:
