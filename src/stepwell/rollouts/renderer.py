@@ -85,7 +85,6 @@ class Renderer:
             labels=tuple(map(marked, task.labels)),
             schema=marked(task.schema),
             shared_schema=marked(task.shared_schema),
-            shared_schema=marked(task.shared_schema),
             tools=tuple(self._control.marked_data(task.tools)),
         )
         return tuple(self._control.encode(self.render(task), bare=self.form.chat))
