@@ -111,6 +111,7 @@ def test_a_query_that_is_cut_off_counts_only_if_it_has_ended(grade):
             "SELECT port, count(*) AS n FROM boats GROUP BY 1 ORDER BY n DESC",
             True,
         ),
+        (f"SELECT max(a.name) FROM ({LONG}) AS a", f"SELECT max(name) FROM ({LONG})", True),
         (f"{LONG} ORDER BY name", f"{LONG} ORDER BY name DESC", False),
         ("SELECT count(*) + 1 FROM boats", "SELECT count(*) + 1 FROM ports", False),
         ("SELECT max(length) FROM boats", "SELECT min(length) FROM boats", False),
@@ -165,6 +166,9 @@ def test_each_task_is_shown_its_own_tables_once(folder):
     rows = [{"db_id": name, "question": "Which?", "query": LONG} for name in ("harbour", "zoo")]
     rows.append({"db_id": "zoo", "messages": [{"role": "user", "content": "Which?"}], "query": LONG})
     tasks = read_tasks(rows, DataSettings(database=folder))
+    assert read_tasks([Task(id="", question="?", kind="sql", database="zoo")], DataSettings(database=folder))[
+        0
+    ].shared_schema
     prompts = [json.dumps(conversation(task, USUAL)) for task in tasks]
     assert [(text.count("TABLE boats"), text.count("TABLE pets")) for text in prompts] == [(1, 0), (0, 1), (0, 1)]
     assert "TABLE boats" in conversation(tasks[0], {})[0]["content"]

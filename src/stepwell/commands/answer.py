@@ -19,6 +19,7 @@ from stepwell.evaluation.answer_files import AnswerFile, with_columns
 from stepwell.evaluation.answers import Answer, agreed_answer, agreed_reply
 from stepwell.evaluation.reuse import model_identity
 from stepwell.grading.settings import AnswerFormat
+from stepwell.kinds.sql import tables_of
 from stepwell.loop.problems import read_as_given
 from stepwell.rollouts.settings import AskingSettings, InferenceConfig
 from stepwell.runs.config import PYTHON_OBJECT
@@ -117,6 +118,9 @@ def _as_in_training(entries: Entries, trained: Trained, stated: Mapping[str, Any
     calls = [entry for entry in entries if isinstance(entry, Task) and entry.kind == "call"]
     if any(not task.tools and len(task.messages or ()) < 2 and not task.templated for task in calls):
         log.warning("Some questions offer the model no tools. Give them in a column named tools.")
+    queries = [entry for entry in entries if isinstance(entry, Task) and entry.kind == "sql"]
+    if not all(task.shared_schema or tables_of(task) for task in queries):
+        log.warning("Some questions show the model no tables. Pass --database, and for a folder give each its db_id.")
     return entries
 
 

@@ -87,6 +87,10 @@ class Trained:
             return config
         values = {name: self.settings[name] for name in ASKING if name in self.settings} | self._reading()
         values.setdefault("usual_instruction", not self.own_reward)
+        # An export names no path, but its run may still be there. Without the file, its tables are still known.
+        database = (saved_config(self.run).values if self.run and self.is_export else self.settings).get("database")
+        if database and exists(database):
+            values["database"] = database
         if config.stated.keys() & {"max_new_tokens", "eval_max_new_tokens"}:
             values.pop("max_prompt_tokens", None)
         if length := self.settings.get("eval_max_new_tokens"):

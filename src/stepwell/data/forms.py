@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from stepwell.core import Task
 from stepwell.data.schemas import with_schema_shown
 from stepwell.kinds import conversation, kind_of
+from stepwell.kinds.base import asked_text
 from stepwell.kinds.label import label_key, with_labels
 from stepwell.kinds.multilabel import members, with_label_sets
 
@@ -20,7 +21,7 @@ class QuestionForm(BaseModel, frozen=True):
     instruction: str = ""
     """The text after a question, with the labels in one of their orders."""
     conversations: bool = False
-    """Those get no instruction."""
+    """Those get no instruction, beyond the schema."""
     system_message: str = ""
     """One that every conversation began with."""
     tools: tuple[dict[str, Any], ...] = ()
@@ -43,13 +44,17 @@ class QuestionForm(BaseModel, frozen=True):
             task_schema=_shared([task.schema for task in alike], ""),
             shared_schema=_shared([task.shared_schema for task in alike], ""),
         )
+        blank = form.with_setting(Task(id="", question="", kind=kind, labels=labels))
         if not conversations:
-            [turn] = conversation(form.with_setting(Task(id="", question="", kind=kind, labels=labels)), instructions)
+            [turn] = conversation(blank, instructions)
             return form.model_copy(update={"instruction": turn["content"]})
         openings = {(task.messages[0]["role"], task.messages[0]["content"]) for task in tasks if task.messages}
         role, text = openings.pop()
         system = text if role == "system" and not openings else ""
-        return form.model_copy(update={"conversations": True, "system_message": system})
+        schema = kind_of(blank).filled("", blank)
+        is_appended = all(schema and asked_text(task).endswith(f"\n\n{schema}") for task in alike)
+        update = {"conversations": True, "system_message": system, "instruction": schema if is_appended else ""}
+        return form.model_copy(update=update)
 
     def with_kind(self, task: Task) -> Task:
         """A question without its answer doesn't show what kind of answer it wants."""

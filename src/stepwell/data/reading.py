@@ -134,10 +134,11 @@ def _read(
             entries.append(task)
 
     _resolve_choices(entries, unresolved, source)
-    if "question" in report.mapping:  # Tasks that came ready-made keep their kinds.
-        tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
-        for index, task in settled(tasks, arrays, source, declared, refined).items():
-            entries[index] = task
+    tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
+    if "question" not in report.mapping:  # Tasks that came ready-made stay as they are, but for a query's tables.
+        tasks = {index: task for index, task in tasks.items() if task.kind == "sql"}
+    for index, task in settled(tasks, arrays, source, declared, refined).items():
+        entries[index] = task
     if 0 < 2 * reader.references.dates.count <= len(entries):
         report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates
     report.unused = reader.columns.unused(seen_columns)

@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwell.core import Task
 from stepwell.data.columns import CLASS_COLUMNS, CLASS_LIST_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, normal_name
+from stepwell.data.schemas import with_schema_shown
 from stepwell.data.sources import Source
 from stepwell.kinds import KINDS, kind_of
 from stepwell.kinds.base import Evidence
@@ -47,7 +48,7 @@ def settled(
         evidence = replace(evidence, tasks={**evidence.tasks, **kind.refine(evidence)})
     for note in evidence.notes:
         source.report.notes[note].add("every row")
-    return dict(evidence.tasks)
+    return {index: with_schema_shown(task) if task.kind == "sql" else task for index, task in evidence.tasks.items()}
 
 
 def _marks_unlabelled(tasks: Mapping[int, Task]) -> bool:

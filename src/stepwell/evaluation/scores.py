@@ -104,9 +104,7 @@ def _parts(group: Group, answer_format: AnswerFormat) -> dict[str, dict[str, flo
     marked = zip(group.rollouts, _correct(group), strict=True) if group.task.answer else ()
     kind = kind_of(group.task)
     each = [kind.parts(group.task, rollout, right, answer_format) for rollout, right in marked if right is not None]
-    return {
-        heading: {name: fmean(marks) for name, marks in named.items()} for heading, named in _by_part(each).items()
-    }
+    return {heading: {name: fmean(marks) for name, marks in named.items()} for heading, named in _by_part(each).items()}
 
 
 def _by_part(each: Sequence[Mapping[str, Mapping[str, float]]]) -> dict[str, dict[str, list[float]]]:

@@ -193,9 +193,10 @@ def _drop_aliases(tree: exp.Expr) -> None:
     """Names each table's uses by their order, and spells out the result's columns wherever their aliases stand."""
     uses: Counter[str] = Counter()
     for select in list(tree.find_all(exp.Select)):
-        for table in [table for table in select.find_all(exp.Table) if table.parent_select is select]:
+        sources = select.find_all(exp.Table, exp.Subquery)
+        for table in [source for source in sources if source.alias and source.parent_select is select]:
             uses[table.name] += 1
-            old, new = table.alias_or_name, f"{table.name} {uses[table.name]}"
+            old, new = table.alias, f"{table.name} {uses[table.name]}"
             table.set("alias", exp.TableAlias(this=exp.to_identifier(new, quoted=True)))
             for column in select.find_all(exp.Column):
                 if column.table == old:
