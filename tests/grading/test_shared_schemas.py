@@ -4,7 +4,7 @@ import pytest
 
 import stepwell
 from stepwell.data.forms import QuestionForm
-from stepwell.data.reading import read_tasks
+from stepwell.data.reading import read_sources, read_tasks
 from stepwell.data.settings import DataSettings
 from stepwell.kinds import conversation, instructions
 
@@ -63,3 +63,21 @@ def test_a_list_of_labels_never_crowds_out_the_text():
     [shown] = {instruction(task) for task in thousand}
     assert "1000 labels" in shown
     assert len(shown) < 600
+
+
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [
+        ({"question": "Which river?", "answer": "New York City"}, "judged"),
+        ({"text": "Ana is 3.", "schema": {"type": "object"}, "answer": {"age": 3}}, "json"),
+        ({"text": "Where is my card?", "label": ["card", "when"]}, "json"),
+        ({"question": "Which?", "db_id": "zoo", "query": "SELECT name FROM pets"}, "math"),
+        (
+            {"question": "Which?", "context": "CREATE TABLE pets(name TEXT)", "answer": "SELECT name FROM pets"},
+            "judged",
+        ),
+    ],
+)
+def test_a_released_run_keeps_its_kinds_and_prompts(row, kind):
+    [task, _] = read_sources([row, row], DataSettings(), refined=False)[0].tasks
+    assert (task.kind, task.schema, task.shared_schema, task.database) == (kind, "", "", None)

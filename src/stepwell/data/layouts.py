@@ -52,11 +52,19 @@ class Draft(NamedTuple):
 
 class RowReader:
     def __init__(
-        self, settings: DataSettings, report: Report, *, keep_columns: bool, questions_only: bool, responses: str | None
+        self,
+        settings: DataSettings,
+        report: Report,
+        *,
+        keep_columns: bool,
+        questions_only: bool,
+        responses: str | None,
+        refined: bool,
     ) -> None:
         self.report = report
         self.columns = Columns(settings, report)
-        self.references = ReferenceReader(settings, self.columns, report)
+        self.references = ReferenceReader(settings, self.columns, report, refined)
+        self.refined = refined
         self.keep_columns = keep_columns
         self.questions_only = questions_only
         self.one_task_each = questions_only or responses is not None
@@ -103,7 +111,7 @@ class RowReader:
         return [self._draft(layout, question, f"{identifier}#{n}", family) for n, question in enumerate(questions, 1)]
 
     def _database(self, row: Mapping[Any, Any], fields: Fields, kind: str | None) -> Database | None:
-        if kind not in (None, "sql"):
+        if kind not in (None, "sql") or not self.refined:
             return None
         database = read_database(row, self.columns, find(row, fields.answer)[1], declared=bool(kind))
         # A query with no question beside it is what the row asks about.
@@ -171,7 +179,8 @@ class RowReader:
         refuse_broken_text(text, description, identifier, *answers, *[turn["content"] for turn in messages or ()])
         kind = reference.kind or _apparent_kind(layout, answers)
         schema = database.schema if database else ""
-        if kind == "json" or reference.array or not (answers or reference.kind or database or layout.tools):
+        may_be_json = kind == "json" or reference.array or not (answers or reference.kind or database or layout.tools)
+        if may_be_json and self.refined:
             schema = json_schema(row, self.columns, is_json=bool(answers or reference.kind))
             kind = "json" if schema else kind
             answers = (reference.array[1],) if schema and reference.array else answers

@@ -83,8 +83,9 @@ def read_sources(
             keep_columns=keep_columns,
             questions_only=questions_only,
             responses=responses,
+            refined=refined,
         )
-        entries, seen = _read(source, reader, id_prefix, refined)
+        entries, seen = _read(source, reader, id_prefix)
         missing = [f"{field}_column" for field in _missing_columns(reader, seen)]
         if dropped := [name for name in missing if name in optional and getattr(settings, name)]:
             log.info("%s has no column %r, as the run's data had.", source.report.source, getattr(settings, dropped[0]))
@@ -96,9 +97,7 @@ def read_sources(
     return [read(spec, settings, f"{number}:" if len(specs) > 1 else "") for number, spec in enumerate(specs, 1)]
 
 
-def _read(
-    source: Source, reader: RowReader, id_prefix: str, refined: bool
-) -> tuple[list[Task | Skipped], dict[Any, Any]]:
+def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task | Skipped], dict[Any, Any]]:
     """An entry for each row, and the columns that were seen."""
     report = source.report
     entries: list[Task | Skipped] = []
@@ -137,7 +136,7 @@ def _read(
     tasks = {index: task for index, task in enumerate(entries) if isinstance(task, Task)}
     if "question" not in report.mapping:  # Tasks that came ready-made stay as they are, but for a query's tables.
         tasks = {index: task for index, task in tasks.items() if task.kind == "sql"}
-    for index, task in settled(tasks, arrays, source, declared, refined).items():
+    for index, task in settled(tasks, arrays, source, declared, reader.refined).items():
         entries[index] = task
     if 0 < 2 * reader.references.dates.count <= len(entries):
         report.notes["the answer is a date, which a spreadsheet may have made of a fraction"] = reader.references.dates

@@ -52,10 +52,11 @@ class Reference(NamedTuple):
 
 
 class ReferenceReader:
-    def __init__(self, settings: DataSettings, columns: Columns, report: Report) -> None:
+    def __init__(self, settings: DataSettings, columns: Columns, report: Report, refined: bool) -> None:
         self.settings = settings
         self.columns = columns
         self.report = report
+        self.refined = refined
         self.dates = Tally()
         self.are_puzzles = False
         stand_ins = () if settings.answer_column else (CLOSING_REPLY, *REPLY_COLUMNS, settings.solution_column or "")
@@ -132,7 +133,7 @@ class ReferenceReader:
     def _cell(self, column: str, value: Any, kind: str | None, place: str) -> Reference:
         if kind == "json" or (kind == "multilabel" and decoded(value) is not None):
             return Reference((json_text(value),), kind)
-        if kind in (None, "sql") and (query := sql_query(value)):
+        if self.refined and kind in (None, "sql") and (query := sql_query(value)):
             return Reference((query.replace("\r\n", "\n"),), "sql")
         if self.report.is_table and kind in (None, "math") and is_missing(column, value):
             self.report.notes[f"{value!r} was read as a missing answer; --kind label keeps it"].add(place)
