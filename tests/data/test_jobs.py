@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from stepwell.cli import app
 from stepwell.data.forms import QuestionForm
+from stepwell.data.near_copies import copies_of, duplicates
 from stepwell.data.overlap import hold_out, question_key, without_questions
 from stepwell.data.reading import read_sources
 from stepwell.data.rows import task_row, write_rows
@@ -296,6 +297,7 @@ def test_other_tools_or_another_database_make_another_task():
     assert [without_questions(tasks, [task]) for task in tasks] == [[t for t in tasks if t != task] for task in tasks]
     copy = read({"question": "Question 1: How many boats are there?", "tools": [other, TOOL]})
     assert without_questions(tasks, copy) == tasks[1:]
+    assert copies_of(tasks, tasks[:1]) == {0} and not duplicates(tasks)
 
 
 JOBS = [voyage("Cork", "Oslo"), {"question": "Q", "db_id": "sea", "context": TABLE, "query": QUERY}]

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from stepwell.core import Task
 from stepwell.data.overlap import question_key
-from stepwell.data.wording import Words
+from stepwell.data.wording import Words, subject
 
 SHORT_RUN, QUOTED_RUN, MEDIUM_RUN, LONG_RUN = 5, 8, 12, 32
 COMPARED_CHARACTERS = 100_000
@@ -58,7 +58,7 @@ def _similar(target: Words, row: Words) -> bool:
 def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
     """The positions of corpus tasks that are targets, or nearly. Only questions are compared."""
     keys = {question_key(task) for task in targets}
-    texts = [_words(task) for task in targets]
+    texts, subjects = [_words(task) for task in targets], list(map(subject, targets))
     owners: defaultdict[Words, list[int]] = defaultdict(list)
     for number, words in enumerate(texts):
         for run in _runs(words, SHORT_RUN):
@@ -72,6 +72,8 @@ def copies_of(corpus: Sequence[Task], targets: Sequence[Task]) -> set[int]:
         shared = Counter(number for run in _runs(words, SHORT_RUN) & owners.keys() for number in owners[run])
         # The slow comparison is kept for targets that share a fifth of their short runs with the row.
         suspects = [number for number, count in shared.most_common(8) if 5 * count > len(texts[number]) - SHORT_RUN]
+        if about := subject(task):
+            suspects = [number for number in suspects if subjects[number] in ("", about)]
         if question_key(task) in keys or any(_similar(texts[number], words) for number in suspects):
             copies.add(index)
         if max(shared.values(), default=0) > MEDIUM_RUN:
@@ -87,7 +89,7 @@ def duplicates(corpus: Sequence[Task]) -> set[int]:
     common = max(COMMON_ROWS, COMMON_SHARE * len(corpus))
     buckets: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for index, task in enumerate(corpus):
-        buckets[task.kind, "".join((task.answer or "").split())].append(index)
+        buckets[task.kind, "".join((task.answer or "").split()) + subject(task)].append(index)
 
     repeated: set[int] = set()
     for (kind, _), members in buckets.items():
