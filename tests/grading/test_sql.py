@@ -155,7 +155,8 @@ def test_a_reference_that_does_not_run_is_unscorable(grade):
 
 def test_bad_or_missing_databases_are_named(tmp_path):
     rows = [{"question": "Which are long?", "answer": LONG, "kind": "sql", "response": LONG}]
-    assert "--database" in stepwell.grade(rows)[0]["reason"]
+    lines = stepwell.grade([rows[0] | {"response": text} for text in (f"```sql\n{LONG.lower()};```", f"{LONG}9")])
+    assert [(line["correct"], "--database" in line["reason"]) for line in lines] == [(True, True), (False, True)]
     (tmp_path / "notes.db").write_text("These are only notes. " * 10)
     for location, message in ((tmp_path / "none", "holds no database"), (tmp_path / "notes.db", "as SQLite")):
         with pytest.raises(InputError, match=message):

@@ -54,6 +54,9 @@ def prepare() -> None:
 
 def handle(file: str | None, schema: str, reference: str, query: str | None, seconds: float) -> tuple[bool | None, str]:
     """Whether the query is right, and why. None if the reference doesn't run. Without a query, it checks only that."""
+    if not (file or schema):
+        same = query is None or _normalised(reference, {}) == _normalised(query, {})
+        return same, f"the normalised queries {'match' if same else 'differ'}; --database would compare their results"
     try:
         wanted = _reference_result(file, schema, reference, seconds)
     except QueryFailed as error:
