@@ -14,6 +14,10 @@ IMPLEMENTATION = "stepwell"
 CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """All but cuDNN's, which plans afresh for every new shape."""
 
+MOST_UNFUSED_KEYS = 1024
+"""Plain products keep their weights for the backward pass, so their memory grows with the square of this."""
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
 KeysValues = dict[int, tuple[Tensor, Tensor]]
 """Keys and values by layer, each [key heads, tokens, head size]."""
 
@@ -36,6 +40,21 @@ class Layer:
 class Pattern(Protocol):
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Takes [batch, heads, tokens, head size] and returns [batch, tokens, heads, head size]."""
+
+
+def prefers_products(states: Tensor) -> bool:
+    """Without AMX, a processor's fused kernel takes three times as long in bfloat16 as two plain products do."""
+    return states.is_cpu and states.dtype == torch.bfloat16 and not _HAS_AMX
+
+
+def attention_by_products(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """The heads that share keys are one product."""
+    batch, heads, length, size = query.shape
+    # Softmax ignores what all keys have in common. Without that part the scores are small, and round less.
+    key = key - key.detach().mean(2, keepdim=True)
+    scores = (query * layer.scale).reshape(batch, key.shape[1], -1, size) @ key.mT
+    weights = scores.view(batch, heads, length, -1).add(bias).softmax(-1)
+    return (weights.view(scores.shape) @ value).view(batch, heads, length, -1)
 
 
 def fused_attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:

@@ -11,9 +11,13 @@ from torch.nn.functional import rms_norm, silu
 
 from stepwell.engine.half_weights import Forward
 
-RELATIVES = ("Llama", "Mistral", "Ministral3", "Qwen2", "Qwen3", "Qwen3Moe", "SmolLM3")
+RELATIVES = ("Llama", "Mistral", "Ministral3", "Qwen2", "Qwen3", "Qwen3Moe", "SmolLM3", "Granite")
 """Other families give the same attributes to other formulas."""
-NORMS = {f"{family}RMSNorm" for family in RELATIVES}
+FUSED_RELATIVES = ("GraniteMoeHybrid", "GraniteMoeShared")
+"""Their gate and its input are the halves of one layer."""
+NORMS = {f"{family}RMSNorm" for family in (*RELATIVES, *FUSED_RELATIVES, "GraniteMoe")}
+FUSED = {f"{family}MLP" for family in FUSED_RELATIVES}
+SILU = ("SiLU", "SiLUActivation")
 GATED = {f"{family}MLP" for family in RELATIVES}
 
 
@@ -21,15 +25,17 @@ def block_forwards(model: Module) -> Iterator[tuple[Module, Forward]]:
     for module in model.modules():
         if type(module).__name__ in NORMS:
             yield module, partial(_norm, module)
-        elif type(module).__name__ in GATED and type(module.act_fn).__name__ in ("SiLU", "SiLUActivation"):
+        elif type(module).__name__ in GATED and type(module.act_fn).__name__ in SILU:
             yield module, partial(_gated, module)
+        elif type(module).__name__ in FUSED and type(module.activation).__name__ in SILU:
+            yield module, partial(_fused_gated, module)
 
 
 def _norm(norm: Any, rows: Tensor) -> Tensor:
     weight, epsilon = norm.weight, norm.variance_epsilon
     if rows.dtype != weight.dtype:
         return type(norm).forward(norm, rows)
-    if rows.is_cpu and rows.dtype == torch.float32:
+    if rows.is_cpu:
         if not torch.is_grad_enabled():
             return _normed(rows, weight, epsilon)[0]
         if not weight.requires_grad and weight.all():
@@ -38,9 +44,9 @@ def _norm(norm: Any, rows: Tensor) -> Tensor:
 
 
 def _normed(rows: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    length = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    length = torch.linalg.vector_norm(rows, dim=-1, keepdim=True, dtype=torch.float32)
     factor = length.new_full((), epsilon).addcmul(length, length, value=1 / len(weight)).rsqrt_()
-    return (rows * factor).mul_(weight), factor
+    return (rows * factor).mul_(weight).to(rows.dtype), factor
 
 
 class _FrozenNorm(torch.autograd.Function):
@@ -54,7 +60,8 @@ class _FrozenNorm(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        output, weight, factor = context.saved_tensors
+        output, weight, factor = (saved.float() for saved in context.saved_tensors)
+        gradient = gradient.float()
         along = torch.linalg.vecdot(gradient, output).unsqueeze(-1) / -len(weight)
         return (output * along).div_(weight).addcmul_(gradient, weight).mul_(factor), None, None
 
@@ -78,3 +85,27 @@ class _Gate(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         by_gate, by_up = context.saved_tensors
         return gradient * by_gate, gradient * by_up
+
+
+def _fused_gated(block: Any, rows: Tensor) -> Tensor:
+    return block.output_linear(_FusedGate.apply(block.input_linear(rows)))
+
+
+class _FusedGate(torch.autograd.Function):
+    """As `_Gate`, with the two derivatives side by side, so that the halves' gradients need no joining."""
+
+    @staticmethod
+    def forward(context: Any, both: Tensor) -> Tensor:
+        gate, up = both.detach().chunk(2, -1)
+        activated = silu(gate)
+        output = activated * up
+        if context.needs_input_grad[0]:
+            gate.copy_(torch.ops.aten.silu_backward(up, gate))
+            up.copy_(activated)
+            context.save_for_backward(both.detach())
+        return output
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        [derivatives] = context.saved_tensors
+        return (derivatives.unflatten(-1, (2, -1)) * gradient.unsqueeze(-2)).flatten(-2)

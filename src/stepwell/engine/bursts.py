@@ -95,7 +95,7 @@ class Bursts:
 
 
 def _step(policy: Policy, states: DecodeCache, sampling: Sampling, held: _Tensors) -> None:
-    logits = policy.logits(policy.hidden_states(held.inputs, states.begin_token(), states))
+    logits = policy.logits(policy.hidden_states(held.inputs, states.begin_token(), states)).float()
     drawn, chosen = draw_on_device(logits, held.points.index_select(1, held.turn), sampling)
     held.tokens.index_copy_(1, held.turn, drawn)
     held.logprobs.index_copy_(1, held.turn, chosen)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias, prefers_products
 
 
 class DecodeCache:
@@ -63,9 +63,7 @@ class DecodeCache:
         sources, destinations = torch.tensor(moves, device=self._device).T
         for pair in self._states.values():
             for stored in pair:
-                # As wider words, since the processor's kernel moves one element at a time.
-                words = stored.view(torch.long) if stored.shape[-1] % 4 == 0 else stored
-                words[destinations] = words.index_select(0, sources)
+                _words(stored)[destinations] = _words(stored).index_select(0, sources)
 
     def prepare(self, lengths: list[int], room: list[int]) -> None:
         """Gets ready for as many more tokens in each row as `room` says, after `lengths` cached ones."""
@@ -87,23 +85,26 @@ class DecodeCache:
         rows, heads = query.shape[:2]
         keys, values = (stored[:rows, :, : self._span] for stored in self._states[layer.index])
         newest = self._row_index[:rows], slice(None), self._columns[:rows]
-        keys[newest], values[newest] = key[:, :, 0], value[:, :, 0]
+        _words(keys)[newest], _words(values)[newest] = _words(key[:, :, 0]), _words(value[:, :, 0])
 
         grouped = query.reshape(rows, key.shape[1], -1, query.shape[-1])
         # For one token in float32, the processor's fused kernel is slower than two products.
-        if (self._fixed_shapes or query.dtype != torch.float32) and not self.prefix and layer.softcap is None:
+        fuses = self._fixed_shapes or not (query.dtype == torch.float32 or prefers_products(query))
+        if fuses and not self.prefix and layer.softcap is None:
             output = fused_attention(layer, grouped, keys, values, self._bias(layer.window, query.dtype))
         else:
-            with torch.autocast(query.device.type, enabled=False):  # The update's kernels keep scores in float32 too.
-                output = self._attend_apart(layer, grouped.float(), keys.float(), values.float()).to(query.dtype)
-        return output.reshape(rows, 1, heads, -1)
+            dtype = query.dtype if prefers_products(query) else torch.float32  # As in the update's kernels.
+            with torch.autocast(query.device.type, enabled=False):
+                output = self._attend_apart(layer, *(part.to(dtype) for part in (grouped, keys, values)))
+        return output.to(query.dtype).reshape(rows, 1, heads, -1)
 
     def _attend_apart(self, layer: Layer, grouped: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        products = grouped @ keys.mT
+        # In this order, bfloat16's kernel takes the keys as they lie.
+        products = (keys @ grouped.mT).mT if prefers_products(keys) else grouped @ keys.mT
         if self.prefix:
-            prefix_keys, prefix_values = (part.float() for part in self.prefix[layer.index])
+            prefix_keys, prefix_values = (part.to(keys.dtype) for part in self.prefix[layer.index])
             products = torch.cat([torch.einsum("rhgd,hsd->rhgs", grouped, prefix_keys), products], -1)
-        weights = layer.weights(products, self._bias(layer.window, torch.float32))
+        weights = layer.weights(products.contiguous(), self._bias(layer.window, torch.float32))
         output = weights[..., self.prefix_length :] @ values
         if self.prefix:
             output += torch.einsum("rhgs,hsd->rhgd", weights[..., : self.prefix_length], prefix_values)
@@ -115,3 +116,8 @@ class DecodeCache:
             distance = self._columns[: self.rows, None] - columns
             self._biases[window] = mask_bias(distance >= 0, distance, window, dtype)[:, None, None]
         return self._biases[window]
+
+
+def _words(states: Tensor) -> Tensor:
+    """The same memory as wider words, since the processor's indexing moves one element at a time."""
+    return states.view(torch.long) if states.shape[-1] % 4 == 0 else states

@@ -94,9 +94,11 @@ class Learner:
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         while True:
             totals: Totals = defaultdict(float)
+            batch = samples
             try:
-                for batch in self.update_pass.micro_batches(samples, self.micro_batch_tokens):
-                    self._backward_micro_batch(batch, denominator, totals)
+                with self._training(), self._pass_for(samples) as path:
+                    for batch in path.micro_batches(samples, self.micro_batch_tokens):
+                        self._backward_micro_batch(path, batch, denominator, totals)
                 return totals
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
@@ -104,6 +106,16 @@ class Learner:
             # Part of the failed pass's gradient may have been added, so all of it is made again.
             self.optimizer.zero_grad()
             self._use_less_memory(batch)
+
+    def _pass_for(self, samples: list[Sample]) -> AbstractContextManager[Pass]:
+        if len(self.update_pass.micro_batches(samples, self.micro_batch_tokens)) > 1:
+            return self.update_pass.sharing_prefix(self.policy, samples)
+        return nullcontext(self.update_pass)
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        with torch.enable_grad(), self.policy.checkpointed() if self.gradient_checkpointing else nullcontext():
+            yield
 
     def _use_less_memory(self, failed: list[Sample]) -> None:
         release_memory()
@@ -119,7 +131,7 @@ class Learner:
                 "Lower --max-new-tokens or --max-prompt-tokens, or train an adapter."
             )
 
-    def _backward_micro_batch(self, batch: list[Sample], denominator: float, totals: Totals) -> None:
+    def _backward_micro_batch(self, path: Pass, batch: list[Sample], denominator: float, totals: Totals) -> None:
         objective, policy = self.objective, self.policy
         advantages = torch.tensor([value for sample in batch for value in sample.advantages], device=policy.device)
         old_logprobs = advantages.new_tensor([value for sample in batch for value in _old_logprobs(sample)])
@@ -151,8 +163,7 @@ class Learner:
                 totals[name] += value.item()
             totals["run_tokens"] += len(places)
 
-        with torch.enable_grad(), policy.checkpointed() if self.gradient_checkpointing else nullcontext():
-            self.update_pass.run(policy, batch, objective.temperature, learn)
+        path.run(policy, batch, objective.temperature, learn)
 
     def _as_reference(self) -> AbstractContextManager[None]:
         return self.policy.using(self.reference)

@@ -20,6 +20,9 @@ HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 )
+_CAPABILITIES = torch.cpu.get_capabilities()
+PREFERS_ONEDNN = bool(HAS_ONEDNN and _CAPABILITIES.get("sse4a") and _CAPABILITIES.get("avx512_f"))
+"""On AMD's processors, which alone have SSE4a, the default BLAS leaves AVX-512 unused, and takes twice as long."""
 TYPICAL_ROWS = 64
 SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 """Layers that usually take the same input, and so can be one product."""
@@ -34,6 +37,11 @@ class _Parts:
     down: Tensor | None = None
     up: Tensor | None = None
     scale: float = 1.0
+
+    @property
+    def is_frozen_float32(self) -> bool:
+        frozen = not any(part is not None and part.requires_grad for part in (self.weight, self.bias))
+        return frozen and self.weight.is_cpu and self.weight.dtype == torch.float32
 
     def merged(self) -> Tensor:
         if self.up is None or self.down is None:
@@ -67,10 +75,30 @@ def _parts(layer: Any, adapter: str | None) -> _Parts | None:
 
 
 def unmerged_forwards(model: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
-    """For the layers with an adapter. These carry a gradient and copy none of the base."""
+    """These carry a gradient and copy none of the base."""
+    adapted = {module for layer in model.modules() if type(layer) is LoraLinear for module in layer.modules()}
     for layer in model.modules():
-        if (parts := _parts(layer, adapter)) and parts.up is not None:
+        if (parts := _parts(layer, adapter)) is None or (parts.up is None and layer in adapted):
+            continue
+        if PREFERS_ONEDNN and parts.is_frozen_float32:
+            yield layer, parts.beside(partial(_frozen_linear, parts.weight, parts.bias))
+        elif parts.up is not None:
             yield layer, parts.beside(partial(torch.nn.functional.linear, weight=parts.weight, bias=parts.bias))
+
+
+def _frozen_linear(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
+    return _FrozenLinear.apply(rows, weight, bias)
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return torch.ops.mkldnn._linear_pointwise(gradient, context.weight.T, None, "none", [], ""), None, None
 
 
 def copied_forwards(halves: HalfWeights, module: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:

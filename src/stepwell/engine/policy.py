@@ -44,6 +44,7 @@ class Policy:
         self.decoder = text_decoder(self.model)
         self.size: int = self.model.num_parameters()  # This counts packed weights in full.
         self._rotaries: Forwards = ()
+        self._head_is_linear: bool | None = None
         self._copied_forwards = partial(copied_forwards, HalfWeights())
         self._compute_dtype = hardware.dtype if self.model.dtype != hardware.dtype else None
 
@@ -88,35 +89,42 @@ class Policy:
             output = self.decoder(
                 input_ids=input_ids, position_ids=position_ids, use_cache=False, stepwell_pattern=pattern
             )
+        self._output_type = type(output)
         return output.last_hidden_state.flatten(0, 1)
 
     def logits(self, hidden: Tensor) -> Tensor:
+        """Of what `hidden_states` returned."""
+        if self._head_is_linear is None:
+            with torch.no_grad():
+                row = hidden[:1].detach()
+                self._head_is_linear = torch.equal(self._linear_head(row), self._own_head(self._output_type, row))
+        return self._linear_head(hidden) if self._head_is_linear else self._own_head(self._output_type, hidden)
+
+    def _linear_head(self, hidden: Tensor) -> Tensor:
         with self.autocast():
-            logits = self.model.get_output_embeddings()(hidden).float()
-        if cap := getattr(self.config, "final_logit_softcapping", None):
-            logits = torch.tanh(logits / cap) * cap
-        return logits
+            return self.model.get_output_embeddings()(hidden)
+
+    def _own_head(self, output_type: Any, hidden: Tensor) -> Tensor:
+        """Models scale or cap their logits in many ways, so this is the model's own forward, without the decoder."""
+        given = output_type(last_hidden_state=hidden[:, None])
+        tokens = torch.zeros(len(hidden), 1, dtype=torch.long, device=hidden.device)
+        with self.autocast(), _replaced([(self.decoder, lambda *_, **__: given)]):
+            return self.model(input_ids=tokens, use_cache=False).logits[:, 0]
 
     def plain_forward(self, input_ids: Tensor, mask: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The model's own forward method in two halves: states for every token, and a function from some to logits.
-
-        Models scale or cap their logits in many ways, so the second half is the model too, with the decoder cut out.
-        """
+        """The model's own forward method in two halves: states for every token, and a function from some to logits."""
         whole, outputs = self.decoder.forward, []
 
         def recording(*arguments: Any, **options: Any) -> Any:
             outputs.append(output := whole(*arguments, **options))
             return type(output)(last_hidden_state=output.last_hidden_state[:1, :1])
 
-        def logits(hidden: Tensor) -> Tensor:
-            given = type(outputs[0])(last_hidden_state=hidden[:, None])
-            with self.autocast(), _replaced([(self.decoder, lambda *_, **__: given)]):
-                return self.model(input_ids=input_ids[:1, :1].expand(len(hidden), 1), use_cache=False).logits[:, 0]
-
         cut = [] if self.decoder is self.model else [(self.decoder, recording)]
         with self.autocast(), _replaced([*self._rotaries, *cut]):
             output = self.model(input_ids=input_ids, attention_mask=mask, use_cache=False)
-        return (outputs[0].last_hidden_state, logits) if outputs else (output.logits, lambda rows: rows)
+        if not outputs:
+            return output.logits, lambda rows: rows
+        return outputs[0].last_hidden_state, partial(self._own_head, type(outputs[0]))
 
     @contextmanager
     def for_sampling(self) -> Iterator[None]:

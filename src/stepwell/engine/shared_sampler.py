@@ -16,13 +16,11 @@ from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Completion, Request, StopRule, check_finite, draw, finish_reason
-from stepwell.engine.tree import TokenTree, common_length
+from stepwell.engine.tree import SHORTEST_PREFIX, TokenTree, common_length
 from stepwell.engine.tree_attention import TreeAttention
 
 PREFILL_TOKENS = {"cpu": 512}
 DEFAULT_PREFILL_TOKENS = 4096
-SHORTEST_PREFIX = 48
-"""A shorter one is copied into every row, which costs less than attending to it apart."""
 WIDTH_STEP = 16
 """The cache's rows grow by this many tokens at a time, or by BURSTS_PER_WIDTH bursts."""
 BURSTS_PER_WIDTH = 4
@@ -202,7 +200,7 @@ class _Decoding:
 
     def _advance(self, hidden: list[Tensor]) -> int:
         """Draws a token for every sample in the last rows, which `hidden` stands for."""
-        logits = self.policy.logits(torch.cat(hidden))
+        logits = self.policy.logits(torch.cat(hidden)).float()
         first = len(self.live) - len(logits)
         uniforms = [[noise.random() for noise in branch.samples.values()] for branch in self.live[first:]]
         drawn = zip(self.live[first:], *draw(logits, uniforms, self.sampling), strict=True)

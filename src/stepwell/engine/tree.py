@@ -7,6 +7,8 @@ from stepwell.core import Tokens
 
 # Smaller blocks waste less attention on unrelated branches, but cost more kernel calls.
 BLOCK_TOKENS = 96
+SHORTEST_PREFIX = 48
+"""A shorter one costs less to repeat than to attend to apart."""
 
 
 def common_length(first: Tokens, second: Tokens) -> int:

@@ -75,10 +75,11 @@ class ShardedLearner(DataParallelLearner):
         totals: Totals = defaultdict(float)
         batches = self.update_pass.micro_batches(samples, self.micro_batch_tokens)
         most = max(self.world.collect(len(batches)))
-        for batch in batches:
-            self._backward_micro_batch(batch, denominator, totals)
-        for _ in range(most - len(batches)):
-            self._backward_micro_batch([FILLER], math.inf, defaultdict(float))
+        with self._training():
+            for batch in batches:
+                self._backward_micro_batch(self.update_pass, batch, denominator, totals)
+            for _ in range(most - len(batches)):
+                self._backward_micro_batch(self.update_pass, [FILLER], math.inf, defaultdict(float))
         for weight in self.policy.parameters.values():
             if isinstance(weight.grad, DTensor):
                 weight.grad.mul_(self.world.size)  # FSDP averages.
