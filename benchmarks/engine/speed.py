@@ -44,6 +44,7 @@ else:
     else:
         from stepwell.methods.curricula.uniform import InOrder
 
+SMOLLM, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"
 GROUP, RATE, RANK = 8, 3e-4, 16
 READY = "ready for a step"
 
@@ -65,6 +66,7 @@ class Workload:
     new_tokens: int = 24
     reward: Callable[..., list[float]] = alternating
     data: str = "questions"
+    model: str = SMOLLM
     shared_examples: int = 0
     trl_micro_batch: int = 8
     """On a CPU, TRL does best with well under a thousand tokens in a micro-batch."""
@@ -74,6 +76,9 @@ WORKLOADS = {
     "reference": Workload(steps=20, reward=last_number),
     "all-signal": Workload(steps=3),
     "gsm8k": Workload(steps=2, prompts=4, new_tokens=256, data="gsm8k", trl_micro_batch=2),
+    "granite": Workload(
+        2, prompts=4, new_tokens=192, reward=last_number, data="gsm8k", trl_micro_batch=2, model=GRANITE
+    ),
     "long-prompt": Workload(steps=2, prompts=2, shared_examples=32, trl_micro_batch=1),
 }
 
@@ -119,7 +124,7 @@ class Turns:
 
 def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **settings: Any) -> None:
     stepwell.train(
-        args.model,
+        args.model or work.model,
         rows_of(work, args),
         out=out,
         method=InOrder,
@@ -187,7 +192,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, *
         **{"gradient_checkpointing": False} | options,
     )
     GRPOTrainer(
-        args.model,
+        args.model or work.model,
         reward_funcs=work.reward,
         args=config,
         train_dataset=Dataset.from_list(rows_of(work, args)),
@@ -252,7 +257,7 @@ def checkout_folder(text: str) -> Path:
 
 def workload_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", help="instead of each workload's own")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="for both; by default, Stepwell's choice")
     parser.add_argument("--questions", default="builtin:arithmetic")
