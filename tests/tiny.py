@@ -31,11 +31,21 @@ CONFIGS = {
     "gemma2": {**WINDOWED, "attn_logit_softcapping": 0.1, "final_logit_softcapping": 2.0},
     "gemma3_text": WINDOWED,
     "mistral": {**GROUPED, "sliding_window": 5},
+    "granite": {**GROUPED, "logits_scaling": 4.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2},
+    "granitemoehybrid": {
+        **GROUPED,
+        "logits_scaling": 4.0,
+        "shared_intermediate_size": 48,
+        "num_local_experts": 0,
+        "layer_types": ["attention", "attention"],
+        "position_embedding_type": "rope",
+        "mamba_n_heads": 8,
+    },
+    "cohere": {**GROUPED, "logit_scale": 0.25},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
 }
 PLAIN_ONLY = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
-    "granite": {**GROUPED, "logits_scaling": 4.0},
     "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention"]},
 }
 

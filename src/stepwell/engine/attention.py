@@ -50,8 +50,6 @@ def prefers_products(states: Tensor) -> bool:
 def attention_by_products(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
     """The heads that share keys are one product."""
     batch, heads, length, size = query.shape
-    # Softmax ignores what all keys have in common. Without that part the scores are small, and round less.
-    key = key - key.detach().mean(2, keepdim=True)
     scores = (query * layer.scale).reshape(batch, key.shape[1], -1, size) @ key.mT
     weights = scores.view(batch, heads, length, -1).add(bias).softmax(-1)
     return (weights.view(scores.shape) @ value).view(batch, heads, length, -1)

@@ -44,6 +44,7 @@ class Learner:
         """Rises whenever the weights change."""
         self.changes = 0
         """Counts the updates, and other weights for as long as those are being tried."""
+        self._on_policy = False
         self._begin(fused=True)
 
     def _begin(self, **kernel: Any) -> None:
@@ -54,14 +55,20 @@ class Learner:
     def begin_training(self) -> None:
         """Called once the rest of the run has been built."""
 
-    def update(self, samples: Sequence[Sample], learning_rate: float, least_mini_batches: int = 1) -> Metrics:
-        """One optimizer step for each mini-batch of whole groups that has something to teach."""
+    def update(
+        self, samples: Sequence[Sample], learning_rate: float, least_mini_batches: int = 1, on_policy: bool = False
+    ) -> Metrics:
+        """One optimizer step for each mini-batch of whole groups that has something to teach.
+
+        `on_policy` says that this engine drew the samples with these very weights. Until they change, its
+        log-probabilities then differ from the update's only by rounding, which the ratio must not take for a change.
+        """
         self.optimizer.param_groups[0]["lr"] = learning_rate
         totals: Totals = defaultdict(float)
         norms: list[float] = []
         gap, refused = None, 0
         for mini_batch in _mini_batches(samples, max(self.mini_batches, least_mini_batches)):
-            batch = self.backward(mini_batch)
+            batch = self.backward(mini_batch, on_policy=on_policy and not norms)
             if not batch["run_tokens"]:
                 continue
             norm = self._step()
@@ -85,10 +92,11 @@ class Learner:
             "refused_updates": refused,
         }
 
-    def backward(self, samples: Sequence[Sample]) -> Totals:
+    def backward(self, samples: Sequence[Sample], *, on_policy: bool = False) -> Totals:
         """Accumulates the gradient of the token-mean loss, whichever way micro-batches fall."""
         denominator = sum(len(sample.advantages) for sample in samples)
         self.policy.activate()
+        self._on_policy = on_policy
         return self._accumulate([s for s in samples if any(s.advantages) or self.objective.kl], denominator)
 
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
@@ -142,7 +150,7 @@ class Learner:
         def learn(places: Tensor, logprobs: Tensor) -> None:
             imitated = old_logprobs[places].isnan()
             old = torch.where(imitated, logprobs.detach(), old_logprobs[places])
-            ratio = probability_ratio(logprobs, old)
+            ratio = probability_ratio(logprobs, logprobs.detach() if self._on_policy else old)
             losses, clipped = objective.policy_loss(ratio, advantages[places])
             losses = torch.where(imitated, -advantages[places] * logprobs, losses)
             if objective.kl:

@@ -107,7 +107,7 @@ class Trainer:
         config, steps = self.config, self.context.plan.steps
         lr = learning_rate(config.lr, config.lr_schedule, number, steps, config.warmup_steps)
         mini_batches = max(algorithm.least_mini_batches for algorithm in self.algorithms)
-        update = partial(self.context.learner.update, samples, lr, mini_batches)
+        update = partial(self.context.learner.update, samples, lr, mini_batches, self.context.engines.sample_on_policy)
         figures = {"lr": lr} | (self._overlap.metrics() if self._overlap else {})
         if not (self._overlap and number < steps and self._wants_tasks and self._overlap.is_possible()):
             return figures | update()

@@ -181,6 +181,11 @@ class Engines:
             self.world.members[DataParallelGrader.name] = DataParallelGrader(self.world, own)
 
     @property
+    def sample_on_policy(self) -> bool:
+        """vLLM has kernels of its own, and may hold older weights."""
+        return self._vllm is None
+
+    @property
     def version(self) -> int:
         """Differs once any policy's weights have changed."""
         return sum(learner.changes for learner in self._learners)

@@ -33,8 +33,10 @@ class DataParallelLearner(Learner):
         yield
 
     @everywhere
-    def update(self, samples: Sequence[Sample], learning_rate: float, least_mini_batches: int = 1) -> Metrics:
-        return super().update(samples, learning_rate, least_mini_batches)
+    def update(
+        self, samples: Sequence[Sample], learning_rate: float, least_mini_batches: int = 1, on_policy: bool = False
+    ) -> Metrics:
+        return super().update(samples, learning_rate, least_mini_batches, on_policy)
 
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         totals: Totals = defaultdict(float)

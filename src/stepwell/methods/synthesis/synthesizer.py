@@ -56,7 +56,8 @@ class Synthesizer:
         groups = [replace(g, verdicts=tuple(next(verdicts) for _ in g.rollouts)) for g in groups]
         grpo = self.context.config.part(GrpoSettings)
         samples = [sample for place, group in enumerate(groups) for sample in group_samples(group, place, grpo)]
-        update = self.learner.update(samples, s.synthesizer_lr) if self.learner else {}
+        on_policy = self.context.engines.sample_on_policy
+        update = self.learner.update(samples, s.synthesizer_lr, 1, on_policy) if self.learner else {}
         parts = ("reward", "capability", "reference_penalty", "cluster_penalty")
         self.steps.append(
             {
