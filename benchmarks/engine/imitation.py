@@ -2,7 +2,8 @@
 
     python benchmarks/engine/imitation.py FILE [--model NAME] [--shared-tokens 400] [--steps 10] [--dtype bfloat16]
 
-FILE has questions with answers, which both imitate in batches of 8, with a rank-16 adapter. The first step is not timed.
+FILE has questions with answers, which both imitate in batches of 8, with a rank-16 adapter.
+The first step is not timed.
 """
 
 import argparse

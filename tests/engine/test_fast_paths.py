@@ -9,7 +9,7 @@ import torch
 
 from stepwell import Group, Rollout, StepwellError, Task, Verdict
 from stepwell.core import Sample, Sampling
-from stepwell.engine import passes, shared_sampler, tree, tree_attention
+from stepwell.engine import decode_cache, logprobs, passes, shared_sampler, tree, tree_attention
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.backend import choose_backend, fast_path_obstacle
 from stepwell.engine.learner import Learner
@@ -31,6 +31,8 @@ SAMPLING = Sampling(max_new_tokens=9, temperature=0.6)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(tree, "BLOCK_TOKENS", 7)
     monkeypatch.setattr(shared_sampler, "SHORTEST_PREFIX", 2)
+    monkeypatch.setattr(passes, "SHORTEST_PREFIX", 2)
+    monkeypatch.setattr(logprobs, "CACHED_LOGITS", 2 * VOCABULARY)
     monkeypatch.setitem(passes.CHUNK_LOGITS, "cpu", 5 * VOCABULARY)
 
 
@@ -127,6 +129,44 @@ def test_gradient_does_not_depend_on_micro_batches_or_checkpointing(update_pass,
     learner = Learner(policy, update_pass, objective, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing)
     learner.backward(samples_of(groups))
     assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
+
+
+def test_a_shared_prefix_is_run_once_for_all_micro_batches(monkeypatch):
+    policy, prefix, lengths = tiny.policy(vocabulary=VOCABULARY), (2, 3, 4, 5) * 10, []
+    samples = [Sample.of((*prefix, first, 7), (3, 4, 1), 1.0) for first in range(2, 8)]
+    Learner(policy, PlainPass(), Objective(), micro_batch_tokens=1000).backward(samples)
+    expected, run = take_gradient(policy), policy.hidden_states
+    monkeypatch.setattr(policy, "hidden_states", lambda ids, *rest: lengths.append(ids.numel()) or run(ids, *rest))
+    Learner(policy, TreePass(), Objective(), micro_batch_tokens=8).backward(samples)
+    assert lengths == [40, 8, 8, 8]
+    assert_same_gradient(take_gradient(policy), expected)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "granitemoehybrid"])
+def test_attention_by_plain_products_gives_the_same_samples_and_gradient(family, monkeypatch):
+    policy = tiny.policy(family, vocabulary=VOCABULARY)
+    groups = scored_groups(policy)
+    for module in (tree_attention, decode_cache):
+        monkeypatch.setattr(module, "prefers_products", lambda _: True)
+    monkeypatch.setattr(tree_attention, "MASKED_TOKENS", 7)
+    tokens = [[rollout.token_ids for rollout in group.rollouts] for group in groups]
+    assert [[rollout.token_ids for rollout in group.rollouts] for group in scored_groups(policy)] == tokens
+    Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=60).backward(samples_of(groups))
+    assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
+
+
+def test_the_samplers_rounding_clips_nothing_until_the_weights_have_changed():
+    def update(samples, mini_batches):
+        policy = tiny.policy(vocabulary=VOCABULARY)
+        learner = Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=60)
+        return learner.update(samples, 0.0, mini_batches, on_policy=True)
+
+    exact = samples_of(scored_groups(tiny.policy(vocabulary=VOCABULARY)))
+    rounded = [replace(s, old_logprobs=tuple(value - 0.3 for value in s.old_logprobs)) for s in exact]
+    first = update(rounded, 1)
+    assert (first["clip_fraction"], first["logprob_gap"]) == (0, pytest.approx(0.3, abs=1e-3))
+    assert first["grad_norm"] == pytest.approx(update(exact, 1)["grad_norm"])
+    assert update(rounded, 2)["clip_fraction"] > 0
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "mistral"])

@@ -177,7 +177,9 @@ def calls_in(value: Any, offered: Collection[str] = ()) -> list[Call]:
     arguments = [value[key] for key in _ARGUMENT_KEYS if key in value]
     if name is not None and (arguments or (len(value) == 1 and name in list(offered))):
         return [_call(name, arguments[0] if arguments else {})]
-    return []
+    # BFCL's way, in which only the name of a tool on offer tells a call from other JSON.
+    is_keyed = len(value) == 1 and all(key in offered and isinstance(item, dict) for key, item in value.items())
+    return [_call(*next(iter(value.items())))] if is_keyed else []
 
 
 def _xml(text: str, position: int) -> tuple[Any, int]:
