@@ -100,6 +100,12 @@ def test_arguments_are_compared_by_the_schema(changes, right):
     assert verdict([call(**wanted | changes)], call(**wanted)).correct is right
 
 
+def test_a_call_keyed_by_its_name_needs_that_tool_on_offer():
+    reply = '[{"tide": {"port": "Cork", "days": 2}}]'
+    assert verdict(reply, CORK).correct
+    assert verdict('{"weather": {"port": "Cork"}}').correct
+
+
 def test_a_default_may_be_left_out_and_case_counts():
     assert verdict([CORK], call(port="Cork", days=2, unit="m")).correct
     assert not verdict([call(port="cork", days=2)], CORK).correct

@@ -95,7 +95,7 @@ class Validation(Hook):
         self._record(self._step, scores, averaged=bool(average), kept=kept)
 
     def _scores(self, weights: State) -> list[float]:
-        log.info("Checking %d %s questions.", len(self.questions), "training" if self.trained else "validation")
+        log.info("Checking the weights on %d questions.", len(self.questions))
         groups = self.best.ask(self.questions, weights)
         with without_trace(self.grader):
             return [_worth(verdict) for [verdict] in self.grader.verdicts(groups)]
