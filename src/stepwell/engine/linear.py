@@ -1,7 +1,7 @@
 """Faster stand-ins for the forward methods of a model's linear layers."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +27,9 @@ TYPICAL_ROWS = 64
 SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 """Layers that usually take the same input, and so can be one product."""
 
+Accumulate = Callable[[Tensor, Tensor], Tensor]
+"""Takes an output and some rows, and adds the rows' product with a weight to that output."""
+
 
 @dataclass(frozen=True)
 class _Parts:
@@ -49,16 +52,37 @@ class _Parts:
         return torch.addmm(self.weight, self.up, self.down, alpha=self.scale)
 
     def beside(self, base: Forward) -> Forward:
-        """Adds the adapter to what `base` makes of the weight and bias. The adapter is cast here, once."""
+        """Adds the adapter to what `base` makes of the weight and bias, in float32."""
         if self.up is None or self.down is None:
             return base
-        return partial(_adapted, base, self.down.to(self.weight.dtype).T, self.up.to(self.weight.dtype).T, self.scale)
+        return partial(_adapted, base, self.down.T, self.up.T, self.scale)
+
+    def unmerged(self) -> Forward:
+        base = partial(torch.nn.functional.linear, weight=self.weight, bias=self.bias)
+        if self.up is None or self.down is None or self.weight.dtype == torch.float32:
+            return self.beside(base)
+        down, up = self.down.to(self.weight.dtype).T, (self.scale * self.up).to(self.weight.dtype).T
+        return partial(_rounded_once, _plain_accumulate(self.weight), self.bias, down, up)
 
 
 def _adapted(base: Forward, down: Tensor, up: Tensor, scale: float, rows: Tensor) -> Tensor:
     flat = rows.flatten(0, -2)
     # Adding in place saves PEFT's two passes over the output, and one more in the backward pass.
     return base(flat).addmm_(flat @ down, up, alpha=scale).view(*rows.shape[:-1], -1)
+
+
+def _rounded_once(add_base: Accumulate, bias: Tensor | None, down: Tensor, up: Tensor, rows: Tensor) -> Tensor:
+    """In 16 bits, the adapter's small part would vanish if it were added to an output that is already rounded.
+
+    So it goes first, and the base's product is added to it in the kernel's float32 accumulator.
+    """
+    flat = rows.flatten(0, -2)
+    output = add_base(flat @ down @ up, flat)
+    return (output if bias is None else output.add_(bias)).view(*rows.shape[:-1], -1)
+
+
+def _plain_accumulate(weight: Tensor) -> Accumulate:
+    return lambda output, rows: output.addmm_(rows, weight.T)
 
 
 def _parts(layer: Any, adapter: str | None) -> _Parts | None:
@@ -83,7 +107,7 @@ def unmerged_forwards(model: Module, adapter: str | None) -> Iterator[tuple[Modu
         if PREFERS_ONEDNN and parts.is_frozen_float32:
             yield layer, parts.beside(partial(_frozen_linear, parts.weight, parts.bias))
         elif parts.up is not None:
-            yield layer, parts.beside(partial(torch.nn.functional.linear, weight=parts.weight, bias=parts.bias))
+            yield layer, parts.unmerged()
 
 
 def _frozen_linear(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
@@ -140,22 +164,35 @@ def _side_by_side(layers: list[_Parts]) -> Forward:
     if (dtype := layers[0].weight.dtype) == torch.float32:
         return _product(_stacked([layer.merged() for layer in layers]), bias)
     # In bfloat16, adding an adapter's part to the weights would round small updates away.
-    base = _product(_stacked([layer.weight for layer in layers]), bias)
+    weight = _stacked([layer.weight for layer in layers])
     if not (downs := [layer.down for layer in layers if layer.down is not None]):
-        return base
+        return _product(weight, bias)
     ups = [layer.weight[:, :0].float() if layer.up is None else layer.scale * layer.up for layer in layers]
-    return partial(_adapted, base, torch.cat(downs).to(dtype).T, torch.block_diag(*ups).to(dtype).T, 1.0)
+    down, up = torch.cat(downs).to(dtype).T, torch.block_diag(*ups).to(dtype).T
+    return partial(_rounded_once, _accumulate(weight), bias, down, up)
 
 
 def _stacked(weights: list[Tensor]) -> Tensor:
     return weights[0] if len(weights) == 1 else torch.cat(weights)
 
 
-def _product(weight: Tensor, bias: Tensor | None) -> Forward:
+def _packed(weight: Tensor) -> Tensor | None:
+    """The default BLAS lays the weights out again in every call, which is a quarter of its time at this size."""
     packable = HAS_ONEDNN and (weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
     if not (packable and weight.is_cpu):
+        return None
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)
+
+
+def _product(weight: Tensor, bias: Tensor | None) -> Forward:
+    if (packed := _packed(weight)) is None:
         return lambda rows: torch.nn.functional.linear(rows, weight, bias)
-    # The default BLAS lays the weights out again in every call, which is a quarter of its time at this size.
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)
     kernel = torch.ops.mkldnn._linear_pointwise.default
     return lambda rows: kernel(rows, packed, bias, "none", [], "")
+
+
+def _accumulate(weight: Tensor) -> Accumulate:
+    if (packed := _packed(weight)) is None:
+        return _plain_accumulate(weight)
+    kernel = torch.ops.mkldnn._linear_pointwise.binary
+    return lambda output, rows: kernel(rows, output, packed, None, "add")
