@@ -9,7 +9,7 @@ import torch
 
 from stepwell import Group, Rollout, StepwellError, Task, Verdict
 from stepwell.core import Sample, Sampling
-from stepwell.engine import decode_cache, logprobs, passes, shared_sampler, tree, tree_attention
+from stepwell.engine import logprobs, passes, shared_sampler, tree, tree_attention
 from stepwell.engine.adapters import add_adapter
 from stepwell.engine.backend import choose_backend, fast_path_obstacle
 from stepwell.engine.learner import Learner
@@ -140,19 +140,6 @@ def test_a_shared_prefix_is_run_once_for_all_micro_batches(monkeypatch):
     Learner(policy, TreePass(), Objective(), micro_batch_tokens=8).backward(samples)
     assert lengths == [40, 8, 8, 8]
     assert_same_gradient(take_gradient(policy), expected)
-
-
-@pytest.mark.parametrize("family", ["llama", "mistral", "granitemoehybrid"])
-def test_attention_by_plain_products_gives_the_same_samples_and_gradient(family, monkeypatch):
-    policy = tiny.policy(family, vocabulary=VOCABULARY)
-    groups = scored_groups(policy)
-    for module in (tree_attention, decode_cache):
-        monkeypatch.setattr(module, "prefers_products", lambda _: True)
-    monkeypatch.setattr(tree_attention, "MASKED_TOKENS", 7)
-    tokens = [[rollout.token_ids for rollout in group.rollouts] for group in groups]
-    assert [[rollout.token_ids for rollout in group.rollouts] for group in scored_groups(policy)] == tokens
-    Learner(policy, TreePass(), Objective(temperature=0.6), micro_batch_tokens=60).backward(samples_of(groups))
-    assert_same_gradient(take_gradient(policy), textbook_gradient(policy, groups, 0, policy.weights()))
 
 
 def test_the_samplers_rounding_clips_nothing_until_the_weights_have_changed():

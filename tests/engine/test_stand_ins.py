@@ -102,6 +102,25 @@ def test_an_adapter_is_cast_once_for_a_call_of_the_sampler(monkeypatch):
     assert torch.ops.aten._to_copy.default not in seen
 
 
+@pytest.mark.parametrize("use", ["for_sampling", "for_updating"])
+def test_an_adapters_part_that_is_smaller_than_a_rounding_step_still_counts_on_average(use):
+    policy = tiny.policy(dtype="bfloat16")
+    layer = policy.model.model.layers[0].mlp.down_proj
+    down, up = layer.lora_A[policy.adapter].weight.data, layer.lora_B[policy.adapter].weight.data
+    rows = torch.randn(4096, down.shape[1], generator=torch.Generator().manual_seed(0)).bfloat16()
+
+    def output():
+        with getattr(policy, use)():
+            return layer(rows).detach().float()
+
+    up.zero_()
+    before = output()
+    up.normal_(generator=torch.Generator().manual_seed(1))
+    up *= 2.0**-12 * before.std() / (rows.float() @ down.T @ up.T).std()
+    part = layer.scaling[policy.adapter] * rows.float() @ down.T @ up.T
+    assert float(((output() - before) * part).sum() / part.square().sum()) == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize("with_prefix", [True, False])
 def test_decoding_keeps_scores_in_float32(with_prefix):
     """Two scores of 256 and 257 are one number in bfloat16."""

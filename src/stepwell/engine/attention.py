@@ -13,9 +13,6 @@ from transformers import AttentionInterface
 IMPLEMENTATION = "stepwell"
 CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """All but cuDNN's, which plans afresh for every new shape."""
-
-MOST_UNFUSED_KEYS = 1024
-"""Plain products keep their weights for the backward pass, so their memory grows with the square of this."""
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 KeysValues = dict[int, tuple[Tensor, Tensor]]
@@ -42,21 +39,17 @@ class Pattern(Protocol):
         """Takes [batch, heads, tokens, head size] and returns [batch, tokens, heads, head size]."""
 
 
-def prefers_products(states: Tensor) -> bool:
-    """Without AMX, a processor's fused kernel takes three times as long in bfloat16 as two plain products do."""
-    return states.is_cpu and states.dtype == torch.bfloat16 and not _HAS_AMX
-
-
-def attention_by_products(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """The heads that share keys are one product."""
-    batch, heads, length, size = query.shape
-    scores = (query * layer.scale).reshape(batch, key.shape[1], -1, size) @ key.mT
-    weights = scores.view(batch, heads, length, -1).add(bias).softmax(-1)
-    return (weights.view(scores.shape) @ value).view(batch, heads, length, -1)
+def prefers_float32(states: Tensor) -> bool:
+    """Without AMX, a processor's fused kernel takes up to three times as long in bfloat16."""
+    return states.is_cpu and not _HAS_AMX
 
 
 def fused_attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """Causal, if there is no bias."""
+    if query.dtype != torch.float32 and prefers_float32(query):
+        wide = query.float(), key.float(), value.float(), None if bias is None else bias.float()
+        with torch.autocast("cpu", enabled=False):
+            return fused_attention(layer, *wide).to(query.dtype)
     with sdpa_kernel(CUDA_KERNELS) if query.is_cuda else nullcontext():
         return scaled_dot_product_attention(
             query, key, value, bias, is_causal=bias is None, scale=layer.scale, enable_gqa=query.shape[1] > key.shape[1]

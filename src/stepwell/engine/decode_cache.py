@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias, prefers_products
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias, prefers_float32
 
 
 class DecodeCache:
@@ -89,23 +89,21 @@ class DecodeCache:
 
         grouped = query.reshape(rows, key.shape[1], -1, query.shape[-1])
         # For one token in float32, the processor's fused kernel is slower than two products.
-        fuses = self._fixed_shapes or not (query.dtype == torch.float32 or prefers_products(query))
+        fuses = self._fixed_shapes or not (query.dtype == torch.float32 or prefers_float32(query))
         if fuses and not self.prefix and layer.softcap is None:
             output = fused_attention(layer, grouped, keys, values, self._bias(layer.window, query.dtype))
         else:
-            dtype = query.dtype if prefers_products(query) else torch.float32  # As in the update's kernels.
-            with torch.autocast(query.device.type, enabled=False):
-                output = self._attend_apart(layer, *(part.to(dtype) for part in (grouped, keys, values)))
+            with torch.autocast(query.device.type, enabled=False):  # The update's kernels keep scores in float32 too.
+                output = self._attend_apart(layer, grouped.float(), keys.float(), values)
         return output.to(query.dtype).reshape(rows, 1, heads, -1)
 
     def _attend_apart(self, layer: Layer, grouped: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        # In this order, bfloat16's kernel takes the keys as they lie.
-        products = (keys @ grouped.mT).mT if prefers_products(keys) else grouped @ keys.mT
+        products = grouped @ keys.mT
         if self.prefix:
-            prefix_keys, prefix_values = (part.to(keys.dtype) for part in self.prefix[layer.index])
+            prefix_keys, prefix_values = (part.float() for part in self.prefix[layer.index])
             products = torch.cat([torch.einsum("rhgd,hsd->rhgs", grouped, prefix_keys), products], -1)
-        weights = layer.weights(products.contiguous(), self._bias(layer.window, torch.float32))
-        output = weights[..., self.prefix_length :] @ values
+        weights = layer.weights(products, self._bias(layer.window, torch.float32))
+        output = (weights[..., self.prefix_length :].to(values.dtype) @ values).float()
         if self.prefix:
             output += torch.einsum("rhgs,hsd->rhgd", weights[..., : self.prefix_length], prefix_values)
         return output

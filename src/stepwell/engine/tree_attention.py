@@ -5,15 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from stepwell.engine.attention import (
-    MOST_UNFUSED_KEYS,
-    KeysValues,
-    Layer,
-    attention_by_products,
-    fused_attention,
-    mask_bias,
-    prefers_products,
-)
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias
 from stepwell.engine.tree import TokenTree
 
 MASKED_TOKENS = 256
@@ -76,10 +68,6 @@ class TreeAttention:
 
 
 def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    if layer.softcap is None and prefers_products(query) and key.shape[2] <= MOST_UNFUSED_KEYS:
-        return attention_by_products(
-            layer, query, key, value, _causal_bias(layer, query, key) if bias is None else bias
-        )
     if bias is None:
         return _attend_branch(layer, query, key, value)
     if layer.softcap is None:
@@ -106,10 +94,6 @@ def _attend_branch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> T
 
 
 def _attend_piece(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    return _attend_block(layer, query, key, value, _causal_bias(layer, query, key))
-
-
-def _causal_bias(layer: Layer, query: Tensor, key: Tensor) -> Tensor:
     positions = torch.arange(key.shape[2], device=key.device)
     distance = positions[-query.shape[2] :, None] - positions
-    return mask_bias(distance >= 0, distance, layer.window, query.dtype)
+    return _attend_block(layer, query, key, value, mask_bias(distance >= 0, distance, layer.window, query.dtype))
