@@ -95,7 +95,9 @@ def test_cross_entropy_dilutes_no_figure_about_sampled_tokens():
 def test_mini_batches_hold_whole_groups(monkeypatch):
     learner, dealt = learner_of(tiny.policy(), mini_batches=2), []
     backward = learner.backward
-    monkeypatch.setattr(learner, "backward", lambda batch: dealt.append([s.group for s in batch]) or backward(batch))
+    monkeypatch.setattr(
+        learner, "backward", lambda batch, **_: dealt.append([s.group for s in batch]) or backward(batch)
+    )
     samples = [replace(Sample.of(PROMPT, (8,), 1.0), group=group) for group in (0, 0, 1, 1, 2, None, None)]
     assert learner.update(samples, 0.0)["updates"] == 2
     assert dealt == [[0, 0, 2, None], [1, 1, None]]

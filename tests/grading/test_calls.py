@@ -103,6 +103,7 @@ def test_arguments_are_compared_by_the_schema(changes, right):
 def test_a_call_keyed_by_its_name_needs_that_tool_on_offer():
     reply = '[{"tide": {"port": "Cork", "days": 2}}]'
     assert verdict(reply, CORK).correct
+    assert not verdict('{"tide": {}}').correct
     assert verdict('{"weather": {"port": "Cork"}}').correct
 
 
@@ -155,7 +156,6 @@ def test_making_no_call_can_be_right(reply):
         BARE[:-1],
         "[tide(port=",
         "tide('Cork')",
-        '{"tide": {}}',
     ],
 )
 def test_a_malformed_call_is_not_no_call(reply):

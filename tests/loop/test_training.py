@@ -254,7 +254,7 @@ def test_a_local_judge_runs_on_the_runs_device(quick, monkeypatch):
     rows = [{"question": "Why rain?", "answer": "clouds grow heavy with water"}]
     result = stepwell.evaluate(quick["model"], rows, judge=quick["model"], device="cpu", max_new_tokens=2)
     assert result["questions"] + result["unscorable"] == 1
-    with pytest.raises(stepwell.InputError, match=r"judge .* on tpu"):
+    with pytest.raises(stepwell.InputError, match=r"judge.* 'tpu'"):
         stepwell.train(**quick | {"reward": None, "judge": quick["model"], "device": "tpu"})
 
 

@@ -54,7 +54,8 @@ def test_training_follows_the_selection_that_select_gives(ttc):
 )
 def test_resume_is_exact_and_target_answers_change_nothing(ttc, tiny_model, tmp_path, settings):
     ttc |= {"curriculum_size": 10, "teacher_model": tiny_model} | settings
-    scrambled = [target | {"answer": "0"} for target in TARGETS]
+    # Other answers of the same sort, since the kind of a task is part of what is embedded.
+    scrambled = [target | {"answer": answer} for target, answer in zip(TARGETS, (0, "blue"), strict=True)]
     stepwell.train(**ttc | {"steps": 7, "out": tmp_path / "whole", "targets": scrambled})
     stepwell.train(**ttc)
     stepwell.train(**ttc | {"steps": 7}, resume=True)

@@ -3,6 +3,7 @@ import pytest
 from stepwell.evaluation.intervals import latent_improvement
 from stepwell.reports.charts import length_chart
 from stepwell.reports.sentences import training_text
+from stepwell.runs.migrations import upgraded_metrics
 
 
 def measured(accuracy, formed):
@@ -39,7 +40,7 @@ def test_no_gain_beyond_format_is_claimed_from_a_few_answers():
 
 def test_response_length_is_charted_for_older_runs_too():
     totals = [{"step": step, "rollouts": count, "generated_tokens": 40} for step, count in enumerate([4, 0, 8], 1)]
-    [chart] = length_chart([*totals[:2], totals[2] | {"response_tokens": 7}])
+    [chart] = length_chart(upgraded_metrics([*totals[:2], totals[2] | {"response_tokens": 7}]))
     assert [chart.figure["data"][0][axis] for axis in "xy"] == [[1, 3], [10, 7]]
 
 

@@ -193,6 +193,8 @@ def named_label(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> Ex
     """The one label that a completion commits to, spelt as the data set spells it."""
     labels = task.labels or tuple(filter(None, (task.answer, *task.other_answers)))
     text, cut_off = outside_thinking(rollout.text), rollout.finish == "length"
+    if answer_format == "any" and not cut_off and text.strip() in labels:  # A label may look like markup itself.
+        return Extraction(text.strip())
     found = None
     explicit = explicit_text(text, answer_format, cut_off=cut_off)
     if not explicit and answer_format == "any" and not cut_off and len(headed := _HEADED.findall(text)) == 1:
