@@ -45,7 +45,7 @@ def verdict():
 @pytest.mark.parametrize("file", ["code.jsonl", "code-2.jsonl"])
 def test_recorded_cases(file):
     cases = tiny.lines(Path(__file__).parents[1] / "cases" / file)
-    lines = stepwell.grade(cases, code_seconds=0.3)
+    lines = stepwell.grade(cases, code_seconds=1.5)  # One right program prints 200,000 lines.
     assert {line["id"]: line["correct"] for line in lines} == {case["id"]: case["expected"] for case in cases}
 
 
