@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 import tiny
 from safetensors.torch import load_file
+from stepwell.methods.algorithms.luck import luck_discount, without_constants
 
 import stepwell
 from stepwell import Group, Rollout, Task, Verdict
 from stepwell.core.code_tests import CodeSuite, CodeTest
 from stepwell.methods.algorithms.grpo import GrpoSettings, group_samples
-from stepwell.methods.algorithms.luck import luck_discount, without_constants
 from stepwell.methods.algorithms.rehearsal import Rehearsal
 from stepwell.methods.auto import fitted_to_data
 from stepwell.methods.config import train_config

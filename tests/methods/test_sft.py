@@ -1,10 +1,10 @@
 import pytest
 import tiny
+from stepwell.methods.algorithms.solutions import after_start
 
 import stepwell
 from stepwell import Task
 from stepwell.kinds import worked_reply
-from stepwell.methods.algorithms.solutions import after_start
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 

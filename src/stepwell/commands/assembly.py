@@ -28,17 +28,21 @@ class Loader:
     started: float
     engines: "Engines | None" = None
     """Given under a launcher, where every rank has its own."""
+    _facts: ModelFacts | None = None
 
     def __call__(self, config: RunConfig, method: Method, problems: Problems) -> Recipe:
+        """A second call keeps the weights, and equips them for another config."""
         from stepwell.rollouts.engines import POLICY, Engines  # Late, since it imports torch.
 
         engines = self.engines = self.engines or Engines(self.objects, None)
         folder = RunFolder(config.out)
-        facts = _load_weights(config, engines, folder)
+        is_first = self._facts is None
+        facts = self._facts = self._facts or _load_weights(config, engines, folder)
         config = method.resolved(
             config if folder.holds_run else config.without(self.request.derived_in_file(facts)), facts
         )
-        engines.use_vllm(config.part(ServingSettings), folder.path)
+        if is_first:
+            engines.use_vllm(config.part(ServingSettings), folder.path)
         model, learner = engines.equip(POLICY, config.policy_config())
         assert learner
         problems = problems.within_limit(model, votes=method.votes)

@@ -12,7 +12,7 @@ from stepwell.methods.registry import find_method
 from stepwell.reports.arms import read_entry
 from stepwell.reports.comparison import comparison
 from stepwell.reports.study_results import study_entries
-from stepwell.runs.config import PYTHON_OBJECT, saved_values
+from stepwell.runs.config import PYTHON_OBJECT, read_config, saved_values
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.migrations import upgraded_summary
 
@@ -47,6 +47,8 @@ def _essence(run: RunFolder) -> dict[str, Any]:
     method = find_method(config.method)
     names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
     known = saved_values(config)
+    if config.race:  # Seeds of one arm may measure different things.
+        known = {name: value for name, value in known.items() if name not in read_config(run.config).derived}
     values = {name: known.get(name) for name in RULES if name in names}
     objects = _summary(run)["objects"]
     return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in (values[name] or ())}

@@ -12,6 +12,7 @@ from stepwell.core import InputError, Task, log
 from stepwell.core.atomic import check_free, exists, new_folder, sole_writer
 from stepwell.core.terminal import show_messages
 from stepwell.data.forms import QuestionForm
+from stepwell.engine.tree import common_length
 from stepwell.reports.card import Card
 from stepwell.rollouts.settings import InferenceConfig
 from stepwell.runs.folder import RunFolder, check_outside_runs, kept_checkpoints
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 DTYPES = ("float32", "bfloat16", "float16")
+HEADER_TOKENS = 6
+CERTAIN = 1000.0
+"""A bias that no logit can outweigh."""
 
 
 def export(
@@ -123,6 +127,7 @@ def _renderer(trained: Trained, model: Any, tokenizer: Any) -> tuple["Renderer",
 def _prompting_tokenizer(renderer: "Renderer", form: QuestionForm, note: dict[str, Any]) -> Any:
     from stepwell.rollouts.exported_prompt import with_prompt
 
+    renderer = renderer.prompting(renderer.form.instructions, "")
     tokenizer = with_prompt(renderer.tokenizer, renderer.form, form.instruction, note)
     task = Task(id="", question="What is 17 + 25?")
     asked = tokenizer.apply_chat_template([{"role": "user", "content": task.question}], add_generation_prompt=True)
@@ -144,8 +149,18 @@ def _generation_config(renderer: "Renderer", settings: Mapping[str, Any]) -> Any
         bos_token_id=tokenizer.bos_token_id,
         eos_token_id=[end, *sorted(renderer.stop_ids - {end})],
         pad_token_id=end if tokenizer.pad_token_id is None else tokenizer.pad_token_id,
-        stop_strings=list(renderer.stop_strings) or None,
+        # A stop that the reply's start holds would end the reply there.
+        stop_strings=[stop for stop in renderer.stop_strings if stop not in renderer.form.reply_start] or None,
+        sequence_bias=_forced_start(renderer) or None,
         max_new_tokens=settings["eval_max_new_tokens"],
         do_sample=sampling["temperature"] > 0,
         **(sampling if sampling["temperature"] else {}),
     )
+
+
+def _forced_start(renderer: "Renderer") -> list[Any]:
+    """Biases by which the model itself writes the reply's start, straight after the header of its turn."""
+    bare = renderer.prompting({}, renderer.form.reply_start)
+    (prompt, start), (other, _) = (bare.start_apart(Task(id="", question=question)) for question in ("Why?", "7"))
+    header = prompt[len(prompt) - min(HEADER_TOKENS, common_length(prompt[::-1], other[::-1])) :]
+    return [[[*header, *start[: place + 1]], CERTAIN] for place in range(len(start))]

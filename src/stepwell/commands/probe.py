@@ -20,10 +20,11 @@ from stepwell.core.terminal import show_messages
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop import Context
 from stepwell.loop.problems import read_inputs
-from stepwell.methods.algorithms.luck import can_be_copied, chance
 from stepwell.methods.auto import recipe_for
 from stepwell.methods.config import train_config
+from stepwell.methods.imitation.labels import labelled
 from stepwell.methods.job import Job
+from stepwell.rewards.guessing import is_guessable
 from stepwell.runs.folder import RunFolder
 
 
@@ -52,7 +53,8 @@ def _probe(request: Request, objects: Mapping[str, Any]) -> Summary:
         closing(Loader(objects, grader, request, time.monotonic())) as load,
     ):
         # The recipe is the one that training would make, so that the two never disagree.
-        job = Job(inputs=read_inputs(config, objects, history), grader=grader, picker=objects.get("method"))
+        inputs, config = labelled(read_inputs(config, objects, history), config)
+        job = Job(inputs=inputs, grader=grader, picker=objects.get("method"))
         recipe = recipe_for(config, job, load)
         problems, data = recipe.problems, job.inputs.data
         usable = [task for task in data if not grader.obstacle(task)] if problems.train else []
@@ -60,7 +62,7 @@ def _probe(request: Request, objects: Mapping[str, Any]) -> Summary:
         few_answers = len(usable) < sum(not task.labelled for task in data) / 2
         found = _measure(recipe.context, data if few_answers else [] if problems.train else problems.answered_targets)
     tasks = usable or problems.train or problems.answered_targets
-    found["guessable"] = fmean(chance(task) > 0 or can_be_copied(task) for task in tasks)
+    found["guessable"] = fmean(map(is_guessable, tasks))
     return found | {"method": recipe.context.config.method, "reasons": recipe.reasons, "advice": advice(found)}
 
 

@@ -20,6 +20,10 @@ class Step:
     trained: Sequence[Task] = ()
     """The tasks that were sampled or imitated. They are known once the update is made."""
 
+    def place_of(self, group: Group) -> int | None:
+        """Among the admitted groups. Samples with that number share a mini-batch, and so their prompt."""
+        return next((place for place, other in enumerate(self.admitted) if other is group), None)
+
 
 class Hook:
     """Follows a run from step to step. Scorers and algorithms do so too."""

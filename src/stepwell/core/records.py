@@ -103,6 +103,12 @@ class Rollout:
     """The sampled tokens, the stop token included."""
     logprobs: tuple[float, ...] = ()
     """The sampler's log-probabilities, after temperature and before top-k or top-p."""
+    billed_tokens: int = 0
+    """An endpoint gives no tokens, only their number."""
+
+    @property
+    def length(self) -> int:
+        return len(self.token_ids) or self.billed_tokens
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -158,6 +164,11 @@ class Group:
     @property
     def has_signal(self) -> bool:
         return len(set(self.rewards)) > 1
+
+    @property
+    def failed(self) -> bool:
+        """Whether it was scored, and no response is right."""
+        return bool(self.rewards) and not any(verdict.solved for verdict in self.verdicts)
 
     @property
     def generated_tokens(self) -> int:

@@ -19,7 +19,7 @@ class Sample:
     old_logprobs: tuple[float, ...] = ()
     """The sampler's, for each token that carries a policy loss."""
     group: int | None = None
-    """Neighbours in one group stay in one mini-batch."""
+    """The samples of one group stay in one mini-batch, where they share their prompt."""
     task_key: int = 0
     """For the run's record of what it trained on."""
 

@@ -107,3 +107,20 @@ def forgiving_output() -> Iterator[None]:
     with redirect_stdout(cast(Any, _Forgiving(sys.stdout))), redirect_stderr(cast(Any, _Forgiving(sys.stderr))):
         yield
         sys.stdout.flush()
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """Meanwhile each message is logged once."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_repeat = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not is_repeat
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

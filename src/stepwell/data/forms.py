@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from stepwell.core import Task
 from stepwell.data.schemas import with_schema_shown
 from stepwell.kinds import conversation, kind_of
-from stepwell.kinds.base import asked_text
+from stepwell.kinds.base import QUESTION, asked_text
 from stepwell.kinds.label import label_key, with_labels
 from stepwell.kinds.multilabel import members, with_label_sets
 
@@ -19,7 +19,7 @@ class QuestionForm(BaseModel, frozen=True):
     kind: str = "math"
     labels: tuple[str, ...] = ()
     instruction: str = ""
-    """The text after a question, with the labels in one of their orders."""
+    """The text after a question, or around its mark, with the labels in one of their orders."""
     conversations: bool = False
     """Those get no instruction, beyond the schema."""
     system_message: str = ""
@@ -44,7 +44,8 @@ class QuestionForm(BaseModel, frozen=True):
             task_schema=_shared([task.schema for task in alike], ""),
             shared_schema=_shared([task.shared_schema for task in alike], ""),
         )
-        blank = form.with_setting(Task(id="", question="", kind=kind, labels=labels))
+        mark = QUESTION if QUESTION in instructions.get(kind, "") else ""
+        blank = form.with_setting(Task(id="", question=mark, kind=kind, labels=labels))
         if not conversations:
             [turn] = conversation(blank, instructions)
             return form.model_copy(update={"instruction": turn["content"]})

@@ -248,10 +248,8 @@ def _old_logprobs(sample: Sample) -> Sequence[float]:
 def _mini_batches(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
     """Whole groups, dealt out in turn."""
     batches: list[list[Sample]] = [[] for _ in range(count)]
-    turn, group = -1, None
+    turns: dict[object, int] = {}
     for sample in samples:
-        if sample.group is None or sample.group != group:
-            turn += 1
-        group = sample.group
+        turn = turns.setdefault(object() if sample.group is None else sample.group, len(turns))
         batches[turn % count].append(sample)
     return batches

@@ -79,7 +79,9 @@ class UpdateSettings(Settings):
     kl_estimator: Literal["weighted", "plain"] = setting(
         "weighted", "Weight the KL term by the probability ratio, as TRL does, or leave it as in the papers."
     )
-    mini_batches: int = setting(1, "Optimizer updates for each step's groups.", ge=1)
+    mini_batches: int = setting(
+        4, "Optimizer updates for each step's groups. Default: 4, or 1 with sft and votes.", derived=True, ge=1
+    )
     micro_batch_tokens: int = setting(
         768,
         "Tokens in one forward pass; a shared prompt counts for at most half. Default: by device.",

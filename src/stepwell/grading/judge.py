@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 
 from stepwell.core import Model, NoReply, Rollout, StepwellError, Task, Verdict, log
+from stepwell.core.disk_cache import DiskCache
 from stepwell.core.endpoint import RequestFailed
 from stepwell.grading.extraction import free_form_answer
-from stepwell.grading.judge_cache import DecisionCache
 from stepwell.grading.settings import RewardSettings
 
 NEEDS_JUDGE = "a free-form answer needs --judge, or --kind math to compare it by rule"
@@ -32,7 +32,7 @@ class Judge:
     def __init__(self, model: Model | None, settings: RewardSettings) -> None:
         self.model, self.settings = model, settings
         self._has_replied = False
-        self._cache = DecisionCache()
+        self._cache = DiskCache("judge-v1.sqlite", "decisions", "same")
         self._reported: set[str] = set()
 
     def grade(self, pairs: Sequence[tuple[Task, Rollout]]) -> list[Verdict]:
@@ -62,7 +62,7 @@ class Judge:
         if not prompts or self.model is None:
             return {}
         keys = {p: hashlib.sha256(ascii((self.model.identity, p)).encode()).hexdigest() for p in prompts}
-        known: dict[str, bool | str] = {**self._cache.get(list(keys.values()))}
+        known: dict[str, bool | str] = {key: bool(same) for key, same in self._cache.get(list(keys.values())).items()}
         asked = [prompt for prompt in prompts if keys[prompt] not in known]
         fresh = dict(zip((keys[prompt] for prompt in asked), self._ask(self.model, asked), strict=True))
         self._cache.put({key: decision for key, decision in fresh.items() if isinstance(decision, bool)})

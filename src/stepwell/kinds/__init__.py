@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from stepwell.core import Message, Rollout, Task
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Kind
+from stepwell.kinds.base import QUESTION, Kind
 from stepwell.kinds.call import ToolCall
 from stepwell.kinds.choice import Choice
 from stepwell.kinds.code import Code
@@ -49,8 +49,14 @@ def conversation(task: Task, instructions: Mapping[str, str]) -> list[Message]:
         return turns
     if task.templated:
         return [{"role": "user", "content": task.question}]
-    instruction = kind_of(task).filled(instructions.get(task.kind, ""), task)
-    return [{"role": "user", "content": "\n\n".join(filter(None, [task.question, instruction]))}]
+    return [{"role": "user", "content": _asked(task, instructions.get(task.kind, ""))}]
+
+
+def _asked(task: Task, instruction: str) -> str:
+    before, is_marked, after = instruction.partition(QUESTION)
+    if is_marked:
+        return task.question.join(kind_of(task).around(before, after, task))
+    return "\n\n".join(filter(None, [task.question, kind_of(task).filled(instruction, task)]))
 
 
 def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
@@ -59,5 +65,5 @@ def stated_answer(task: Task, rollout: Rollout, answer_format: AnswerFormat) -> 
 
 
 def worked_reply(task: Task, answer_format: AnswerFormat = "any") -> str:
-    """The solution as a reply that ends in the answer."""
+    """The solution as a reply that ends in the answer, or the answer alone where there is no solution."""
     return kind_of(task).reply(task, answer_format)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.grading.extraction import stated_value
@@ -10,10 +10,23 @@ from stepwell.grading.settings import AnswerFormat, RewardSettings
 
 BOX = "Work it out step by step, then put {} in \\boxed{{}}."
 NO_REFERENCE = "no reference answer"
+QUESTION = "{question}"
+"""Marks the question's place in an instruction. Text before it is the same for every task, and is computed once."""
 
 Ballots = list[str | None]
 Pairs = Sequence[tuple[Task, Rollout]]
 Parts = dict[str, dict[str, bool]]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One way to ask, for the race before training. It never holds a row of the data, since a card shows it."""
+
+    instruction: str | None = None
+    """None is the kind's usual one."""
+    opening: str = ""
+    style: Literal["any", "reasoning", "direct"] = "any"
+    """Whether it asks the model to reason first, or not to."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +82,8 @@ class Kind:
     structured = True
     """Whether its stated answer can stand for the completion even where the user's reward saw all of that."""
     votable = True
+    needs_working = False
+    """Whether its answers must be worked out, so that imitating them alone would teach a model to guess."""
     by_rule = False
     """Whether grading needs only the answers, choices and labels, and one core, so that ranks can share it out."""
     columns: tuple[str, ...] = ()
@@ -102,6 +117,16 @@ class Kind:
         """The instruction, with what it leaves open for each task."""
         return instruction
 
+    def around(self, before: str, after: str, task: Task) -> tuple[str, str]:
+        """As `filled`, for the two sides of an instruction that marks the question's place."""
+        text = before.rstrip()
+        filled = self.filled(text, task)
+        return filled + (before.removeprefix(text) if text or not filled else "\n\n"), after
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        """Rivals of the `usual` instruction, the likeliest first. A short run tries only the first few."""
+        return [Prompt(leading(usual)), Prompt(opening="Answer:")]
+
     def graded_as(self, task: Task, settings: RewardSettings) -> str:
         """The kind whose grader takes the task."""
         return self.name
@@ -119,8 +144,8 @@ class Kind:
         return {}
 
     def reply(self, task: Task, answer_format: AnswerFormat) -> str:
-        """A reply to imitate, from what the task knows: its worked solution and its answer."""
-        return solution_text(task)
+        """A reply to imitate: the task's worked solution, or else its answer. Empty if it has neither."""
+        return solution_text(task) or bare_answer(task, answer_format)
 
     def hint(self, task: Task) -> str:
         """The longest start of that reply that doesn't show the answer."""
@@ -134,3 +159,19 @@ def asked_text(task: Task) -> str:
 
 def solution_text(task: Task) -> str:
     return (task.solution or "").replace("\r\n", "\n")
+
+
+def bare_answer(task: Task, answer_format: AnswerFormat) -> str:
+    forms = {"any": "{}", "marked": "The answer is {}.", "boxed": "\\boxed{{{}}}"}
+    return forms[answer_format].format(task.answer) if task.answer else ""
+
+
+def leading(instruction: str) -> str:
+    """The same instruction, before the question."""
+    return f"{instruction}\n\n{QUESTION}".lstrip()
+
+
+def sides_of(instruction: str) -> tuple[str, str]:
+    """The text that goes before a question, and the text that goes after it."""
+    before, is_marked, after = instruction.partition(QUESTION)
+    return (before, after) if is_marked else ("", instruction and f"\n\n{instruction}")

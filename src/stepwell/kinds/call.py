@@ -9,7 +9,7 @@ from stepwell.grading.call_arguments import faults, typed
 from stepwell.grading.call_syntax import UNREADABLE, Call, Calls, calls_in, read_calls, written
 from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Grader, Kind, solution_text
+from stepwell.kinds.base import Grader, Kind, Prompt, solution_text
 
 NAME_CREDIT = 0.2
 NOT_CALLS = "the reference is not a list of calls"
@@ -55,6 +55,10 @@ class ToolCall(Kind):
             for call, values in zip(found.calls, arguments, strict=True)
         ]
         return Verbatim(f"[{', '.join(sorted(texts))}]")
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        """The template asks for calls in the way that the model was trained to make them."""
+        return []
 
     def reply(self, task: Task, answer_format: AnswerFormat) -> str:
         """In the plain format, which the renderer turns into the model's."""

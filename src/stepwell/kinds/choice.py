@@ -9,7 +9,7 @@ from stepwell.grading.extraction import DOUBT, explicit_text, extract_answer, ma
 from stepwell.grading.numbers import plain_text
 from stepwell.grading.phrases import bare_phrase, stated_phrases
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import BOX, Kind
+from stepwell.kinds.base import BOX, Kind, Prompt, leading
 from stepwell.kinds.math import MathGrader, ending_in_answer
 
 _LABELLED = re.compile(r"(?:(?i:option|choice)\s)?\(?\s?([A-Za-z])\s?(?:[).:]\s*(.*))?", re.DOTALL)
@@ -44,6 +44,16 @@ class Choice(Kind):
         if large or boxed_only:
             return BOX.format("the right option's letter")
         return "Give the letter of the right option."
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        letter = "Reply with the letter of the right option alone."
+        return [
+            Prompt(letter),
+            Prompt(BOX.format("the right option's letter"), style="reasoning"),
+            Prompt(letter, "The answer is"),
+            Prompt(leading(letter)),
+            Prompt("", "Answer:"),
+        ]
 
     def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
         if not task.choices:

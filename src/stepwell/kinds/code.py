@@ -7,7 +7,7 @@ from stepwell.core.python_source import parse_python
 from stepwell.grading.code_blocks import extract_code
 from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.settings import AnswerFormat, RewardSettings
-from stepwell.kinds.base import Ballots, Grader, Kind, Pairs, solution_text
+from stepwell.kinds.base import Ballots, Grader, Kind, Pairs, Prompt, leading, solution_text
 from stepwell.sandbox.client import ServerPool
 from stepwell.sandbox.helper import FAILURES
 from stepwell.sandbox.plan import Plan, Ungradable, plan_suite
@@ -100,12 +100,24 @@ class Code(Kind):
     def instruction(self, *, large: bool, boxed_only: bool) -> str:
         return "Reply with the complete Python solution in one ```python block."
 
+    def prompts(self, usual: str) -> list[Prompt]:
+        fence = f"{FENCE}python\n"
+        brief = "Reply with the Python solution alone, without comments, a docstring or tests."
+        return [
+            Prompt(brief, fence),
+            Prompt(opening=fence),
+            Prompt(f"Think about the approach and its edge cases first. {usual}", style="reasoning"),
+            Prompt(leading(usual)),
+            Prompt(brief),
+            Prompt(leading(brief), fence),
+        ]
+
     def recount(self, group: Group, ballots: Ballots, answer_format: AnswerFormat) -> Ballots:
         return [_program(rollout) for rollout in group.rollouts]
 
     def reply(self, task: Task, answer_format: AnswerFormat) -> str:
         solution = solution_text(task)
-        return solution if FENCE in solution else f"{FENCE}python\n{solution}\n{FENCE}"
+        return solution if FENCE in solution or not solution else f"{FENCE}python\n{solution}\n{FENCE}"
 
 
 def _program(rollout: Rollout) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import astuple
 from stepwell.core import Group, Model, Rollout, Task, Verdict
 from stepwell.grading.extraction import extract_answer, free_form_answer
 from stepwell.grading.settings import AnswerFormat, RewardSettings
-from stepwell.kinds.base import NO_REFERENCE, Ballots, Grader, Kind, Pairs
+from stepwell.kinds.base import NO_REFERENCE, Ballots, Grader, Kind, Pairs, Prompt
 from stepwell.kinds.math import with_phrases
 from stepwell.sandbox.worker import Worker, WorkerFailed
 
@@ -50,9 +50,19 @@ class Gym(Kind):
     subject = "reasoning"
     declarable = False
     structured = False
+    needs_working = True
 
     def instruction(self, *, large: bool, boxed_only: bool) -> str | None:
         return "Put your final answer between <answer> and </answer>." if large or boxed_only else None
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        return [
+            Prompt("Work it out in a few short steps. Put your final answer between <answer> and </answer>."),
+            Prompt("Reply with the answer alone.", style="direct"),
+            Prompt("Put your final answer between <answer> and </answer>."),
+            Prompt("", "The answer is", "direct"),
+            Prompt("", "Let's take it step by step."),
+        ]
 
     def recount(self, group: Group, ballots: Ballots, answer_format: AnswerFormat) -> Ballots | None:
         return with_phrases(group, ballots, answer_format)

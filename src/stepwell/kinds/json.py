@@ -16,7 +16,7 @@ from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import Extraction, tagged_answer
 from stepwell.grading.latex import closing_brace
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Evidence, Grader, Kind, Parts, asked_text
+from stepwell.kinds.base import Evidence, Grader, Kind, Parts, Prompt, asked_text, leading, solution_text
 
 MAX_CHARACTERS = 100_000
 MAX_BROKEN_VALUES = 32
@@ -26,6 +26,7 @@ MOST_PAIRS = 400
 """Of unmatched items in two lists, that are compared to find the likeliest partners."""
 DEEPEST_OUTLINE = 8
 INSTRUCTION = "Give the answer as JSON, in a ```json block."
+ALONE = "Reply with the JSON alone."
 
 Path = tuple[str | int, ...]
 
@@ -100,11 +101,18 @@ class Json(Kind):
         """The user's own instruction stands for the keys, but not for a schema that the row gives."""
         if task.schema and task.schema not in task.question:
             return f"JSON schema: {task.schema}\n{instruction}".rstrip()
-        if task.shared_schema and instruction == INSTRUCTION:
+        if task.shared_schema and instruction in (INSTRUCTION, ALONE):
             # Without quotes the types are no JSON, so a reply that copies them earns nothing.
             outline = re.sub(r'"(string|number|boolean|object|any)"(?!:)', r"\1", task.shared_schema)
             return f"Use those of these keys that apply: {outline}\n{instruction}"
         return instruction
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        fence = "```json\n"
+        return [Prompt(leading(ALONE)), Prompt(leading(usual), fence), Prompt(opening=fence), Prompt(ALONE)]
+
+    def reply(self, task: Task, answer_format: AnswerFormat) -> str:
+        return solution_text(task) or task.answer or ""
 
     def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
         value = stated_json(task, rollout).answer

@@ -17,7 +17,7 @@ from stepwell.grading.extraction import Extraction, explicit_text, tagged_answer
 from stepwell.grading.languages import UNSPACED, WORD_CHARACTER, ascii_signs
 from stepwell.grading.latex import last_box
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Evidence, Grader, Kind, Parts
+from stepwell.kinds.base import BOX, QUESTION, Evidence, Grader, Kind, Parts, Prompt
 
 MANY_LABELS = 200
 FEW_LABELS = 10
@@ -107,10 +107,27 @@ class Label(Kind):
     def user_instruction(self, given: str | None) -> str:
         if given is None:
             return _LABELS
-        return given if "{labels}" in given or not given else f"{_LABELS}\n{given}"
+        return given if "{labels}" in given or given in ("", QUESTION) else f"{_LABELS}\n{given}"
 
     def filled(self, instruction: str, task: Task) -> str:
         return instruction.replace("{labels}", task.shared_schema or _listed(task))
+
+    def around(self, before: str, after: str, task: Task) -> tuple[str, str]:
+        """Every task lists the labels in one order, so that a batch computes the list once."""
+        anonymous = replace(task, question="")
+        return self.filled(before, anonymous), self.filled(after, anonymous)
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        listed_first = f"{_CHOOSE}\n\nText: {QUESTION}\nCategory:"
+        alone = f"{_CHOOSE} Reply with the category alone."
+        return [
+            Prompt(listed_first),
+            Prompt(listed_first, "The category is"),
+            Prompt(f"{alone}\n\n{QUESTION}"),
+            Prompt(alone),
+            Prompt(opening="The category is"),
+            Prompt(f"{_CHOOSE} {BOX.format('the category')}", style="reasoning"),
+        ]
 
     def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
         label = named_label(task, rollout, answer_format).answer

@@ -12,10 +12,26 @@ from stepwell.grading.numbers import parse_number, plain_text
 from stepwell.grading.phrases import bare_phrase, phrase_words, stated_phrases
 from stepwell.grading.restating import restates
 from stepwell.grading.settings import AnswerFormat, RewardSettings
-from stepwell.kinds.base import BOX, Ballots, Grader, Kind, solution_text
+from stepwell.kinds.base import BOX, QUESTION, Ballots, Grader, Kind, Prompt, bare_answer, solution_text
 
 MOST_WORDS = 3
 """Of an answer in words, which counts where no completion gives a value."""
+
+BRIEFLY = "Answer in one short sentence."
+EXAMPLES = f"""Examples:
+
+A shelf holds 14 jars, and 6 are taken away. How many are left?
+Calculation: 14 - 6 = 8
+
+A van carries 3 crates of 12 melons and 5 loose ones. How many melons is that?
+Calculation: 3 * 12 + 5 = 41
+
+Four friends share 28 cards equally. How many does each get?
+Calculation: 28 / 4 = 7
+
+Now this one:
+
+{QUESTION}"""
 
 _LETTER = re.compile(r"\(? ?([A-J]) ?\)?")
 _ASKS_FOR_RATIO = re.compile(r"\b(?:ratio|odds)\b", re.IGNORECASE)
@@ -67,10 +83,26 @@ class Math(Kind):
     grader = MathGrader
     tentative = True
     structured = False
+    needs_working = True
     by_rule = True
 
     def instruction(self, *, large: bool, boxed_only: bool) -> str | None:
         return BOX.format("your final answer") if large or boxed_only else None
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        return [
+            Prompt(BOX.format("your final answer")),
+            Prompt(BRIEFLY, "Calculation:"),
+            Prompt('Work it out in a few short steps, and end with "The answer is" and the answer.'),
+            Prompt(EXAMPLES, "Calculation:"),
+            Prompt(""),
+            Prompt("", "The calculation is"),
+            Prompt("Reply with the answer alone.", style="direct"),
+            Prompt("", "Let's take it step by step."),
+            Prompt(BRIEFLY),
+            Prompt(EXAMPLES),
+            Prompt("", "The answer is", "direct"),
+        ]
 
     def graded_as(self, task: Task, settings: RewardSettings) -> str:
         """Rules compare a word or a name only letter by letter, so a judge takes those if there is one."""
@@ -139,8 +171,8 @@ def _phrase(rollout: Rollout, answer_format: AnswerFormat) -> str | None:
 
 def ending_in_answer(kind: Kind, task: Task, answer_format: AnswerFormat) -> str:
     solution = solution_text(task)
-    if not task.answer:
-        return solution
+    if not (task.answer and solution):
+        return solution or bare_answer(task, answer_format)
     text = _CALCULATOR_NOTE.sub("", solution)
     stated = kind.stated(task, Rollout(text=text), answer_format)
     if stated and equivalent(task.answer, stated):

@@ -13,7 +13,7 @@ from stepwell.grading.literals import LITERAL, compare_literals
 from stepwell.grading.numbers import parse_number
 from stepwell.grading.phrases import bare_phrase, phrase_words, stated_phrases
 from stepwell.grading.settings import AnswerFormat, RewardSettings
-from stepwell.kinds.base import BOX, Evidence, Grader, Kind, asked_text
+from stepwell.kinds.base import BOX, Evidence, Grader, Kind, Prompt, asked_text, leading
 from stepwell.kinds.judged import is_prose
 from stepwell.kinds.math import ending_in_answer
 
@@ -69,6 +69,15 @@ class Text(Kind):
 
     def instruction(self, *, large: bool, boxed_only: bool) -> str:
         return BOX.format("your final answer") if boxed_only else "Reply with the answer alone."
+
+    def prompts(self, usual: str) -> list[Prompt]:
+        return [
+            Prompt(leading("Reply with the answer alone.")),
+            Prompt(BOX.format("your final answer"), style="reasoning"),
+            Prompt(opening="Answer:"),
+            Prompt("Reply in as few words as you can."),
+            Prompt("", "The answer is"),
+        ]
 
     def graded_as(self, task: Task, settings: RewardSettings) -> str:
         answer = task.answer or ""

@@ -18,6 +18,8 @@ class Algorithm(Hook, ABC):
     wants_rollouts = True
     """Likewise for sampling them. Without that, their groups are empty."""
     least_mini_batches = 1
+    learning_rate: float | None = None
+    """For the samples that it has just made, in place of the run's schedule."""
 
     def guidance(self, tasks: Sequence[Task], seed: int) -> list[Guidance | None]:
         """Help with each task that is about to be sampled. The first algorithm that has some gives it."""

@@ -26,7 +26,7 @@ class BestCheckpoint:
             self.average = {name: old.lerp(weights[name], share) for name, old in (self.average or weights).items()}
 
     def ask(self, tasks: Sequence[Task], weights: State) -> list[Group]:
-        with self.context.learner.trying(weights):
+        with self.context.plan.checking(len(tasks)), self.context.learner.trying(weights):
             return self.context.ask_greedily(tasks)
 
     def keep(self, weights: State) -> None:

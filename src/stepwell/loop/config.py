@@ -10,6 +10,9 @@ from stepwell.loop.settings import RateSettings, RefillSettings, RunAskingSettin
 from stepwell.rollouts.settings import ModelConfig, PolicyConfig, PromptSettings, usual_length, usual_temperature
 
 LONG_COMPLETION = 2048
+MINI_BATCHES = 4
+FULL_RATE_PARAMETERS = 400_000_000
+PLAIN = {"instruction": None, "reply_start": ""}
 
 
 class RunConfig(
@@ -31,7 +34,10 @@ class RunConfig(
 
     def resolved(self, model: ModelFacts) -> Self:
         config = self.by_default(
-            group_size=16 if model.large else 8,
+            race=False,
+            start_prompt=[],
+            lr_schedule="constant",
+            mini_batches=min(MINI_BATCHES, self.prompts_per_step),
             max_new_tokens=usual_length(model),
             temperature=1.0,
             eval_temperature=usual_temperature(self.eval_samples),
@@ -48,9 +54,19 @@ class RunConfig(
         return config.with_room_for(config.longest_completion, model)
 
     def usual_learning_rate(self, model: ModelFacts) -> float:
-        """Adapters want ten to thirty times the rate of full weights. 1e-6 is what the papers use."""
-        for_full_weights, for_adapter = (1e-6, 1e-5) if model.large else (1e-5, 3e-4)
-        return for_adapter if self.lora_rank else for_full_weights
+        """Adapters want thirty times the rate of full weights. At 8B those get 1e-6, which is what the papers use."""
+        factor = min(1.0, FULL_RATE_PARAMETERS / model.parameters) ** 0.75
+        return float(f"{factor * (3e-4 if self.lora_rank else 1e-5):.2g}")
+
+    @property
+    def has_raced_prompt(self) -> bool:
+        """Whether the run chose another prompt than the plain one."""
+        return self.race and any(name in self.derived and getattr(self, name) != plain for name, plain in PLAIN.items())
+
+    @property
+    def at_the_start(self) -> Self:
+        """With the prompt that the starting model is evaluated by."""
+        return self.model_copy(update=dict(zip(PLAIN, self.start_prompt, strict=False)))
 
     @property
     def longest_completion(self) -> int:

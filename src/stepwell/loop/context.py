@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.core import Gate, Group, Guidance, ModelFacts, Reward, Task
+from stepwell.kinds import instructions
 from stepwell.loop.config import RunConfig
 from stepwell.loop.plan import Plan
 
@@ -59,6 +60,12 @@ class Context(CurriculumContext):
     gates: Sequence[Gate]
     plan: Plan
     extra: ExtraWork = field(default_factory=ExtraWork)
+
+    def prompting(self, instruction: str | None, reply_start: str) -> "LocalModel":
+        """The policy, asked in other words. None is the usual instruction."""
+        own_reward, boxed_only = not self.config.usual_instruction, self.config.answer_format == "boxed"
+        texts = instructions(instruction, large=self.facts.large, own_reward=own_reward, boxed_only=boxed_only)
+        return replace(self.model, renderer=self.model.renderer.prompting(texts, reply_start))
 
     def ask(
         self,

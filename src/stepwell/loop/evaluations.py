@@ -13,6 +13,7 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import model_digest
 from stepwell.evaluation.scores import QuestionResult, held_out, summarise
 from stepwell.grading.settings import RewardSettings
+from stepwell.loop.config import RunConfig
 from stepwell.loop.context import Context
 from stepwell.loop.problems import Problems
 from stepwell.loop.starts import Starts, shared_folder
@@ -24,21 +25,21 @@ from stepwell.runs.folder import RunFolder, model_source
 class RunEvaluations:
     def __init__(self, folder: RunFolder, context: Context, problems: Problems) -> None:
         config, self.folder, self.problems = context.config, folder, problems
-        self.every, self.model, sources = config.eval_every, str(config.model), config.eval or config.data
-        self.evaluator = Evaluator(
-            prompt=config.part(PromptSettings),
-            grading=config.part(RewardSettings),
-            seed=config.seed,
-            model=replace(context.model, sampling=config.eval_sampling),
-            reward=context.grader,
-            samples=config.eval_samples,
-            sources=sources,
-            trained_on=problems.trained_on,
-        )
-        protocol, shared = self.evaluator.protocol(problems.evaluation), shared_folder.get()
-        self._starts = Starts(shared, context, self.evaluator, problems.evaluation, protocol) if shared else None
-        start = self._start(protocol["digests"]["tokens"]) if problems.evaluation else None
-        self._protocol = protocol | {"digests": protocol["digests"] | {"start": start}}
+        self.every, self.model = config.eval_every, str(config.model)
+        self.evaluator = self._first_evaluator = _evaluator(context, problems)
+        protocol = first_protocol = self.evaluator.protocol(problems.evaluation)
+        if config.start_prompt:
+            model = context.prompting(*config.start_prompt)
+            self._first_evaluator = _evaluator(replace(context, config=config.at_the_start, model=model), problems)
+            first_protocol = self._first_evaluator.protocol(problems.evaluation)
+
+        shared = shared_folder.get()
+        self._starts = self._first_starts = None
+        if shared:
+            self._starts = Starts(shared, context, self.evaluator, problems.evaluation, protocol)
+            self._first_starts = replace(self._starts, protocol=first_protocol)
+        start = self._start(first_protocol["digests"]["tokens"]) if problems.evaluation else None
+        self._protocol, self._first_protocol = (_of_a_run(each, start, config) for each in (protocol, first_protocol))
 
     def _start(self, tokens: str) -> str | None:
         """The digest of the model that the run began from."""
@@ -64,15 +65,17 @@ class RunEvaluations:
     def take(self, step: int | None, cost: dict[str, float], checkpoint: Callable[[], None]) -> tuple[Summary, Shares]:
         """A step of None stands for the run's result."""
         tasks, started = self.problems.evaluation, time.perf_counter()
+        evaluator = self._first_evaluator if step == 0 else self.evaluator
+        protocol = self._first_protocol if step == 0 else self._protocol
 
         def measure() -> Evaluation:
-            results = [result for batch in self.evaluator.batches(tasks, checkpoint=checkpoint) for result in batch]
-            return Evaluation(self.model, self._protocol, len(tasks), cost, results)
+            results = [result for batch in evaluator.batches(tasks, checkpoint=checkpoint) for result in batch]
+            return Evaluation(self.model, protocol, len(tasks), cost, results)
 
         with without_trace(self.evaluator.reward):
-            if self._starts and step == 0:
-                shared = self._starts.once(self._protocol["digests"]["start"], measure, checkpoint)
-                evaluation = replace(shared, model=self.model, protocol=self._protocol, cost=cost)
+            if self._first_starts and step == 0:
+                shared = self._first_starts.once(protocol["digests"]["start"], measure, checkpoint)
+                evaluation = replace(shared, model=self.model, protocol=protocol, cost=cost)
             else:
                 evaluation = measure()
             if self._starts and step is None:  # Another run may start from this result.
@@ -123,6 +126,27 @@ class RunEvaluations:
             "reward_change": rewards,
             "latent_improvement": latent_improvement(before, after),
         }
+
+
+def _evaluator(context: Context, problems: Problems) -> Evaluator:
+    config = context.config
+    return Evaluator(
+        prompt=config.part(PromptSettings),
+        grading=config.part(RewardSettings),
+        seed=config.seed,
+        model=replace(context.model, sampling=config.eval_sampling),
+        reward=context.grader,
+        samples=config.eval_samples,
+        sources=config.eval or config.data,
+        trained_on=problems.trained_on,
+    )
+
+
+def _of_a_run(protocol: Summary, start: str | None, config: RunConfig) -> Summary:
+    """Adds the starting model's digest, and what the run chose for itself, which `compare` then allows to differ."""
+    protocol = protocol | {"digests": protocol["digests"] | {"start": start}}
+    length = {"max_new_tokens", "eval_max_new_tokens"} <= config.derived
+    return protocol | ({"raced": {"prompt": config.has_raced_prompt, "max_new_tokens": length}} if config.race else {})
 
 
 def _shares(results: list[QuestionResult]) -> Shares:

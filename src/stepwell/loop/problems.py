@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from stepwell.core import InputError, Reward, Task, log
+from stepwell.core import InputError, Reward, Summary, Task, log
 from stepwell.core.settings import Settings
 from stepwell.data.forms import QuestionForm, with_labels_of
 from stepwell.data.overlap import distinct, hold_out, shares_questions, without_questions
@@ -35,6 +35,7 @@ class Problems:
     """Of the runs that made the starting model."""
     validation: Sequence[Task] = ()
     """Set aside from the training tasks."""
+    labelling: Summary | None = None
 
     @property
     def transductive(self) -> bool:
@@ -112,6 +113,8 @@ class Inputs:
     history: History
     unread_answers: str | None
     """What in the data looks like answers, though no task got one."""
+    labelling: Summary | None = None
+    """An account of it, if a model gave the data its answers."""
 
 
 def read_inputs(
@@ -192,7 +195,7 @@ def problems_of(
     if not data and not votes:
         # Targets carry no answers, so training on them leaks nothing, even if they are evaluated too.
         clean = scorable(targets, reward, "target")
-    return Problems(clean, usable, targets, counts, answered, rules, inputs.history)
+    return Problems(clean, usable, targets, counts, answered, rules, inputs.history, labelling=inputs.labelling)
 
 
 def set_aside(tasks: Sequence[Task], count: int, history: History, *, exact: bool) -> tuple[list[Task], list[Task]]:

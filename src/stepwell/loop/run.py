@@ -54,6 +54,7 @@ class Run:
         self.record = self.saver.restore(self.problems, self.config.steps)
         self.plan = self.context.plan
         self.plan.started -= self.record.spent_seconds
+        vars(self.plan.timings).update(self.record.timings)
         self.health = Health(**self.record.health)
         self.evaluations = RunEvaluations(folder, self.context, self.problems)
         self.history = HistoryLog(folder)
@@ -96,11 +97,9 @@ class Run:
         self.saver.save()
 
     def _revise_plan(self) -> None:
-        record, cost = self.record, self.record.cost
-        if record.step:
-            closing = sum(hook.closing_rollouts for hook in self.trainer.hooks) / max(1, cost["rollouts"])
-            evaluation = record.before["seconds"] if record.before else 0
-            self.plan.revise(record.step, cost["seconds"] / record.step, closing * cost["seconds"] + evaluation)
+        if self.record.step:
+            closing = sum(hook.closing_rollouts for hook in self.trainer.hooks)
+            self.plan.revise(self._cost, closing, self.record.before["seconds"] if self.record.before else 0)
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
@@ -115,6 +114,7 @@ class Run:
         if self.record.step and self.health.unscored_steps == self.record.step:
             return  # Once their cause is mended, these steps should be taken again.
         self.record.health, self.record.spent_seconds = asdict(self.health), self.plan.spent
+        self.record.timings = asdict(self.plan.timings)
         self.saver.mark(self.record)
         if save:
             self.saver.save()
@@ -189,7 +189,8 @@ class Run:
         for name in COSTS:
             self.record.cost[name] += metrics.get(name, 0)
         self._revise_plan()
-        log.info("%s", step_line(metrics, self.plan.steps, self.record.cost["seconds"] / number))
+        mean_seconds = max(0.0, self.record.cost["seconds"] - self.plan.timings.once) / number
+        log.info("%s", step_line(metrics, self.plan.steps, mean_seconds))
         if number % SHOW_EVERY == 1 and (shown := sample_reply(step.sampled)):
             log.info("%s", shown)
         self._track(number, metrics)
@@ -236,6 +237,8 @@ class Run:
             summary["minutes"] = self.plan.minutes
         if self.record.before:
             summary |= self.evaluations.change(self.record.before, self.record.before_shares, *self._evaluate(None))
+        if self.problems.labelling:
+            summary["labelling"] = self.problems.labelling
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
         tasks, prompt = self.problems.targets or self.problems.train, self.context.model.renderer.form
         return summary | {

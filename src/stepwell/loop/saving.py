@@ -33,6 +33,7 @@ class Record:
     base_model: BaseModel | None = None
     spent_seconds: float = 0.0
     """All of them, which unlike the cost's include loading and evaluation."""
+    timings: dict[str, float] = field(default_factory=dict)
     rules: int = Rules.CURRENT
 
     @property

@@ -23,9 +23,22 @@ class RunSettings(Settings):
     eval_every: int = setting(0, "Also evaluate after every this many steps. 0 is off.", ge=0, varies="freely")
     track: TextList = setting([], "Also send the metrics to tensorboard or wandb. Repeat for both.", varies="freely")
     targets: TextList = _problems("Questions to aim at. Their answers are never trained on.")
-    steps: int = setting(100, "Training steps.", ge=1, varies="on resume")
+    steps: int = setting(
+        100, "Training steps. With auto and no budget, --patience ends the run.", ge=1, varies="on resume"
+    )
     minutes: float = setting(
         0.0, "Take as many steps as fit in this time, evaluation included. 0 is off.", ge=0, varies="on resume"
+    )
+    race: bool = setting(
+        False,
+        "Try several prompts before training, and measure how long a reply must be. Default: on with auto.",
+        derived=True,
+    )
+    start_prompt: TextList = setting(
+        [],
+        "The instruction and the opening of the evaluation before training, where training has a shorter prompt.",
+        derived=True,
+        expert=True,
     )
     save_every: int = setting(10, "Steps between checkpoints.", ge=1, varies="freely")
 
@@ -33,6 +46,8 @@ class RunSettings(Settings):
     def _consistent_run(self) -> Self:
         if self.holdout and self.eval:
             raise ValueError("Give --eval or --holdout, not both.")
+        if len(self.start_prompt) not in (0, 2):
+            raise ValueError("Give --start-prompt twice: the instruction, and then the opening.")
         if self.eval_every and not (self.eval or self.holdout):
             raise ValueError("--eval-every needs --eval or --holdout.")
         if unknown := set(self.track) - {"tensorboard", "wandb"}:
@@ -43,10 +58,10 @@ class RunSettings(Settings):
 class StepSettings(Settings):
     topic = "Sampling"
     prompts_per_step: int = setting(8, "Groups to train on in each step.", ge=1, le=MANY)
-    group_size: int = setting(
-        8, "Responses to each prompt. Default: 8, or 16 from 1B parameters.", derived=True, ge=2, le=MANY
+    group_size: int = setting(8, "Responses to each prompt.", ge=2, le=MANY)
+    max_new_tokens: int = setting(
+        256, "Longest response. Default: measured by auto, or by model size.", derived=True, ge=1
     )
-    max_new_tokens: int = setting(256, "Longest response. Default: by model size.", derived=True, ge=1)
     temperature: float = setting(
         1.0, "Sampling temperature in training. Default: 1, or by method.", derived=True, ge=0.01
     )
@@ -75,7 +90,9 @@ class RunAskingSettings(Settings):
 class RateSettings(Settings):
     topic = "Updates"
     lr: float = setting(3e-4, "Peak learning rate. Default: by model size and --lora-rank.", derived=True, ge=0)
-    lr_schedule: Literal["constant", "linear", "cosine"] = setting("constant", "How the rate falls after warm-up.")
+    lr_schedule: Literal["constant", "linear", "cosine"] = setting(
+        "constant", "How the rate falls after warm-up. Default: it doesn't, or linearly with sft.", derived=True
+    )
     warmup_steps: int = setting(0, "Steps over which the rate rises.", ge=0)
 
 

@@ -105,7 +105,8 @@ class Trainer:
 
     def _update(self, number: int, samples: list[Sample], progress: Progress) -> Metrics:
         config, steps = self.config, self.context.plan.steps
-        lr = learning_rate(config.lr, config.lr_schedule, number, steps, config.warmup_steps)
+        scheduled = learning_rate(config.lr, config.lr_schedule, number, steps, config.warmup_steps)
+        lr = next((a.learning_rate for a in self.algorithms if a.learning_rate is not None), scheduled)
         mini_batches = max(algorithm.least_mini_batches for algorithm in self.algorithms)
         update = partial(self.context.learner.update, samples, lr, mini_batches, self.context.engines.sample_on_policy)
         figures = {"lr": lr} | (self._overlap.metrics() if self._overlap else {})

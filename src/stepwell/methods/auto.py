@@ -1,29 +1,41 @@
-"""The default method. It chooses the others' parts and settings by the data, and by trying the model."""
+"""The default method. It measures how far the problems are from the model, and takes the cheapest step with signal."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from statistics import fmean
+from functools import partial
+from statistics import median
+from typing import Any
 
-from stepwell.core import Group, Guidance, ModelFacts, Rollout, Task, derive_seed, log
-from stepwell.core.reward import scored, without_trace
-from stepwell.loop import Context, Method, Recipe, RunConfig
-from stepwell.loop.best_checkpoint import near_the_best
-from stepwell.methods.aids import AidSettings
-from stepwell.methods.algorithms.luck import chance
-from stepwell.methods.algorithms.mending import mended_sample
-from stepwell.methods.algorithms.nudge import PREFILL, asks_for_number
-from stepwell.methods.algorithms.sft import SOLUTIONS_MEASURED, solution_sample
+from stepwell.core import ModelFacts, Task, Verdict, log
+from stepwell.core.terminal import without_repeats
+from stepwell.kinds import kind_of
+from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
+from stepwell.methods.algorithms.demonstrations import longest_reply, some_verdicts, with_known_replies
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
+from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.methods.job import Job, Load
+from stepwell.methods.prompts.field import bare_prompt, renderer_for
+from stepwell.methods.prompts.race import Race, Start, longest_limit, with_room
 from stepwell.methods.registry import find_method, find_part, part_names
 from stepwell.methods.tarot.scorer import tiers_of
+from stepwell.methods.validation.checks import ENOUGH_QUESTIONS
+from stepwell.rewards.combined import CombinedReward
+from stepwell.rollouts.settings import usual_length
+from stepwell.runs.migrations import Rules, without_copyable
 
 SMALL_SET = 200
+OUT_OF_REACH = 0.3
+"""The accuracy of the untrained model below which its own replies teach it little."""
+FOLLOWS_INSTRUCTIONS = 0.5
+"""Below this accuracy a model learns more from replies to the bare question, provided that there are enough of them."""
 VALIDATION_QUESTIONS = 64
-TRIAL_TASKS, TRIAL_SAMPLES = 16, 4
-NUDGED_TASKS = 32
+CHECK_SHARE = 0.06
+"""Of --minutes, for one check on the validation questions."""
+PATIENCE, MOST_STEPS = 3, 1000
+SHORT_REPLY = 64
+"""In tokens. Mending keeps a reply only up to its result, which would cut longer reasoning short."""
+ANSWER_SLACK = 4
+"""A reply that is no more tokens longer than its answer holds no reasoning."""
 NO_ANSWERS = (
     "no answers were found, so votes stand in (--answer-column names them, if there are any). "
     "Below 1B parameters, try `stepwell answer` first: its vote, with no training, has done better"
@@ -33,53 +45,58 @@ Reasons = dict[str, str]
 
 
 def recipe_for(config: RunConfig, job: Job, load: Load) -> Recipe:
-    return auto(config, job, load) if "auto" in part_names(config.method) else load(*job.prepared(config))
+    if "auto" not in part_names(config.method):
+        return load(*job.prepared(config))
+    with without_repeats():
+        return auto(config, job, load)
 
 
 def auto(config: RunConfig, job: Job, load: Load) -> Recipe:
     """The run's config keeps what is chosen here, so a run that has begun never chooses again."""
     config, reasons = fitted_to_data(config, job)
-    config, method, problems = job.prepared(config)
-    recipe = load(config, replace(method, defaults=(_fitted_to_model, *method.defaults)), problems)
+    trial = _loaded(config, job, load)
+    if job.has_begun or not trial.context.data or trial.method.votes:
+        return replace(trial, reasons=reasons)
 
-    context, graded = recipe.context, _is_graded(config, method)
-    # Until a small model has seen the solutions, they teach more than its own completions. Only this was measured.
-    in_math = all(task.kind == "math" for task in context.data)
-    config = context.config.by_default(imitate_first=in_math and not (context.facts.large or config.targets))
-    if graded and not job.has_begun and not any(part.algorithms for part in _parts(config, job)):
-        with without_trace(context.grader):
-            tried = _try_hints(context) or _try_nudge(context)
-        config, reasons = _adding(tried, config), reasons | tried
-    return Recipe(find_method(config.method, job.picker), recipe.problems, replace(context, config=config), reasons)
+    context = trial.context
+    with context.plan.once():
+        measured, added = _measure(context, _parts(config, job), _can_race(config, job, trial.problems))
+    recipe = _loaded(_adding(added, config).by_default(**measured), job, load)
+    context.extra.seconds = recipe.context.plan.timings.once = context.plan.timings.once
+    return replace(recipe, context=replace(recipe.context, extra=context.extra), reasons=reasons | added)
 
 
-def fitted_to_data(config: RunConfig, job: Job) -> tuple[RunConfig, Reasons]:
-    """The choices that need no model."""
-    reasons = {} if job.has_begun else _parts_for(config, _parts(config, job), job.inputs.data)
-    config = _adding(reasons, config)
+def _loaded(config: RunConfig, job: Job, load: Load) -> Recipe:
     method = find_method(config.method, job.picker)
+    # Questions from the corpus would say little about the targets.
+    config = config.by_default(validation=0 if config.targets or method.votes else VALIDATION_QUESTIONS)
+    config, method, problems = job.prepared(config, partial(_as_it_began, _is_graded(config, method)))
+    has_budget = config.minutes or "steps" in config.stated
+    if not has_budget and len(problems.validation) >= ENOUGH_QUESTIONS:
+        config = config.by_default(steps=MOST_STEPS, patience=PATIENCE)
+    return load(config, replace(method, defaults=(_defaults, *method.defaults)), problems)
+
+
+def _as_it_began(is_graded: bool, problems: Problems) -> Problems:
+    if problems.rules == Rules.CURRENT or not is_graded:
+        return problems
+    kept = without_copyable(problems.train)
+    removed = {"lucky_removed": len(problems.train) - len(kept)} if len(kept) < len(problems.train) else {}
+    return replace(problems, train=kept, counts=problems.counts | removed)
+
+
+def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
+    """For whatever the probe has not decided."""
     graded = _is_graded(config, method)
-    config = config.by_default(
-        # Questions from the corpus would say little about the targets.
-        validation=0 if config.targets or method.votes else VALIDATION_QUESTIONS,
-        drop_copyable=graded,
-        discount_luck=graded,
+    return config.by_default(
+        # Samples at 1 are mostly far worse than the greedy reply, which leaves few groups with signal.
+        temperature=1.0 if method.votes else 0.7,
         discount_constants=graded,
+        mending=graded,
+        rehearsal=graded and method.selective,
         short_first=True,
         coverage=True,
-    )
-    return config, reasons
-
-
-def _fitted_to_model(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    # A large model gains by reasoning at length and exploring, which the aids for small ones would narrow.
-    aided = _is_graded(config, method) and not model.large
-    return config.by_default(
-        # A small model's samples at 1 are mostly far worse than its greedy one, which leaves few groups with signal.
-        temperature=1.0 if model.large else 0.7,
-        mending=aided,
-        # A method that visits every task comes back to each soon enough.
-        rehearsal=aided and method.selective,
+        learn_start=not method.votes,
     )
 
 
@@ -98,6 +115,12 @@ def _adding(reasons: Reasons, config: RunConfig) -> RunConfig:
     return config.model_copy(update={"method": "+".join([config.method, *reasons])})
 
 
+def fitted_to_data(config: RunConfig, job: Job) -> tuple[RunConfig, Reasons]:
+    """The choices that need no model."""
+    reasons = {} if job.has_begun else _parts_for(config, _parts(config, job), job.inputs.data)
+    return _adding(reasons, config), reasons
+
+
 def _parts_for(config: RunConfig, named: Sequence[Method], data: Sequence[Task]) -> Reasons:
     """What the `named` methods leave open."""
     has_source = any(method.source for method in named)
@@ -109,74 +132,131 @@ def _parts_for(config: RunConfig, named: Sequence[Method], data: Sequence[Task])
         reasons["ttc"] = "there are targets to retrieve problems for"
     if graded and any(map(tiers_of, data)):
         reasons["tarot"] = "the problems have tiers of tests"
-    if any(method.picker or method.votes for method in named) or "sft" in part_names(config.method):
+    if any(method.votes for method in named):
         return reasons
-    return reasons | _picker_for(config, data)
+    if config.stated.keys() & GoldilocksSettings.model_fields and not any(method.picker for method in named):
+        reasons["goldilocks"] = "one of its settings was given"
+    if config.stated.keys() & ImitationSettings.model_fields and not any(method.algorithms for method in named):
+        reasons["imitate"] = "one of its settings was given"
+    return reasons
 
 
-def _picker_for(config: RunConfig, data: Sequence[Task]) -> Reasons:
-    if config.stated.keys() & GoldilocksSettings.model_fields:
-        return {"goldilocks": "one of its settings was given"}
-    if len(data) <= SMALL_SET:
-        return {"uniform": f"there are only {len(data)} problems, so the run can take them all in turn"}
-    if fmean(chance(task) > 0 for task in data) > 0.5:
-        return {"uniform": "the answers can be guessed, and a teacher would take lucky guesses for progress"}
-    return {"goldilocks": "its teacher seeks out the problems that are within reach"}
+def _can_race(config: RunConfig, job: Job, problems: Problems) -> bool:
+    """One instruction serves all questions, so they must be of one kind. A trained model keeps its run's prompt."""
+    kinds = {task.kind for task in (*problems.train, *problems.evaluation)}
+    has_own_lessons = bool({"sft", "hints", "nudge"} & set(part_names(config.method)))
+    return len(kinds) == 1 and not (config.targets or problems.history.form or has_own_lessons)
 
 
-def _try_hints(context: Context) -> Reasons:
-    """Solutions are for a model that can't find its own. One that can may be harmed by another's style."""
-    seed = derive_seed(context.config.seed, "trial")
-    if not (context.config.part(AidSettings).try_hints and _solutions_earn_the_reward(context, seed)):
+def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple[dict[str, Any], Reasons]:
+    """Settings and further methods, from a probe of the untrained model."""
+    config = context.config
+    races = can_race and config.stated.get("race", True)
+    context = replace(context, config=config.model_copy(update={"race": races}))
+    may_imitate = "imitate" in part_names(config.method) or not any(method.algorithms for method in named)
+    known = _accepted_replies(context) if may_imitate else {}
+    is_settled = bool(known) and all(_is_its_own_reply(tasks) for tasks, _ in known.values())
+    all_known = [task for tasks, _ in known.values() for task in tasks]
+    start = Race(context, longest_reply(all_known, context) if is_settled else None).start()
+
+    imitated = {kind: tasks for kind, (tasks, verdicts) in known.items() if _imitates(tasks, verdicts, start, context)}
+    is_far = start.accuracy < OUT_OF_REACH
+    taught = [task for tasks in imitated.values() for task in tasks]
+    measured = _prompt_for(start, context, taught) | _length_for(start, context, taught) if races else {}
+    measured |= {
+        "race": races,
+        "mending": not config.reward and not imitated and start.usual_tokens <= SHORT_REPLY,
+        "rehearsal": not imitated and is_far,
+    }
+    if config.minutes and start.seconds_per_reply and not config.targets:
+        affordable = int(60 * config.minutes * CHECK_SHARE / start.seconds_per_reply)
+        measured["validation"] = min(VALIDATION_QUESTIONS, max(ENOUGH_QUESTIONS, affordable))
+
+    reasons: Reasons = {}
+    if imitated and "imitate" not in part_names(config.method):
+        reasons["imitate"] = "the data has replies that the grader accepts, and those cost less than sampling"
+    if imitated or "imitate" in part_names(config.method):
+        measured["imitated_kinds"] = sorted(imitated)
+        # Retrieval chooses what to practise, and a pass over everything would ignore that.
+        measured |= {"imitation_epochs": 0} if config.targets or not (imitated or is_far) else {}
+    if not any(method.picker for method in named) and "sft" not in part_names(config.method):
+        reasons |= _picker_for(context, seeks=is_far and "imitated_kinds" not in measured)
+    return measured, reasons
+
+
+def _picker_for(context: Context, *, seeks: bool) -> Reasons:
+    if seeks and len(context.data) > SMALL_SET and not context.config.reward:
+        return {"goldilocks": "most problems are out of reach, and its teacher seeks out the others"}
+    return {"uniform": "every problem has something to teach, or there are few enough to take in turn"}
+
+
+def _prompt_for(start: Start, context: Context, imitated: Sequence[Task]) -> dict[str, Any]:
+    config, prompt = context.config, start.prompt
+    if prompt.instruction is not None or prompt.opening:
+        instruction = "the usual instruction" if prompt.instruction is None else repr(prompt.instruction)
+        log.info("The best prompt is %s%s.", instruction, prompt.opening and f", with the opening {prompt.opening!r}")
+    measured: dict[str, Any] = {"reply_start": prompt.opening}
+    measured |= {} if prompt.instruction is None else {"instruction": prompt.instruction}
+
+    needs_none = len(imitated) > SMALL_SET and _is_its_own_reply(imitated) and start.accuracy < FOLLOWS_INSTRUCTIONS
+    if not needs_none or config.stated.keys() & {"instruction", "reply_start"}:
+        return measured
+    bare, best, task = bare_prompt(imitated[:SMALL_SET], context), renderer_for(prompt, context), imitated[0]
+    if renderer_for(bare, context).encode(task) == best.encode(task):
+        return measured
+    log.info("Training needs no instruction, since the model learns the job faster from the bare questions.")
+    start_prompt = [best.form.instructions.get(task.kind, ""), prompt.opening]
+    return {"instruction": bare.instruction, "reply_start": "", "start_prompt": start_prompt}
+
+
+def _length_for(start: Start, context: Context, imitated: Sequence[Task]) -> dict[str, Any]:
+    config = context.config
+    if "max_new_tokens" in config.stated or not (start.groups or imitated):
         return {}
-    groups = scored(context.grader, context.ask(_some(context.data, TRIAL_TASKS, seed), TRIAL_SAMPLES, seed))
-    unsolved = [not any(verdict.solved for verdict in group.verdicts) for group in groups if group.rewards]
-    if sum(unsolved) <= len(unsolved) / 2:
-        return {}
-    return {"hints": f"there are worked solutions, and no reply solved {sum(unsolved)} of {len(unsolved)} problems"}
+    needed = with_room(longest_reply(imitated, context)) if imitated else start.needed_tokens
+    if config.part(ImitationSettings).distills and not imitated:
+        needed = max(needed, start.limit)
+    length = min(needed, longest_limit(context))
+    # Questions that the probe never saw may need more, and a reply that ends sooner costs nothing.
+    return {"max_new_tokens": length, "eval_max_new_tokens": max(length, usual_length(context.facts))}
 
 
-def _solutions_earn_the_reward(context: Context, seed: int) -> bool:
-    """As the grader would see them from the model. Imitating what it rejects would only undo what rewards teach."""
+def _accepted_replies(context: Context) -> dict[str, tuple[list[Task], list[Verdict]]]:
+    """By kind, the tasks with known replies, if the grader takes most of those for right."""
+    grader = context.grader
+    if isinstance(grader, CombinedReward) and (len(grader.terms) > 1 or grader.measure):
+        return {}  # A right answer may earn only one of the terms, and imitating it would forgo the others.
+    if "max_new_tokens" in context.config.derived:
+        context = replace(context, model=context.model.at_length(longest_limit(context)))
+    known, accepted = with_known_replies(context.data), {}
+    for kind in sorted({task.kind for task in known}):
+        tasks = [task for task in known if task.kind == kind]
+        verdicts = some_verdicts(tasks, context)
+        rejected = [verdict for verdict in verdicts if not verdict.solved]
+        if len(rejected) < len(verdicts) / 2:
+            accepted[kind] = tasks, verdicts
+        elif rejected and any(task.solution for task in tasks):
+            found = len(rejected), len(verdicts), rejected[0].reason
+            log.warning("The worked solutions are not used, since %d of %d fail as replies (the first: %s).", *found)
+    return accepted
 
-    def as_rollout(task: Task) -> Group | None:
-        if not (sample := solution_sample(task, context)):
-            return None
-        text = context.model.renderer.completion_text(sample.prompt, sample.targets)
-        return Group(task=task, rollouts=(Rollout(text=text),))
 
-    drawn = _some([task for task in context.data if task.solution], SOLUTIONS_MEASURED, seed)
-    groups = list(islice(filter(None, map(as_rollout, drawn)), TRIAL_TASKS))
-    rejected = [group.verdicts[0] for group in scored(context.grader, groups) if not group.verdicts[0].solved]
-    if len(rejected) > len(groups) / 2:
-        found = len(rejected), len(groups), rejected[0].reason
-        log.warning("The worked solutions are not used, since %d of %d fail as replies (the first: %s).", *found)
+def _is_its_own_reply(tasks: Sequence[Task]) -> bool:
+    """Whether the answer is all that a reply needs, as a label, a query or a call is."""
+    return not kind_of(tasks[0]).needs_working and any(task.answer for task in tasks)
+
+
+def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, context: Context) -> bool:
+    """Never at the price of reasoning that helps, or of a reward that the model's own replies exceed."""
+    scores = [score for group in start.groups for score in group.rewards]
+    if median(verdict.score or 0 for verdict in verdicts) < max(scores, default=0):
         return False
-    return bool(groups)
-
-
-def _try_nudge(context: Context) -> Reasons:
-    config, prefill = context.config, context.model.renderer.completion_tokens(PREFILL)
-    if not config.part(AidSettings).try_nudge or context.facts.large or config.reply_start:
-        return {}
-    sums = list(filter(asks_for_number, context.data))
-    if len(sums) <= len(context.data) / 2 or len(prefill) >= config.max_new_tokens / 2:
-        return {}
-    # On questions that are out of reach both ways fail, and short ones are more often within it.
-    drawn = _some(sums, 4 * NUDGED_TASKS, derive_seed(config.seed, "nudge"))
-    tasks = sorted(drawn, key=lambda task: len(task.question))[:NUDGED_TASKS]
-    plain = _on_track(context, context.ask_greedily(tasks))
-    nudged = _on_track(context, context.ask_greedily(tasks, [Guidance(prefill)] * len(tasks)))
-    # So few completions can only show that the prefill harms. Where it ties, its sums still give more to learn from.
-    if not (any(nudged) and near_the_best(nudged, [plain])):
-        return {}
-    found = f"{sum(nudged)} of {len(tasks)} were right or nearly so with it, and {sum(plain)} without"
-    return {"nudge": f"replies that begin with {PREFILL!r} show their sums, and do about as well or better: {found}"}
-
-
-def _on_track(context: Context, groups: Sequence[Group]) -> list[bool]:
-    return [group.verdicts[0].solved or bool(mended_sample(group, context)) for group in scored(context.grader, groups)]
-
-
-def _some(tasks: Sequence[Task], count: int, seed: int) -> list[Task]:
-    return random.Random(seed).sample(tasks, min(count, len(tasks)))
+    if start.thinks or start.prompt.style == "reasoning":
+        return start.thinks and not start.accuracy and _is_its_own_reply(tasks)
+    if _is_its_own_reply(tasks):
+        return True
+    if any(task.solution for task in tasks):
+        # Another's way of working may harm a model that can find its own.
+        return bool(start.groups) and start.accuracy < OUT_OF_REACH
+    states_answers = start.usual_tokens <= longest_reply(tasks, context) + ANSWER_SLACK
+    return states_answers and not context.config.part(ImitationSettings).distills

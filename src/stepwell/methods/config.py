@@ -55,5 +55,5 @@ def check_inputs(config: RunConfig, method: Method) -> None:
         raise InputError("--per-target makes many runs, so --minutes can't fit it. Give --steps.")
     if config.minutes and StagedSettings in method.settings and not config.stated.keys() & {"steps", "switch_step"}:
         raise InputError("With --minutes, the number of steps is not known beforehand. Give --switch-step too.")
-    if config.mini_batches > config.prompts_per_step:
+    if config.stated.get("mini_batches", 1) > config.prompts_per_step:
         raise InputError("--mini-batches can't exceed --prompts-per-step, since a mini-batch holds whole groups.")

@@ -1,7 +1,7 @@
 """What the user gave a run, and the way from that to a recipe."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from stepwell.core import Reward
@@ -22,16 +22,22 @@ class Job:
     has_begun: bool = False
     problems: Problems | None = None
     """Given, for a run inside another."""
+    _split: dict[tuple[bool, bool], Problems] = field(default_factory=dict, init=False)
+    """Finding the copies in a large file takes a while, so each split is made once."""
 
-    def prepared(self, config: RunConfig) -> tuple[RunConfig, Method, Problems]:
+    def prepared(
+        self, config: RunConfig, first: Callable[[Problems], Problems] = lambda problems: problems
+    ) -> tuple[RunConfig, Method, Problems]:
         """All that needs no model, so that bad input is refused before one loads."""
         method = find_method(config.method, self.picker)
         config = without_idle(config, method, self.stated)
         if self.problems:
             return config, method, self.problems
         check_inputs(config, method)
-        problems = problems_of(self.inputs, config, self.grader, votes=method.votes, needs_corpus=method.needs_corpus)
-        return config, method, method.prepared(config, problems)
+        votes, needs_corpus = key = method.votes, method.needs_corpus
+        if key not in self._split:
+            self._split[key] = problems_of(self.inputs, config, self.grader, votes=votes, needs_corpus=needs_corpus)
+        return config, method, method.prepared(config, first(self._split[key]))
 
 
 Load = Callable[[RunConfig, Method, Problems], Recipe]

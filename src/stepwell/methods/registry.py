@@ -15,6 +15,7 @@ from stepwell.methods.algorithms.hints import HINTS
 from stepwell.methods.algorithms.mending import MENDING
 from stepwell.methods.algorithms.nudge import NUDGE
 from stepwell.methods.algorithms.rehearsal import REHEARSAL
+from stepwell.methods.algorithms.reply_start import REPLY_START
 from stepwell.methods.algorithms.sft import SFT
 from stepwell.methods.curricula.dapo import DAPO
 from stepwell.methods.curricula.goldilocks import GOLDILOCKS
@@ -22,6 +23,8 @@ from stepwell.methods.curricula.own import own_method
 from stepwell.methods.curricula.staged import in_turn
 from stepwell.methods.curricula.ttc import TTC
 from stepwell.methods.curricula.uniform import IN_ORDER, UNIFORM
+from stepwell.methods.imitation import IMITATE
+from stepwell.methods.prompts import PROMPT_GAIN
 from stepwell.methods.synthesis import RZERO, TTCS
 from stepwell.methods.tarot import TAROT
 from stepwell.methods.validation import VALIDATION
@@ -35,6 +38,7 @@ METHODS = {
     "dapo": DAPO,
     "hints": HINTS,
     "sft": SFT,
+    "imitate": IMITATE,
     "nudge": NUDGE,
     "ttc": TTC,
     "ttrl": TTRL,
@@ -42,7 +46,7 @@ METHODS = {
     "rzero": RZERO,
     "tarot": TAROT,
 }
-COMMON = (MENDING, REHEARSAL, VALIDATION)
+COMMON = (MENDING, REHEARSAL, REPLY_START, VALIDATION, PROMPT_GAIN)
 """Every method has these and GRPO. Their settings say whether they act."""
 
 

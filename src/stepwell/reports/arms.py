@@ -33,6 +33,10 @@ class Entry:
         ours, theirs = (entry.final.digests | {"base": entry.base} for entry in (self, other))
         return any(ours.get(name) and theirs.get(name) and ours[name] != theirs[name] for name in names)
 
+    def raced(self, other: "Entry", what: str) -> bool:
+        """Whether either run chose that for itself, so that it is a part of its method."""
+        return any(entry.final.protocol.get("raced", {}).get(what) for entry in (self, other))
+
     def only(self, keys: set[str], unknown: Sequence[str] = ()) -> "Entry":
         """With the results of these questions alone, all of which count, and without the `unknown` digests."""
 
@@ -102,11 +106,12 @@ def check_comparable(entries: Sequence[Entry], seen: set[str], *, across_prompts
                 "Evaluate both on the same data, with `stepwell eval --out`."
             )
         again, across = "evaluate both with `stepwell eval --out`", "pass --across-prompts"
-        for part in ("sampling", "grading", *(() if across_prompts else ("prompt",))):
+        any_prompt = across_prompts or first.raced(other, "prompt")
+        for part in ("sampling", "grading", *(() if any_prompt else ("prompt",))):
             one, another = first.final.protocol[part], other.final.protocol[part]
             # A study leaves out what its arms may differ in.
             for name in one | another if one and another else ():
-                if one.get(name) != another.get(name):
+                if one.get(name) != another.get(name) and not first.raced(other, name):
                     raise InputError(
                         f"{both}: they were evaluated with {flag(name)} {one.get(name)!r} and {another.get(name)!r}. "
                         f"To compare them, {across if part == 'prompt' else again}."
@@ -119,7 +124,7 @@ def check_comparable(entries: Sequence[Entry], seen: set[str], *, across_prompts
                 f"{both}: their data differs in accepted answers, or in columns that the reward gets. "
                 f"To compare them, {again} on the same data."
             )
-        if ours == theirs and first.differs(other, "messages") and not (across_prompts or first.arm):
+        if ours == theirs and first.differs(other, "messages") and not (any_prompt or first.arm):
             raise InputError(
                 f"{both}: their prompts differ, in the labels, a system turn or the wording. To compare them, {across}."
             )
@@ -149,7 +154,8 @@ def _is_another_seed(entry: Entry, other: Entry) -> bool:
     """A repeat of a seed is no new evidence, so it must not narrow an interval."""
     settings = entry.settings or {}
     # An arm that comes after another starts each seed from its own model.
-    alike = ("code", "messages", "tokens", *(() if settings.get("after") else ("base", "start")))
+    prompt = () if entry.raced(other, "prompt") else ("messages", "tokens")
+    alike = ("code", *prompt, *(() if settings.get("after") else ("base", "start")))
     return settings.get("seed") != (other.settings or {}).get("seed") and not entry.differs(other, *alike)
 
 

@@ -13,6 +13,7 @@ from stepwell.core.atomic import write_text
 from stepwell.core.terminal import printable
 from stepwell.data.forms import QuestionForm
 from stepwell.data.sources import hub_name, source_name
+from stepwell.kinds.base import sides_of
 from stepwell.reports.sentences import accuracy_line, caveats, change_line, headline
 from stepwell.reports.tables import counted
 from stepwell.runs.config import PYTHON_OBJECT
@@ -54,6 +55,7 @@ class Card:
             "system": s.get("system_prompt") or self.form.system_message,
             "arguments": s.get("chat_template_args", {}) | thinking,
             "stops": [*filter(None, s.get("stop", ())), *([] if s["chat"] else ["\nQuestion:"])],
+            "sides": sides_of(self.form.instruction),
             "results": self._results(),
         }
         write_text(folder / FILE, template.render(metadata=metadata.to_yaml(), s=s, **vars(self), **parts))

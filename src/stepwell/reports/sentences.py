@@ -13,6 +13,7 @@ TRANSDUCTIVE = "Training aimed at these very questions (--targets), so the resul
 UNCLEAR = "No clear change: on this many questions, the difference could be chance."
 NOT_HELD_OUT = "These are training questions, so the result says nothing about new ones."
 NO_UPDATE = "The run made no update, so the model is unchanged."
+AGREEMENT = "A model labelled these questions, so the figures measure agreement with it, not whether replies are right."
 LEFT_OUT = {
     "overlong_eval": "as longer than --max-prompt-tokens",
     "unscorable_eval": "as unscorable",
@@ -104,7 +105,12 @@ def caveats(summary: Summary) -> list[str]:
     if causes := [f"{data[name]:,} {cause}" for name, cause in LEFT_OUT.items() if data.get(name)]:
         lines.append(f"Held-out questions left out: {'; '.join(causes)}.")
     lines += _trained_on(summary.get("after") or {})
+    lines += [AGREEMENT] if _is_agreement(summary) else []
     return [*lines, TRANSDUCTIVE] if summary.get("transductive") else lines
+
+
+def _is_agreement(summary: Summary) -> bool:
+    return bool(summary.get("labelling", {}).get("measures_agreement"))
 
 
 def signal_lines(metrics: Sequence[Metrics]) -> list[str]:
@@ -129,6 +135,8 @@ def verdict_of(summary: Summary) -> str:
         moved = "rose" if low > 0 else "fell" if high < 0 else "showed no clear change"
         return f"The mean reward {moved}. Accuracy was not measured."
     low, high = change["interval"]
+    if _is_agreement(summary) and (low > 0 or high < 0):
+        return f"The model agrees {'more' if low > 0 else 'less'} often with the one that labelled the questions."
     return "The model improved." if low > 0 else "The model got worse." if high < 0 else UNCLEAR
 
 

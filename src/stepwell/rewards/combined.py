@@ -146,3 +146,10 @@ def _reason(name: str, verdict: Verdict) -> str:
 
 def is_binary(scores: Sequence[float | None]) -> bool:
     return set(scores) <= {None, 0, 1}
+
+
+def worth(verdict: Verdict) -> float:
+    """Whether the response is right, where something says so, or else its score."""
+    if verdict.correct is None or isinstance(verdict, Presumed):
+        return verdict.score or 0.0
+    return float(verdict.correct)

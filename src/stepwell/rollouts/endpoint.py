@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event
 
-from stepwell.core import Group, Keep, NoReply, Rollout, StepwellError, Task, log
+from stepwell.core import Group, Keep, Message, NoReply, Rollout, StepwellError, Task, log
 from stepwell.core.endpoint import CHAT_PATH, Endpoint, RequestFailed
 from stepwell.core.thinking import outside_thinking
+from stepwell.grading.call_syntax import calls_in, written
 
 GIVE_UP_AFTER = 16
 SUCCESSORS = {"temperature": None, "max_tokens": "max_completion_tokens"}
@@ -35,7 +36,7 @@ class EndpointModel:
 
     def rollouts(self, tasks: Sequence[Task], count: int, seed: int) -> list[Group]:
         def group(task: Task) -> Group:
-            return Group(task=task, rollouts=tuple(Rollout(text=self.reply(task)) for _ in range(count)))
+            return Group(task=task, rollouts=tuple(self._rollout(task) for _ in range(count)))
 
         try:
             with ThreadPoolExecutor(self.concurrency) as pool:
@@ -87,14 +88,17 @@ class EndpointModel:
             return failure
 
     def reply(self, task: Task) -> str:
-        body: dict[str, object] = {"model": self.name}
-        body["messages"] = task.messages or [{"role": "user", "content": task.question}]
+        return self._rollout(task).text
+
+    def _rollout(self, task: Task) -> Rollout:
+        body: dict[str, object] = {"model": self.name, **({"tools": task.tools} if task.tools else {})}
+        body["messages"] = list(map(_on_the_wire, task.messages or [{"role": "user", "content": task.question}]))
         for parameter, value in (("temperature", self.temperature), ("max_tokens", self.max_tokens)):
             name = SUCCESSORS[parameter] if parameter in self._refused else parameter
             if name and value is not None:
                 body[name] = value
         try:
-            return self.endpoint.post(CHAT_PATH, body, _content)
+            return self.endpoint.post(CHAT_PATH, body, _completion)
         except RequestFailed as failure:
             if failure.refused not in SUCCESSORS or failure.refused not in body:
                 raise
@@ -102,13 +106,30 @@ class EndpointModel:
                 self._refused.add(failure.refused)
                 successor = SUCCESSORS[failure.refused] or "its own default"
                 log.info("%s refuses %s, and gets %s.", self.name, failure.refused, successor)
-            return self.reply(task)
+            return self._rollout(task)
 
 
-def _content(reply: bytes) -> str:
-    content = json.loads(reply)["choices"][0]["message"]["content"]
-    # JSON can carry half of a character, which no tokenizer or file takes.
-    return content.encode(errors="replace").decode() if isinstance(content, str) else ""
+def _on_the_wire(turn: Message) -> Message:
+    """Endpoints take a call's arguments as JSON text."""
+    calls = [
+        call | {"function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"])}}
+        for call in turn.get("tool_calls", ())
+    ]
+    return turn | {"tool_calls": calls} if calls else turn
+
+
+def _completion(reply: bytes) -> Rollout:
+    whole = json.loads(reply)
+    choice = whole["choices"][0]
+    content, calls = choice["message"]["content"], calls_in(choice["message"].get("tool_calls"))
+    text = "\n".join(filter(None, [content if isinstance(content, str) else "", written(calls)]))
+    tokens = (whole.get("usage") or {}).get("completion_tokens")
+    return Rollout(
+        # JSON can carry half of a character, which no tokenizer or file takes.
+        text=text.encode(errors="replace").decode(),
+        finish="length" if choice.get("finish_reason") == "length" else "stop",
+        billed_tokens=tokens if isinstance(tokens, int) else 0,
+    )
 
 
 def _chosen(reply: str, words: Sequence[str]) -> str | None:

@@ -67,7 +67,7 @@ class Engines:
         """`saved` names the weights in the run's checkpoint."""
         self._adapter, self._loading, self._saved = adapter, s, saved
         source = self.objects.get("model", s.model)
-        self._learners: list[Learner] = []
+        self._learners: dict[str, Learner] = {}
         self._longest_sequence = 0
         hardware = choose_hardware(self.world.device(device) if self.world else device, dtype)
         policy = self._trainable(source, hardware)
@@ -134,7 +134,9 @@ class Engines:
         policy, tokenizer = self._loaded[role]
         backend = choose_backend(policy, **config.backend.model_dump())
         model = local_model(config, policy, tokenizer, backend.sampler)
-        learner = self._learner(policy, backend.update_pass, config) if config.update else None
+        learner = None
+        if config.update:
+            learner = self._learners[role] = self._learner(policy, backend.update_pass, config)
         sampler, renderer = model.sampler, model.renderer
         if self.world:
             assert learner is None or isinstance(learner, DataParallelLearner)
@@ -164,8 +166,7 @@ class Engines:
             kind = ShardedLearner
         loss = {part.name for part in fields(Objective)}
         objective = Objective(temperature=config.sampling.temperature, **s.model_dump(include=loss))
-        self._learners.append(kind(policy, update_pass, objective, **s.model_dump(exclude=loss)))
-        return self._learners[-1]
+        return kind(policy, update_pass, objective, **s.model_dump(exclude=loss))
 
     def shared_out(self, grader: ReferenceReward) -> Reward:
         """A judge stays on the first rank, since it takes a device's memory, or has a key and a rate limit."""
@@ -188,7 +189,7 @@ class Engines:
     @property
     def version(self) -> int:
         """Differs once any policy's weights have changed."""
-        return sum(learner.changes for learner in self._learners)
+        return sum(learner.changes for learner in self._learners.values())
 
     def is_at(self, version: int) -> bool:
         """Whether the weights of that version can still be saved."""
@@ -196,7 +197,7 @@ class Engines:
 
     def begin_training(self) -> None:
         """Called once every policy is equipped."""
-        for learner in self._learners:
+        for learner in self._learners.values():
             learner.begin_training()
         if self._vllm:
             self._start_vllm(self._models[POLICY])
@@ -204,7 +205,8 @@ class Engines:
     def _start_vllm(self, model: LocalModel) -> None:
         sampler = model.sampler
         assert isinstance(sampler, VllmSampler)
-        trained = sum(weight.numel() for learner in self._learners for weight in learner.policy.parameters.values())
+        policies = [learner.policy for learner in self._learners.values()]
+        trained = sum(weight.numel() for policy in policies for weight in policy.parameters.values())
         try:
             sampler.sync.client.start(self._longest_sequence, trained)
             sampler.sync.serving = True

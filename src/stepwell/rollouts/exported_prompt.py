@@ -4,6 +4,7 @@ import copy
 import json
 from typing import Any
 
+from stepwell.kinds.base import sides_of
 from stepwell.rollouts.renderer import PromptFormat, chat_template
 from stepwell.rollouts.settings import EXPORT_NOTE
 from stepwell.rollouts.templates import after_steps
@@ -13,21 +14,23 @@ _SYSTEM = """{{%- if messages[0]["role"] != "system" -%}}
     {{%- set messages = [{{"role": "system", "content": {text}}}] + messages -%}}
 {{%- endif -%}}
 """
-_INSTRUCTION = """{{%- set stepwell = namespace(turns=[], instruction={text}) -%}}
+_INSTRUCTION = """{{%- set stepwell = namespace(turns=[], before={before}, after={after}) -%}}
 {{%- for turn in messages -%}}
-    {{%- if turn["role"] == "user" and turn["content"] is string and not turn["content"].endswith(stepwell.instruction) -%}}
-        {{%- set stepwell.turns = stepwell.turns + [{{"role": "user", "content": turn["content"] + stepwell.instruction}}] -%}}
+    {{%- if turn["role"] == "user" and turn["content"] is string and not (turn["content"].startswith(stepwell.before) and turn["content"].endswith(stepwell.after)) -%}}
+        {{%- set stepwell.turns = stepwell.turns + [{{"role": "user", "content": stepwell.before + turn["content"] + stepwell.after}}] -%}}
     {{%- else -%}}
         {{%- set stepwell.turns = stepwell.turns + [turn] -%}}
     {{%- endif -%}}
 {{%- endfor -%}}
 {{%- set messages = stepwell.turns -%}}
 """  # noqa: E501
-_REPLY_START = '{{{{ {text} if add_generation_prompt else "" }}}}'
 
 
 def with_prompt(tokenizer: Any, form: PromptFormat, instruction: str, note: dict[str, Any]) -> Any:
-    """A copy whose template adds the prompt by itself. It keeps the note, and the old template, in its config."""
+    """A copy whose template adds the prompt by itself. It keeps the note, and the old template, in its config.
+
+    The reply's start is left out, since a client would never see it.
+    """
     template = chat_template(tokenizer, form)
     if not form.chat:
         # A template has to write the opening tokens that the tokenizer adds to plain text.
@@ -61,11 +64,8 @@ def _wrapped(template: str, form: PromptFormat, instruction: str) -> str:
     if form.system_prompt:
         head += _SYSTEM.format(text=_literal(form.system_prompt))
     if instruction:
-        head += _INSTRUCTION.format(text=_literal(f"\n\n{instruction}"))
-    if form.reply_start:
-        start = form.reply_start if form.chat else f" {form.reply_start}"
-        # Jinja drops a last newline, which this one would no longer be.
-        template = template.removesuffix("\n") + _REPLY_START.format(text=_literal(start))
+        before, after = sides_of(instruction)
+        head += _INSTRUCTION.format(before=_literal(before), after=_literal(after))
     return after_steps(head, template)
 
 

@@ -48,11 +48,16 @@ def load_local(config: Config, model: Any, tokenizer: Any, *, boxed_only: bool =
 def load_judge(name: str, device: str | None) -> LocalModel:
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     hardware = {"device": device} if device.startswith("cuda") else {"device": device, "dtype": "float32"}
-    asking = {"instruction": "", "chat_template_args": {"enable_thinking": False}, "fast_paths": False}
     try:
-        _, model = load_local(InferenceConfig.model_validate(hardware | asking), name, None)
+        return load_helper(name, InferenceConfig.model_validate(hardware | {"fast_paths": False}))
     except InputError as error:
         raise InputError(f"Can't load the judge. {error} For an endpoint, add --judge-url.") from error
+
+
+def load_helper(name: str, config: InferenceConfig) -> LocalModel:
+    """A second model, which answers whole prompts without thinking, and whose replies may be cached."""
+    plainly = config.model_copy(update={"instruction": "", "chat_template_args": {"enable_thinking": False}})
+    _, model = load_local(plainly, name, None)
     written = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0)
     revision = None if adapter_base(name) else getattr(model.policy.model.config, "_commit_hash", None)
     return replace(model, identity=f"{name} {revision or written}")

@@ -60,6 +60,19 @@ class LocalModel:
         completions = self.sampler.sample(requests, sampling, self.renderer.stops, progress)
         return [self._group(*parts) for parts in zip(tasks, guidance, requests, completions, strict=True)]
 
+    def greedy_under(self, asked: Sequence[tuple[Renderer, Task]], progress: Progress = unwatched) -> list[Group]:
+        """One reply to each task, under that task's own renderer. They all share one batch."""
+        requests = [Request(renderer.encode(task), 1, seed=0) for renderer, task in asked]
+        sampling = replace(self.sampling, temperature=0)
+        completions = self.sampler.sample(requests, sampling, self.renderer.stops, progress)
+        return [
+            replace(self, renderer=renderer)._group(task, Guidance(), request, completion)
+            for (renderer, task), request, completion in zip(asked, requests, completions, strict=True)
+        ]
+
+    def at_length(self, max_new_tokens: int) -> Self:
+        return replace(self, sampling=replace(self.sampling, max_new_tokens=max_new_tokens))
+
     @contextmanager
     def started(
         self, tasks: Sequence[Task], count: int, seed: int, guidance: Sequence[Guidance]
@@ -132,7 +145,7 @@ class LocalModel:
 
     def demonstration(self, task: Task, text: str, weight: float = 1.0) -> Sample | None:
         """A whole completion to imitate. One that is too long would teach the model to be cut off."""
-        tokens = self.renderer.completion_tokens(text)
+        tokens = self.renderer.reply_tokens(text)
         if len(tokens) >= self.sampling.max_new_tokens:
             return None
         sample = Sample.of(self.renderer.encode(task), (*tokens, self.renderer.end_token), weight)

@@ -1,5 +1,6 @@
 """Tasks into prompt tokens, and sampled tokens into the text that graders see."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -57,6 +58,12 @@ class Renderer:
         self._hidden_ids = (self._framing_ids() & self._special_ids) | (self.stop_ids - self._mark_ids)
         self._usual_prompt = self.render(Task(id="", question="What is 17 + 25?"))
 
+    def prompting(self, instructions: Mapping[str, str], reply_start: str) -> "Renderer":
+        """A copy that asks in other words."""
+        other = copy.copy(self)
+        other.form = replace(self.form, instructions=instructions, reply_start=reply_start)
+        return other
+
     def messages(self, task: Task) -> list[Message]:
         turns = conversation(task, self.form.instructions)
         if self.form.system_prompt and not task.templated:
@@ -103,13 +110,46 @@ class Renderer:
 
     def completion_tokens(self, text: str) -> Tokens:
         """A given text as the model would write it, less its end. Calls in the plain format are put into its own."""
+        return self._tokens_of_calls(text) or self._tokens_of_text(text)
+
+    def reply_tokens(self, text: str) -> Tokens:
+        """A whole reply to imitate, less its end. Unless it reasons, it first closes the template's reasoning."""
+        if tokens := self._tokens_of_calls(text):
+            return tokens
+        if self.form.reply_start or outside_thinking(text) != text:
+            return self._tokens_of_text(text.removeprefix(_opening(self._usual_prompt)))
+        return self._answer_header + self._tokens_of_text(text)
+
+    @cached_property
+    def _answer_header(self) -> Tokens:
+        """What the template writes between a prompt and a final answer, such as an empty block of reasoning."""
+        if not self.form.chat:
+            return ()
+        prompt = self._apply_template([_QUESTION], add_generation_prompt=True)
+        turn = self._apply_template(_EXCHANGE, add_generation_prompt=False).partition(_EXCHANGE[1]["content"])[0]
+        header = turn.removeprefix(prompt) if turn.startswith(prompt) else ""
+        if (closing := THINKING_TAGS.get(_opening(prompt))) and closing not in header:
+            header = f"{closing}\n\n"
+        return tuple(self._control.encode(header, bare=True)) if header.strip() else ()
+
+    def _tokens_of_text(self, text: str) -> Tokens:
+        space = "" if self.form.chat or self.form.reply_start else " "
+        return tuple(self._control.encode(self._control.marked(space + text), bare=True))
+
+    def _tokens_of_calls(self, text: str) -> Tokens:
         calls = read_calls(text).calls if text.endswith("</tool_call>") else []
         if calls and text.endswith(written(calls)):
             with suppress(InputError):  # Some templates refuse parallel calls.
-                if tokens := self._call_tokens(text.removesuffix(written(calls)).strip(), calls):
-                    return tokens
-        space = "" if self.form.chat or self.form.reply_start else " "
-        return tuple(self._control.encode(self._control.marked(space + text), bare=True))
+                return self._call_tokens(text.removesuffix(written(calls)).strip(), calls)
+        return ()
+
+    def start_apart(self, task: Task) -> tuple[Tokens, Tokens]:
+        """The prompt without the reply's start, and the start as the model would write it after that."""
+        unopened = self.prompting(self.form.instructions, "")
+        prompt, whole = unopened.encode(task), self.encode(task)
+        if whole[: len(prompt)] == prompt:
+            return prompt, whole[len(prompt) :]
+        return prompt, unopened.completion_tokens(self.form.reply_start)
 
     def _call_tokens(self, words: str, calls: list[Call]) -> Tokens:
         """What the template writes for a turn with these calls. Empty if they can't be read back from that."""

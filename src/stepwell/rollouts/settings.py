@@ -25,14 +25,16 @@ class PromptSettings(Settings):
     topic = "Prompts"
     chat: bool = setting(True, "Use the chat template. Default: if there is one.", derived=True)
     system_prompt: str = setting("", "System message. It replaces any in the data.")
-    instruction: str | None = setting(None, "Text after each question. Default: by kind of task and size of model.")
+    instruction: str | None = setting(
+        None, "Text after each question, or around {question}. Default: by kind of task, or the best of a race."
+    )
     usual_instruction: bool = setting(
         True,
         "Without --instruction, ask for the kind's form of answer. Default: not under your own --reward.",
         derived=True,
         expert=True,
     )
-    reply_start: str = setting("", "Text that every reply begins with, and that graders see.")
+    reply_start: str = setting("", "Text that every reply begins with, and that graders see.", derived=True)
     thinking: bool | None = setting(None, "Turn the template's thinking mode on or off. Default: the template's own.")
     chat_template_args: JsonObject = setting({}, "More arguments for the chat template, as a JSON object.")
     stop: TextList = setting([], "Text that ends a response, beside the model's stop tokens.")
@@ -74,6 +76,7 @@ class ModelConfig(LoadingSettings, HardwareSettings, BackendSettings, PromptSett
             device=model.device,
             dtype=model.dtype,
             chat=model.has_chat_template,
+            reply_start="",
             max_prompt_tokens=min(LONGEST_PROMPT, room),
         )
 

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from stepwell.core import Row, State, Summary, Task
+from stepwell.rewards.guessing import can_be_copied
 from stepwell.runs.config import ConfigFile
 
 OLDEST_KEYS = {
@@ -26,6 +27,12 @@ class Rules(IntEnum):
 
 def labels_as_math(tasks: Sequence[Task]) -> list[Task]:
     return [replace(task, kind="math", labels=()) if task.kind == "label" else task for task in tasks]
+
+
+def without_copyable(tasks: Sequence[Task]) -> list[Task]:
+    """The default method of format 1 left out tasks whose answer is a number in the question, up to a quarter."""
+    kept = [task for task in tasks if not can_be_copied(task)]
+    return kept if 4 * len(kept) >= 3 * len(tasks) else list(tasks)
 
 
 def has_checksums(record: Mapping[str, Any]) -> bool:
@@ -64,9 +71,11 @@ def upgraded_state(state: State) -> State:
     """Of a checkpoint."""
     upgraded = {"extra": {}, "ahead": [], **state}
     if hints := upgraded.pop("collector", None):
-        upgraded["hints"] = {"first": 0} | hints
+        upgraded["hints"] = hints
     if "validation" in state:
-        upgraded["validation"] = {"trained": []} | state["validation"]
+        upgraded["validation"] = {"trained": [], "sampled_steps": state["validation"]["counts"][0]} | state[
+            "validation"
+        ]
     if guard := state.get("guard"):
         checks = [check | {"kept": check.get("kept", not check["symptoms"])} for check in guard["checks"]]
         upgraded["guard"] = {"average": {}} | guard | {"checks": checks}

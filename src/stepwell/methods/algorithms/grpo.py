@@ -9,8 +9,7 @@ from stepwell.core import Group, Sample, Step
 from stepwell.core.settings import Settings, setting
 from stepwell.loop import Algorithm, Context, Method
 from stepwell.methods.aids import AidSettings
-from stepwell.methods.algorithms.luck import luck_discount, without_constants, without_copyable
-from stepwell.methods.algorithms.right_label import with_right_label
+from stepwell.methods.algorithms.constants import without_constants
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
@@ -31,11 +30,11 @@ def compute_advantages(rewards: Sequence[float], settings: GrpoSettings) -> list
     return [(reward - mean) / scale for reward in rewards]
 
 
-def group_samples(group: Group, number: int, settings: GrpoSettings, weight: float = 1.0) -> list[Sample]:
+def group_samples(group: Group, number: int, settings: GrpoSettings) -> list[Sample]:
     """Completions that couldn't be scored take no part in the update."""
     scorable = [r for r, verdict in zip(group.rollouts, group.verdicts, strict=True) if verdict.score is not None]
     return [
-        replace(Sample.of(group.prompt_ids, rollout.token_ids, weight * advantage, rollout.logprobs), group=number)
+        replace(Sample.of(group.prompt_ids, rollout.token_ids, advantage, rollout.logprobs), group=number)
         for rollout, advantage in zip(scorable, compute_advantages(group.rewards, settings), strict=True)
     ]
 
@@ -45,18 +44,14 @@ class Grpo(Algorithm):
 
     def __init__(self, context: Context) -> None:
         self.settings, self.aids = context.config.part(GrpoSettings), context.config.part(AidSettings)
-        self.adds_labels = self.aids.right_label and not context.config.reward
 
     def samples(self, step: Step, model: "LocalModel") -> list[Sample]:
         samples = []
         for number, group in enumerate(step.admitted):
             if self.aids.discount_constants:
                 group = without_constants(group)
-            weight = luck_discount(group) if self.aids.discount_luck else 1.0
-            if self.adds_labels:
-                group = with_right_label(group, model.renderer)
-            samples += group_samples(group, number, self.settings, weight)
+            samples += group_samples(group, number, self.settings)
         return samples
 
 
-GRPO = Method(algorithms=(Grpo,), settings=(GrpoSettings, AidSettings), preparations=(without_copyable,))
+GRPO = Method(algorithms=(Grpo,), settings=(GrpoSettings, AidSettings))

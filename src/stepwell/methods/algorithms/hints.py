@@ -5,11 +5,22 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from stepwell.core import Group, Guidance, Metrics, Sample, State, Step, Task, Tokens, derive_seed, mean_or_none
-from stepwell.loop import Algorithm, Context, Method
-from stepwell.methods.aids import AidSettings
-from stepwell.methods.algorithms.sft import check_lengths, need_solutions, solution_sample
-from stepwell.methods.algorithms.solutions import after_start, longest_hint
+from stepwell.core import (
+    Group,
+    Guidance,
+    InputError,
+    Metrics,
+    Sample,
+    State,
+    Step,
+    Task,
+    Tokens,
+    derive_seed,
+    mean_or_none,
+)
+from stepwell.kinds import kind_of
+from stepwell.loop import Algorithm, Context, Method, Problems, RunConfig
+from stepwell.methods.algorithms.demonstrations import after_start, check_lengths, known_sample
 from stepwell.methods.curricula.uniform import Uniform
 from stepwell.reports.charts import Chart, over_steps
 from stepwell.reports.sections import Section
@@ -26,29 +37,27 @@ BATCHES = 3
 """Of solutions in a step. Where rewards are rare, a solution teaches more than a group does, and costs less."""
 WEIGHT = 0.75
 """The most that a solution weighs in the mean over tokens, as a share of a group."""
-FIRST_SOLUTIONS, FIRST_BATCHES = 1000, 7
-"""Imitated before anything is sampled. That many batches take about as long as a step that samples."""
+
+
+def longest_hint(task: Task) -> str:
+    """The reply up to where the answer first shows, if its kind can find that place."""
+    return kind_of(task).hint(task) if task.solution else ""
 
 
 class Hinting(Algorithm):
     name = "hints"
+    least_mini_batches = BATCHES
 
     def __init__(self, context: Context) -> None:
         self.context, self.config = context, context.config
-        check_lengths(context)
         # Not the picks' own solutions: a teacher picks what the model can already do.
         solved = [task for task in context.data if task.solution]
+        check_lengths(solved, context)
         self.solved = Uniform(solved, derive_seed(self.config.seed, "solutions"))
         self.need = 1.0
         """The recent share of unhinted groups in which no completion was right."""
         self.length = 1.0
         """As a share of the longest hint."""
-        self.first = min(FIRST_SOLUTIONS, len(solved)) if self.config.part(AidSettings).imitate_first else 0
-        """Solutions still to imitate before anything is sampled."""
-
-    @property
-    def wants_tasks(self) -> bool:  # type: ignore[override]
-        return not self.first
 
     def guidance(self, tasks: Sequence[Task], seed: int) -> list[Guidance | None]:
         rng = random.Random(derive_seed(seed, "hints"))
@@ -58,7 +67,7 @@ class Hinting(Algorithm):
     def _hint(self, task: Task) -> Tokens:
         shown = longest_hint(task)
         text = shown and after_start(shown, self.config.reply_start)
-        if not (text and (solution := solution_sample(task, self.context))):
+        if not (text and (solution := known_sample(task, self.context))):
             return ()
         # Only tokens that the whole solution has too, so that the hint ends where the model would draw a token.
         pairs = zip(solution.targets, self.context.model.renderer.completion_tokens(text), strict=False)
@@ -66,13 +75,9 @@ class Hinting(Algorithm):
         return tuple(tokens[: round(self.length * len(tokens))])
 
     def samples(self, step: Step, model: "LocalModel") -> list[Sample]:
-        self.least_mini_batches = FIRST_BATCHES if self.first else BATCHES
-        weight = 1.0 if self.first else WEIGHT * self.need * self.config.group_size
-        count = min(self.least_mini_batches * self.config.prompts_per_step, len(self.solved.tasks))
-        self.first = max(0, self.first - count)
-        return [
-            sample for task in self.solved.propose(count) if (sample := solution_sample(task, self.context, weight))
-        ]
+        weight = WEIGHT * self.need * self.config.group_size
+        count = min(BATCHES * self.config.prompts_per_step, len(self.solved.tasks))
+        return [sample for task in self.solved.propose(count) if (sample := known_sample(task, self.context, weight))]
 
     def after_step(self, step: Step) -> Metrics:
         hinted, alone = ([g for g in step.sampled if g.rewards and g.hinted == wanted] for wanted in (True, False))
@@ -85,10 +90,10 @@ class Hinting(Algorithm):
         return metrics
 
     def state_dict(self) -> State:
-        return {"need": self.need, "length": self.length, "first": self.first, "solved": self.solved.state_dict()}
+        return {"need": self.need, "length": self.length, "solved": self.solved.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
-        self.need, self.length, self.first = state["need"], state["length"], state["first"]
+        self.need, self.length = state["need"], state["length"]
         self.solved.load_state_dict(state["solved"])
 
 
@@ -96,9 +101,15 @@ def _success(groups: Sequence[Group]) -> float | None:
     return mean_or_none([verdict.solved for group in groups for verdict in group.verdicts if verdict.score is not None])
 
 
+def _need_solutions(config: RunConfig, method: Method, problems: Problems) -> Problems:
+    if not any(task.solution for task in problems.train):
+        raise InputError(f"--method {config.method} needs worked solutions. Name them with --solution-column.")
+    return problems
+
+
 def _charts(run: RunFolder) -> list[Chart]:
     names = ("hint_need", "hint_length", "hinted_success", "unhinted_success")
     return over_steps("Hints", "Help fades as the model solves more alone.", list(run.table("metrics")), names)
 
 
-HINTS = Method(algorithms=(Hinting,), preparations=(need_solutions,), sections=(Section(charts=_charts),))
+HINTS = Method(algorithms=(Hinting,), preparations=(_need_solutions,), sections=(Section(charts=_charts),))

@@ -4,6 +4,7 @@ A small model miscalculates about half of its sums, which rewards alone count ag
 learnt only from the operations that it already picks, it would soon pick the commonest one for everything.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stepwell.core import Group, Rollout, Sample, Step
@@ -11,7 +12,7 @@ from stepwell.core.reward import without_trace
 from stepwell.grading.mending import mended
 from stepwell.loop import Algorithm, Context, Method
 from stepwell.methods.aids import AidSettings
-from stepwell.methods.algorithms.luck import can_be_copied
+from stepwell.rewards.guessing import can_be_copied
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
@@ -39,8 +40,8 @@ class Mending(Algorithm):
         self.context, self.is_on = context, context.config.part(AidSettings).mending
 
     def samples(self, step: Step, model: "LocalModel") -> list[Sample]:
-        groups = step.sampled if self.is_on else ()
-        return [sample for group in groups if (sample := mended_sample(group, self.context))]
+        mendings = ((group, mended_sample(group, self.context)) for group in (step.sampled if self.is_on else ()))
+        return [replace(sample, group=step.place_of(group)) for group, sample in mendings if sample]
 
 
 MENDING = Method(algorithms=(Mending,))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from stepwell.core import Sample, State, Step, derive_seed
 from stepwell.loop import Algorithm, Context, Method
 from stepwell.methods.aids import AidSettings
-from stepwell.methods.algorithms.luck import can_be_copied, chance
 from stepwell.methods.algorithms.mending import mended_sample
+from stepwell.rewards.guessing import is_guessable
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
@@ -50,7 +50,7 @@ class Rehearsal(Algorithm):
     def _remember(self, step: Step) -> None:
         for group in step.admitted:
             task = group.task
-            if task.key not in self.keys or group.hinted or chance(task) or can_be_copied(task):
+            if task.key not in self.keys or group.hinted or is_guessable(task):
                 continue
             pairs = zip(group.rollouts, group.verdicts, strict=True)
             right = [rollout.token_ids for rollout, verdict in pairs if verdict.solved and rollout.finish == "stop"]

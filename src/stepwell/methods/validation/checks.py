@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, Verdict, log
+from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, log
 from stepwell.core.reward import without_trace
 from stepwell.core.settings import MANY, Settings, setting
 from stepwell.loop import Context, Problems
 from stepwell.loop.best_checkpoint import BestCheckpoint, near_the_best
-from stepwell.rewards.combined import Presumed
+from stepwell.rewards.combined import worth
 from stepwell.runs.migrations import Rules
 
 SHARE_OF_ROLLOUTS = 0.05
@@ -27,6 +27,13 @@ class ValidationSettings(Settings):
         ge=0,
         le=MANY,
     )
+    patience: int = setting(
+        0,
+        "Stop after this many checks without a new best. 0 is off. Default: 3 with auto, given no budget.",
+        derived=True,
+        varies="freely",
+        ge=0,
+    )
 
 
 def holds_up(scores: Sequence[float], earlier: Sequence[Sequence[float]]) -> bool:
@@ -37,12 +44,6 @@ def _clearly_worse(scores: Sequence[float], start: Sequence[float]) -> bool:
     """On a handful of questions, one that is lost proves nothing."""
     lost = sum(new < old for new, old in zip(scores, start, strict=True))
     return lost > 1 and not near_the_best(scores, [start])
-
-
-def _worth(verdict: Verdict) -> float:
-    if verdict.correct is None or isinstance(verdict, Presumed):
-        return verdict.score or 0.0
-    return float(verdict.correct)
 
 
 class Validation(Hook):
@@ -64,8 +65,9 @@ class Validation(Hook):
         most = len(self.unseen) + (TRAINED_QUESTIONS if self.pool else 0)
         self.every = math.ceil(most / SHARE_OF_ROLLOUTS / config.prompts_per_step / config.group_size)
         self.best = BestCheckpoint(context, averages=enough)
+        self.plan, self.patience = context.plan, config.part(ValidationSettings).patience
         self.checks: list[Row] = []
-        self._step = self._groups = self._with_signal = 0
+        self._step = self._sampled_steps = self._groups = self._with_signal = 0
 
     @property
     def questions(self) -> list[Task]:
@@ -74,8 +76,23 @@ class Validation(Hook):
     def before_step(self, number: int) -> None:
         if number == 1 and self.pool:
             self.best.keep({})  # They are checked once the questions are known.
-        elif self.questions and (number - 1) % self.every == 0:
+        elif self.questions and (number - 1) % self.every == 0 and not self._is_nearly_over(number):
             self._check(self.best.average)
+
+    def _is_nearly_over(self, number: int) -> bool:
+        """The closing check will soon follow, and a time budget has no room for both."""
+        return bool(self.checks and self.plan.minutes) and self.plan.steps - number < self.every / 4
+
+    def before_update(self, step: Step) -> Metrics:
+        if self.unseen and step.sampled and self._step and not self._sampled_steps:
+            self._check({})  # What imitation has taught must not be lost to the rewards that follow.
+        return {}
+
+    @property
+    def stops(self) -> bool:
+        """Only checks since sampling began count, because imitation does best once its rate has run down."""
+        scores = [check["score"] for check in self.checks if check["step"] >= self._step - self._sampled_steps]
+        return bool(self.patience and scores) and scores.index(max(scores)) < len(scores) - self.patience
 
     def after_step(self, step: Step) -> Metrics:
         self._step, self._groups = step.number, self._groups + sum(bool(group.rollouts) for group in step.sampled)
@@ -83,7 +100,9 @@ class Validation(Hook):
         for task in step.trained:
             if not self.checks and task.key in self.pool and len(self.trained) < TRAINED_QUESTIONS:
                 self.trained[task.key] = self.pool[task.key]
-        self.best.update_average(step.number)
+        if step.sampled:
+            self._sampled_steps += 1
+            self.best.update_average(self._sampled_steps)
         return {}
 
     def _check(self, average: State) -> None:
@@ -98,7 +117,7 @@ class Validation(Hook):
         log.info("Checking the weights on %d questions.", len(self.questions))
         groups = self.best.ask(self.questions, weights)
         with without_trace(self.grader):
-            return [_worth(verdict) for [verdict] in self.grader.verdicts(groups)]
+            return [worth(verdict) for [verdict] in self.grader.verdicts(groups)]
 
     def _passes(self, scores: Sequence[float]) -> bool:
         earlier, split = [check["scores"] for check in self.checks], len(self.unseen)
@@ -112,7 +131,7 @@ class Validation(Hook):
     @property
     def closing_rollouts(self) -> int:
         start_is_due = bool(self.pool and not self.checks)
-        return (1 + self.best.averages + start_is_due) * len(self.questions)
+        return (1 + bool(self.best.average) + start_is_due) * len(self.questions)
 
     def conclude(self) -> Summary:
         if not self.questions:
@@ -135,9 +154,16 @@ class Validation(Hook):
     def state_dict(self) -> State:
         counts = (self._step, self._groups, self._with_signal)
         weights = {"average": self.best.average, "kept": self.best.kept}
-        return {"checks": self.checks, "counts": counts, "trained": list(self.trained), **weights}
+        return {
+            "checks": self.checks,
+            "counts": counts,
+            "trained": list(self.trained),
+            "sampled_steps": self._sampled_steps,
+            **weights,
+        }
 
     def load_state_dict(self, state: State) -> None:
         self.checks, self.best.average, self.best.kept = state["checks"], state["average"], state["kept"]
         self._step, self._groups, self._with_signal = state["counts"]
+        self._sampled_steps = state["sampled_steps"]
         self.trained = {key: self.pool[key] for key in state["trained"]}

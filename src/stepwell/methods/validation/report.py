@@ -40,7 +40,7 @@ def _sentences(summary: Summary) -> list[str]:
     if found["score"] > found["start"]:
         return [f"The result is {result}: {score} on {scores}, from {start} at the start."]
     if found["signal"] is None:
-        why = "No step sampled replies. If the worked solutions don't suit this model, try --method goldilocks."
+        why = "No step sampled replies. If the data's own replies don't suit this model, try --method uniform."
     elif found["signal"] < LITTLE_SIGNAL:
         why = f"Only {found['signal']:.0%} of groups had signal: the problems are too hard or too easy for this model."
     else:

@@ -19,6 +19,7 @@ STEPS_AT_FULL_RATE = 15
 
 def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
     """From 1B parameters these are the papers' values. Smaller models need more care, or they collapse."""
+    config = config.by_default(mini_batches=1)
     if model.large:
         return config.by_default(min_votes=1, min_share=0.0, copied_votes=True, check_working=False, frontier=0.5)
     if not method.needs_corpus:

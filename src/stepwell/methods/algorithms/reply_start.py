@@ -1,0 +1,29 @@
+"""Teaches the model to write the reply's start, so that it needs no prefill wherever it is served."""
+
+from typing import TYPE_CHECKING
+
+from stepwell.core import Sample, Step
+from stepwell.loop import Algorithm, Context, Method
+from stepwell.methods.aids import AidSettings
+from stepwell.methods.algorithms.demonstrations import start_sample
+
+if TYPE_CHECKING:
+    from stepwell.rollouts.local import LocalModel
+
+WEIGHT = 2.0
+"""About the advantage of a rare success."""
+
+
+class ReplyStart(Algorithm):
+    name = "reply_start"
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.is_on = bool(context.config.reply_start) and context.config.part(AidSettings).learn_start
+
+    def samples(self, step: Step, model: "LocalModel") -> list[Sample]:
+        groups = step.admitted if self.is_on else ()
+        return [start_sample(group.task, self.context, place, WEIGHT) for place, group in enumerate(groups)]
+
+
+REPLY_START = Method(algorithms=(ReplyStart,))
