@@ -25,8 +25,8 @@ class Prompt:
     instruction: str | None = None
     """None is the kind's usual one."""
     opening: str = ""
-    style: Literal["any", "reasoning", "direct"] = "any"
-    """Whether it asks the model to reason first, or not to."""
+    style: Literal["any", "reasoning", "brief", "direct"] = "any"
+    """Whether it asks the model to reason first, to be brief, or to give the answer alone."""
 
 
 @dataclass(frozen=True, kw_only=True)

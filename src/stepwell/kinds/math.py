@@ -92,15 +92,15 @@ class Math(Kind):
     def prompts(self, usual: str) -> list[Prompt]:
         return [
             Prompt(BOX.format("your final answer")),
-            Prompt(BRIEFLY, "Calculation:"),
+            Prompt(BRIEFLY, "Calculation:", "brief"),
             Prompt('Work it out in a few short steps, and end with "The answer is" and the answer.'),
-            Prompt(EXAMPLES, "Calculation:"),
+            Prompt(EXAMPLES, "Calculation:", "brief"),
             Prompt(""),
-            Prompt("", "The calculation is"),
+            Prompt("", "The calculation is", "brief"),
             Prompt("Reply with the answer alone.", style="direct"),
             Prompt("", "Let's take it step by step."),
-            Prompt(BRIEFLY),
-            Prompt(EXAMPLES),
+            Prompt(BRIEFLY, style="brief"),
+            Prompt(EXAMPLES, style="brief"),
             Prompt("", "The answer is", "direct"),
         ]
 

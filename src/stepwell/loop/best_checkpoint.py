@@ -26,8 +26,13 @@ class BestCheckpoint:
             self.average = {name: old.lerp(weights[name], share) for name, old in (self.average or weights).items()}
 
     def ask(self, tasks: Sequence[Task], weights: State) -> list[Group]:
-        with self.context.plan.checking(len(tasks)), self.context.learner.trying(weights):
-            return self.context.ask_greedily(tasks)
+        plan = self.context.plan
+        began = plan.spent
+        with self.context.learner.trying(weights):
+            groups = self.context.ask_greedily(tasks)
+        if groups:
+            plan.note_check(plan.spent - began, groups)
+        return groups
 
     def keep(self, weights: State) -> None:
         self.kept = weights or self._copied_weights()

@@ -11,7 +11,8 @@ from stepwell.rollouts.settings import ModelConfig, PolicyConfig, PromptSettings
 
 LONG_COMPLETION = 2048
 MINI_BATCHES = 4
-FULL_RATE_PARAMETERS = 400_000_000
+RATE_FOR_SCALE = 1.6e-3
+"""An adapter's rate, over the scale of the weights. Full weights take a thirtieth of it."""
 PLAIN = {"instruction": None, "reply_start": ""}
 
 
@@ -54,9 +55,8 @@ class RunConfig(
         return config.with_room_for(config.longest_completion, model)
 
     def usual_learning_rate(self, model: ModelFacts) -> float:
-        """Adapters want thirty times the rate of full weights. At 8B those get 1e-6, which is what the papers use."""
-        factor = min(1.0, FULL_RATE_PARAMETERS / model.parameters) ** 0.75
-        return float(f"{factor * (3e-4 if self.lora_rank else 1e-5):.2g}")
+        """Adam moves a weight by about the rate, whatever its size, and sizes differ tenfold between families."""
+        return float(f"{RATE_FOR_SCALE * model.weight_scale / (1 if self.lora_rank else 30):.1g}")
 
     @property
     def has_raced_prompt(self) -> bool:

@@ -1,12 +1,17 @@
 """How many steps a run takes: a fixed number, or as many as fit its minutes."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from statistics import fmean
+
+from stepwell.core import Group
 
 MARGIN = 1.15
 SAVING_SECONDS = 3.0
+FIXED_TOKENS = 24
+"""What a reply costs beside its own tokens."""
 
 
 @dataclass
@@ -18,6 +23,8 @@ class Timings:
     first_check: float = 0.0
     last_check: float = 0.0
     """Seconds for each question of a greedy check."""
+    reply_tokens: float = 0.0
+    """The mean length of the replies that `last_check` stands for."""
 
 
 @dataclass
@@ -42,14 +49,19 @@ class Plan:
         yield
         self.timings.once += self.spent - began
 
-    @contextmanager
-    def checking(self, questions: int) -> Iterator[None]:
-        began, timings = self.spent, self.timings
-        yield
-        timings.last_check = (self.spent - began) / max(1, questions)
+    def note_check(self, seconds: float, groups: Sequence[Group]) -> None:
+        timings = self.timings
+        timings.last_check = seconds / len(groups)
+        timings.reply_tokens = fmean(group.generated_tokens for group in groups)
         if not timings.first_check:
             timings.first_check = timings.last_check
-            timings.once += self.spent - began
+            timings.once += seconds
+
+    def note_imitation(self, reply_tokens: float) -> None:
+        """A model soon replies at the length of what it imitates."""
+        timings = self.timings
+        timings.last_check *= (FIXED_TOKENS + reply_tokens) / (FIXED_TOKENS + timings.reply_tokens)
+        timings.reply_tokens = reply_tokens
 
     def revise(self, cost: dict[str, float], closing_rollouts: int, evaluation_seconds: float) -> None:
         """Leaves room for the rollouts after the last step, and for an evaluation like the one before training."""

@@ -15,7 +15,8 @@ from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.methods.job import Job, Load
 from stepwell.methods.prompts.field import bare_prompt, renderer_for
-from stepwell.methods.prompts.race import Race, Start, longest_limit, with_room
+from stepwell.methods.prompts.race import Race
+from stepwell.methods.prompts.start import Start, longest_limit, with_room
 from stepwell.methods.registry import find_method, find_part, part_names
 from stepwell.methods.tarot.scorer import tiers_of
 from stepwell.methods.validation.checks import ENOUGH_QUESTIONS
@@ -24,12 +25,10 @@ from stepwell.rollouts.settings import usual_length
 from stepwell.runs.migrations import Rules, without_copyable
 
 SMALL_SET = 200
-OUT_OF_REACH = 0.3
-"""The accuracy of the untrained model below which its own replies teach it little."""
 FOLLOWS_INSTRUCTIONS = 0.5
 """Below this accuracy a model learns more from replies to the bare question, provided that there are enough of them."""
 VALIDATION_QUESTIONS = 64
-CHECK_SHARE = 0.06
+CHECK_SHARE = 0.03
 """Of --minutes, for one check on the validation questions."""
 PATIENCE, MOST_STEPS = 3, 1000
 SHORT_REPLY = 64
@@ -160,7 +159,7 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     start = Race(context, longest_reply(all_known, context) if is_settled else None).start()
 
     imitated = {kind: tasks for kind, (tasks, verdicts) in known.items() if _imitates(tasks, verdicts, start, context)}
-    is_far = start.accuracy < OUT_OF_REACH
+    is_far = start.is_out_of_reach
     taught = [task for tasks in imitated.values() for task in tasks]
     measured = _prompt_for(start, context, taught) | _length_for(start, context, taught) if races else {}
     measured |= {
@@ -217,6 +216,8 @@ def _length_for(start: Start, context: Context, imitated: Sequence[Task]) -> dic
     if config.part(ImitationSettings).distills and not imitated:
         needed = max(needed, start.limit)
     length = min(needed, longest_limit(context))
+    if imitated and _is_its_own_reply(imitated):  # Beyond any answer's length, an untrained model only rambles.
+        return {"max_new_tokens": length}
     # Questions that the probe never saw may need more, and a reply that ends sooner costs nothing.
     return {"max_new_tokens": length, "eval_max_new_tokens": max(length, usual_length(context.facts))}
 
@@ -257,6 +258,6 @@ def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, 
         return True
     if any(task.solution for task in tasks):
         # Another's way of working may harm a model that can find its own.
-        return bool(start.groups) and start.accuracy < OUT_OF_REACH
+        return start.is_out_of_reach
     states_answers = start.usual_tokens <= longest_reply(tasks, context) + ANSWER_SLACK
     return states_answers and not context.config.part(ImitationSettings).distills

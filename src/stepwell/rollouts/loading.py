@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from stepwell.core import InputError, ModelFacts, log
-from stepwell.core.facts import LARGE_MODEL
+from stepwell.core.facts import LARGE_MODEL, USUAL_WEIGHT_SCALE
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import adapter_base, load_for_inference, load_tokenizer
@@ -20,6 +22,8 @@ from stepwell.rollouts.renderer import PromptFormat, Renderer
 from stepwell.rollouts.settings import InferenceConfig, PolicyConfig
 
 UNLIMITED_CONTEXT = 2**20
+LINEAR = (torch.nn.Linear, Conv1D)
+SCALE_ROWS = 64
 Config = TypeVar("Config", bound=InferenceConfig)
 
 
@@ -31,7 +35,16 @@ def model_facts(policy: Policy, tokenizer: Any) -> ModelFacts:
         has_chat_template=bool(tokenizer.chat_template),
         device=str(policy.device),
         dtype=policy.hardware.dtype_name,
+        weight_scale=_weight_scale(policy),
     )
+
+
+def _weight_scale(policy: Policy) -> float:
+    """The median over layers, each from a few of its rows. Packed weights can't be read, and count as usual."""
+    layers = [m for name, m in policy.decoder.named_modules() if isinstance(m, LINEAR) and "lora_" not in name]
+    weights = [layer.weight.detach()[:SCALE_ROWS] for layer in layers if layer.weight.is_floating_point()]
+    scales = [float(weight.float().square().mean().sqrt()) for weight in weights if weight.itemsize > 1]
+    return median(scales or [USUAL_WEIGHT_SCALE])
 
 
 def load_local(config: Config, model: Any, tokenizer: Any, *, boxed_only: bool = False) -> tuple[Config, LocalModel]:

@@ -12,7 +12,7 @@ from stepwell.kinds.code import FENCE
 from stepwell.loop import Context, RunConfig
 
 MEASURED, GRADED = 200, 16
-RATE_FACTOR = 6
+RATE_FACTOR = 8
 """A known reply gives a far less noisy gradient than rewards do, and so bears a higher rate."""
 
 

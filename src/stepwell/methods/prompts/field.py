@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 COSTLIEST = 1.5
 """Where replies are imitated, the prompt is most of the work. The first costs at most this many times the least."""
 FOR_ANY_REWARD = (
-    Prompt("Keep your reply short, and do exactly what is asked."),
+    Prompt("Keep your reply short, and do exactly what is asked.", style="brief"),
     Prompt("Think step by step before you answer.", style="reasoning"),
     Prompt("Reply with the answer alone.", style="direct"),
     Prompt(leading("Do exactly what the request below asks, and add nothing.")),
-    Prompt("Answer in one short sentence."),
+    Prompt("Answer in one short sentence.", style="brief"),
 )
 """Only the user's reward knows what form it wants, so these leave the reply's opening alone."""
 
@@ -33,6 +33,10 @@ class Entrant:
     groups: list[Group] = field(default_factory=list)
     """One scored greedy reply to each of the race's first questions."""
     credits: list[float] = field(default_factory=list)
+
+    @property
+    def is_brief(self) -> bool:
+        return self.prompt.style in ("brief", "direct")
 
     @property
     def reply_tokens(self) -> float:
