@@ -61,3 +61,17 @@ def endpoint(monkeypatch):
     monkeypatch.setattr("stepwell.core.endpoint.FIRST_PAUSE_SECONDS", 0)
     with chat_server.serving() as server:
         yield server
+
+
+@pytest.fixture
+def scripted_run(quick, tutored_model, tmp_path_factory, monkeypatch):
+    """Trains with auto and the built-in graders, for one step and at a rate that changes nothing."""
+    import scripted
+
+    quick |= {"model": tutored_model, "reward": None, "steps": 1, "validation": 0, "max_new_tokens": 32, "lr": 1e-6}
+
+    def train(data, reply=None, **settings):
+        out = tmp_path_factory.mktemp("scripted") / "run"
+        return scripted.train(monkeypatch, reply, **quick | {"data": data, "out": out} | settings)
+
+    return train

@@ -10,6 +10,7 @@ import huggingface_hub
 import pytest
 import tiny
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import stepwell
@@ -44,6 +45,7 @@ def example_reply(folder, question, capsys):
     [
         PROMPT | {"thinking": False, "chat_template_args": {"tone": "!"}},
         PROMPT | {"chat": False, "lora_rank": 0},
+        {"instruction": f"{HOSTILE} {{question}} Go.", "reply_start": "#! ", "stop": ["#"]},
         {"data": [{"prompt": [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "?"}]}]},
     ],
 )
@@ -74,6 +76,15 @@ def test_plain_transformers_gives_the_replies_of_the_evaluation(short, tmp_path,
     assert len({file.stat().st_mode for file in exported.iterdir()}) == 1
 
 
+def test_a_pipeline_returns_the_whole_reply_with_its_start(short, tmp_path):
+    stepwell.train(**short, reply_start='{"sum": ')
+    generate = transformers.pipeline("text-generation", str(stepwell.export(short["out"], tmp_path / "export")))
+    _, result, *_ = tiny.lines(short["out"] / "evaluations/final.jsonl")
+    [output] = generate([{"role": "user", "content": result["question"]}], do_sample=False, max_new_tokens=12)
+    reply = output["generated_text"][-1]["content"]
+    assert (reply.startswith('{"sum": '), result["responses"][0].startswith(reply[:9])) == (True, True)
+
+
 def test_training_from_an_export_adds_the_prompt_once(short, tmp_path):
     short |= PROMPT | {"steps": 1, "max_new_tokens": 6}
     stepwell.train(**short)
@@ -102,7 +113,7 @@ def test_real_templates_carry_the_prompt(family):
         messages = [{"role": role, "content": text} for role, text in turns]
         return exported.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
 
-    wanted = Renderer(tokenizer, tiny.model(), form).render(Task(id="", question="Why?"))
+    wanted = Renderer(tokenizer, tiny.model(), form).render(Task(id="", question="Why?")).removesuffix(HOSTILE)
     assert render(("user", "Why?")) == render(("user", "Why?\n\nBox it.")) == wanted
     assert render(("system", "Mine."), ("user", "Why?")) == wanted.replace(HOSTILE, "Mine.", 1)
     assert tokenizer.chat_template == without_prompt(exported)[0].chat_template == own

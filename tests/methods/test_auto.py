@@ -1,4 +1,4 @@
-"""The default method: what it chooses, the tasks that it leaves out, and the weights that it returns."""
+"""The default method: what it chooses, when it stops, and the weights that it returns."""
 
 from collections import Counter
 from dataclasses import replace
@@ -7,18 +7,18 @@ from types import SimpleNamespace
 import pytest
 import tiny
 from safetensors.torch import load_file
-from stepwell.methods.algorithms.luck import luck_discount, without_constants
 
 import stepwell
 from stepwell import Group, Rollout, Task, Verdict
 from stepwell.core.code_tests import CodeSuite, CodeTest
-from stepwell.methods.algorithms.grpo import GrpoSettings, group_samples
+from stepwell.methods.algorithms.constants import without_constants
 from stepwell.methods.algorithms.rehearsal import Rehearsal
 from stepwell.methods.auto import fitted_to_data
 from stepwell.methods.config import train_config
 from stepwell.methods.job import Job
 from stepwell.methods.validation.checks import holds_up
 from stepwell.methods.validation.report import SECTION
+from stepwell.rollouts.loading import model_facts
 from stepwell.runs.checkpoints import load_checkpoint
 
 FOURS = [{"question": f"{a}+{b}?", "answer": 4} for a in range(10, 20) for b in range(10, 20)]
@@ -27,6 +27,7 @@ FOURS = [{"question": f"{a}+{b}?", "answer": 4} for a in range(10, 20) for b in 
 @pytest.fixture
 def auto(quick, tutored_model, tiny_model):
     quick |= {"teacher_model": tiny_model}  # Which has auto choose goldilocks.
+    quick |= {"race": False}
     return quick | {"model": tutored_model, "data": FOURS, "reward": None, "max_new_tokens": 3, "lr": 0.003, "steps": 8}
 
 
@@ -46,18 +47,16 @@ TIERED = replace(SUM, kind="code", suite=CodeSuite(tests=(CodeTest(style="assert
 @pytest.mark.parametrize(
     ("values", "data", "added"),
     [
-        ({}, [SUM], "goldilocks"),
-        ({"candidates": 4}, [replace(SUM, answer="Yes")], "goldilocks"),
-        ({"targets": "t"}, [SUM], "ttc+goldilocks"),
+        ({}, [SUM], ""),
+        ({"candidates": 4}, [SUM], "goldilocks"),
+        ({"targets": "t"}, [SUM], "ttc"),
         ({"targets": "t"}, [], "ttrl"),
         ({}, [SUM.without_labels()], "ttrl"),
-        ({"reward": "r.py:f"}, [SUM.without_labels()], "goldilocks"),
-        ({"targets": "t", "reward": "r.py:f"}, [], "uniform"),
-        ({}, [TIERED], "tarot+goldilocks"),
-        ({}, [replace(SUM, answer="Yes"), replace(SUM, choices=("a", "b")), SUM], "uniform"),
+        ({"reward": "r.py:f"}, [SUM.without_labels()], ""),
+        ({}, [TIERED], "tarot"),
+        ({"distill_from": "big"}, [SUM], "imitate"),
         ({"method": "auto+uniform+tarot"}, [TIERED], ""),
         ({"targets": "t", "method": "auto+ttcs"}, [], ""),
-        ({"method": "auto+sft"}, [SUM], ""),
     ],
 )
 def test_auto_adds_only_the_parts_that_are_missing(values, data, added):
@@ -68,33 +67,54 @@ def test_a_named_method_gets_no_further_part(auto):
     assert stepwell.train(**auto | {"method": "dapo", "steps": 1, "validation": 0})["method"] == "dapo"
 
 
-def test_a_small_set_is_visited_whole():
-    assert added_methods({}, [SUM] * 200) == "uniform"
+@pytest.mark.parametrize(
+    ("questions", "reply", "picker"),
+    [(201, "It comes to 3", "goldilocks"), (200, "It comes to 3", "uniform"), (201, "It comes to 4", "uniform")],
+)
+def test_a_teacher_picks_only_among_many_problems_that_are_mostly_out_of_reach(
+    scripted_run, tiny_model, monkeypatch, questions, reply, picker
+):
+    monkeypatch.setattr("stepwell.methods.curricula.goldilocks.EMBEDDING_MODEL", tiny_model)
+    rows = [{"question": f"{n + 10}+10?", "answer": 4} for n in range(questions)]
+    assert scripted_run(rows, lambda _: reply).summary["method"] == f"auto+{picker}"
 
 
-@pytest.mark.parametrize(("answer", "method"), [(7, "auto+goldilocks+hints"), (4, "auto+goldilocks")])
-def test_solutions_are_used_only_where_the_model_fails_and_the_choice_lasts(auto, answer, method):
-    rows = [row | {"answer": answer, "solution": f"so it is {answer}"} for row in FOURS[:20]]
-    auto |= {"data": rows, "max_new_tokens": 12, "method": "auto", "validation": 0}
-    first = stepwell.train(**auto | {"steps": 1})
-    second = stepwell.train(**auto | {"steps": 2}, resume=True)
-    assert first["method"] == second["method"] == method
-    assert second["cost"]["rollouts"] == 64 + (1 if "hints" in method else 2) * 16
+def test_no_task_is_left_out_because_its_answer_is_in_the_question(scripted_run):
+    assert scripted_run([*FOURS[:10], {"question": "4+0?", "answer": 4}]).summary["data"]["train"] == 11
+
+
+def test_nothing_flips_at_1b_parameters(scripted_run, monkeypatch):
+    def config_at(parameters):
+        facts = lambda *given: replace(model_facts(*given), parameters=parameters)  # noqa: E731
+        monkeypatch.setattr("stepwell.rollouts.engines.model_facts", facts)
+        return scripted_run(FOURS, lambda _: "It comes to 3", max_new_tokens=None, lr=None, group_size=None).config
+
+    below, above = config_at(10**9 - 1), config_at(10**9)
+    assert {name for name in below if below[name] != above[name]} == {"out", "gradient_checkpointing"}
+
+
+def test_the_rate_follows_the_size_of_the_weights(quick, tmp_path):
+    model = tiny.model()
+    for weight in model.parameters():
+        weight.data /= 10
+    for name, start, rate in (("usual", quick["model"], 3e-4), ("smaller", model, 3e-5)):
+        settings = {"model": start, "tokenizer": quick["model"], "out": tmp_path / name, "lr": None, "steps": 1}
+        stepwell.train(**quick | settings)
+        assert lines(tmp_path / name, "metrics")[0]["lr"] == rate
+
+
+def test_without_a_budget_a_run_stops_once_validation_stops_improving(scripted_run):
+    settings = {"steps": None, "validation": 16, "prompts_per_step": 16, "group_size": 10, "race": False}
+    run = scripted_run(FOURS, lambda _: "It comes to 3", **settings)
+    assert [check["step"] for check in run.lines("validation")][:4] == [0, 2, 4, 6]
+    assert run.summary["cost"]["steps"] == 7
+    longer = scripted_run(FOURS, lambda _: "It comes to 3", **settings | {"steps": 9}, out=run.folder, resume=True)
+    assert longer.summary["cost"]["steps"] == 9
 
 
 def with_solutions(count):
     rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:count]]
-    return {"data": rows, "max_new_tokens": 12, "method": "auto+hints"}
-
-
-def test_a_small_model_imitates_every_solution_before_it_samples(auto, tmp_path):
-    auto |= with_solutions(20) | {"prompts_per_step": 2}
-    stepwell.train(**auto | {"out": tmp_path / "whole", "steps": 3})
-    for steps in (1, 3):
-        stepwell.train(**auto | {"steps": steps}, resume=True)
-    steps = lines(auto["out"], "metrics")
-    assert [(bool(step["rollouts"]), step["updates"]) for step in steps] == [(False, 7), (False, 7), (True, 3)]
-    assert tiny.outcome(auto["out"]) == tiny.outcome(tmp_path / "whole")
+    return {"data": rows, "max_new_tokens": 12}
 
 
 def test_a_run_that_only_imitated_is_not_blamed_on_its_groups(auto):
@@ -106,16 +126,9 @@ def test_steps_that_only_imitate_show_no_reward_and_draw_no_warning(auto, caplog
     auto |= with_solutions(40) | {"prompts_per_step": 1, "steps": 5}
     with caplog.at_level("INFO", "stepwell"):
         stepwell.train(**auto, validation=4, kl=0.1)
-    assert "step 1/5" in caplog.text
+    assert "step 1/5  imitating" in caplog.text
     assert "groups with signal" not in caplog.text
     assert "No learning signal" not in caplog.text
-
-
-def test_solutions_that_the_grader_would_reject_are_not_used(auto, caplog):
-    rows = [row | {"answer": 7, "solution": "so it is 7"} for row in FOURS[:20]]
-    summary = stepwell.train(**auto | {"data": rows, "max_new_tokens": 12, "method": "auto", "steps": 1}, stop="is")
-    assert "hints" not in summary["method"]
-    assert "16 of 16 fail as replies" in caplog.text
 
 
 def test_data_without_answers_is_voted_on(auto):
@@ -123,18 +136,6 @@ def test_data_without_answers_is_voted_on(auto):
     assert stepwell.train(**auto)["method"] == "auto+ttrl"
     assert len(lines(auto["out"], "answers")) == 6
     assert stepwell.train(**auto | {"steps": 2}, resume=True)["cost"]["steps"] == 2
-
-
-@pytest.mark.parametrize(
-    ("choices", "right", "advantage"), [(4, 1, 0.94), (4, 3, 0.94), (4, 7, 0.35), (0, 1, 2.47), (50, 2, 1.62)]
-)
-def test_a_success_that_guessing_explains_gets_no_large_advantage(choices, right, advantage):
-    verdicts = tuple(Verdict.binary(n < right, "", well_formed=True) for n in range(8))
-    rollouts = (Rollout(text="", token_ids=(5,)),) * 8
-    group = Group(task=replace(SUM, choices=("x",) * choices), rollouts=rollouts, verdicts=verdicts)
-    assert group_samples(group, 0, GrpoSettings(), luck_discount(group))[0].advantages[0] == pytest.approx(
-        advantage, abs=0.01
-    )
 
 
 ASSERTS = [CodeTest(style="assert", input=f"assert f({n}) == {n // 2}") for n in (2, 3, 4, 6)]
@@ -161,9 +162,7 @@ def test_a_program_earns_nothing_by_tests_that_a_constant_would_pass(tests, pass
     assert without_constants(Group(task=task, rollouts=(Rollout(text=""),), verdicts=(verdict,))).rewards == [score]
 
 
-@pytest.mark.parametrize(
-    ("flags", "rehearses"), [({}, True), ({"method": "goldilocks"}, False), ({"method": "auto+uniform"}, False)]
-)
+@pytest.mark.parametrize(("flags", "rehearses"), [({"rehearsal": True}, True), ({}, False)])
 def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehearses):
     steps, samples = [], Rehearsal.samples
 
@@ -172,7 +171,7 @@ def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehea
         return steps[-1][1]
 
     monkeypatch.setattr(Rehearsal, "samples", noted)
-    stepwell.train(**auto | {"validation": 0, "prompts_per_step": 2}, **flags)
+    stepwell.train(**auto | {"validation": 0, "prompts_per_step": 2, "method": "uniform"}, **flags)
     found, uses = {}, Counter()
     for groups, rehearsed in steps:
         for sample in rehearsed:
@@ -187,15 +186,6 @@ def test_right_replies_are_rehearsed_a_few_times(auto, monkeypatch, flags, rehea
     assert any(uses.values()) == rehearses
 
 
-@pytest.mark.parametrize(
-    ("lucky", "flags", "removed"), [(2, {}, 2), (9, {}, None), (2, {"method": "goldilocks"}, None)]
-)
-def test_a_few_tasks_that_copying_solves_are_left_out(auto, lucky, flags, removed):
-    rows = [*FOURS[:10], *({"question": f"4+{n}?", "answer": 4} for n in range(lucky))]
-    counts = stepwell.train(**auto | {"data": rows, "steps": 1, "validation": 0}, **flags)["data"]
-    assert (counts.get("lucky_removed"), counts["train"]) == (removed, len(rows) - (removed or 0))
-
-
 def test_a_later_check_is_kept_unless_it_is_clearly_worse_or_below_the_start():
     start, best = [1] * 4 + [0] * 16, [1] * 12 + [0] * 8
     assert holds_up([0] * 3 + [1] * 11 + [0] * 6, [start, best])
@@ -204,7 +194,7 @@ def test_a_later_check_is_kept_unless_it_is_clearly_worse_or_below_the_start():
 
 
 def test_validation_is_apart_counted_and_chooses_the_result(auto):
-    summary = stepwell.train(**auto, holdout=10)
+    summary = stepwell.train(**auto, holdout=10, method="uniform", validation=64)
     assert (summary["data"]["train"], summary["data"]["validation"], summary["data"]["eval"]) == (72, 18, 10)
     checks, found = lines(auto["out"], "validation"), summary["validation"]
     assert [(check["step"], check["averaged"]) for check in checks] == [(0, False), (8, False), (8, True)]
@@ -231,7 +221,7 @@ def test_training_that_harms_hands_back_the_start(auto, lora_rank):
 
 
 def test_a_validated_run_can_be_extended_exactly(auto, tmp_path):
-    auto |= {"validation": 2}
+    auto |= {"validation": 2, "method": "goldilocks", "rehearsal": True}
     stepwell.train(**auto | {"out": tmp_path / "whole"})
     for steps in (3, 4, 8):
         stepwell.train(**auto | {"steps": steps}, resume=True)

@@ -1,10 +1,9 @@
 import pytest
 import tiny
-from stepwell.methods.algorithms.solutions import longest_hint
 
 import stepwell
 from stepwell import Task
-from stepwell.methods.algorithms.hints import BATCHES
+from stepwell.methods.algorithms.hints import BATCHES, longest_hint
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 

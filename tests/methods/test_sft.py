@@ -1,10 +1,10 @@
 import pytest
 import tiny
-from stepwell.methods.algorithms.solutions import after_start
 
 import stepwell
 from stepwell import Task
 from stepwell.kinds import worked_reply
+from stepwell.methods.algorithms.demonstrations import after_start
 
 ROWS = [{"question": f"{n + 10}+20?", "answer": 7, "solution": "so it is 7"} for n in range(12)]
 
@@ -44,6 +44,7 @@ PROGRAM = "```python\ndef f(): pass\n```"
         (f"Like this:\n{PROGRAM}", "```python\ndef", " f(): pass\n```"),
         (PROGRAM, "```python\nclass", None),
         (PROGRAM, "Here it is:", f"\n{PROGRAM}"),
+        ('{"a": 1}', "```json\n", '{"a": 1}\n```'),
         ("3 + 4 = 7", "The sum is", " 3 + 4 = 7"),
         ("3 + 4 = 7", "Working:\n", "3 + 4 = 7"),
     ],
@@ -70,7 +71,10 @@ def test_solutions_teach_what_sampling_would_not_find(sft):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"data": "builtin:arithmetic?size=5"}, "--solution-column"), ({"max_new_tokens": 4}, "don't fit in 4 tokens")],
+    [
+        ({"data": [{"question": "Why?"}], "reward": tiny.lowercase_share}, "--solution-column"),
+        ({"max_new_tokens": 4}, "don't fit in 4 tokens"),
+    ],
 )
 def test_data_without_usable_solutions_is_refused(sft, change, message):
     with pytest.raises(stepwell.InputError, match=message):

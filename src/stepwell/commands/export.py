@@ -145,14 +145,15 @@ def _generation_config(renderer: "Renderer", settings: Mapping[str, Any]) -> Any
 
     sampling = {name: settings[f"eval_{name}"] for name in ("temperature", "top_p", "top_k")}
     tokenizer, end = renderer.tokenizer, renderer.end_token
+    forced = _forced_start(renderer)
     return GenerationConfig(
         bos_token_id=tokenizer.bos_token_id,
         eos_token_id=[end, *sorted(renderer.stop_ids - {end})],
         pad_token_id=end if tokenizer.pad_token_id is None else tokenizer.pad_token_id,
         # A stop that the reply's start holds would end the reply there.
         stop_strings=[stop for stop in renderer.stop_strings if stop not in renderer.form.reply_start] or None,
-        sequence_bias=_forced_start(renderer) or None,
-        max_new_tokens=settings["eval_max_new_tokens"],
+        sequence_bias=forced or None,
+        max_new_tokens=settings["eval_max_new_tokens"] + len(forced),
         do_sample=sampling["temperature"] > 0,
         **(sampling if sampling["temperature"] else {}),
     )

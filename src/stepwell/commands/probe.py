@@ -22,7 +22,6 @@ from stepwell.loop import Context
 from stepwell.loop.problems import read_inputs
 from stepwell.methods.auto import recipe_for
 from stepwell.methods.config import train_config
-from stepwell.methods.imitation.labels import labelled
 from stepwell.methods.job import Job
 from stepwell.rewards.guessing import is_guessable
 from stepwell.runs.folder import RunFolder
@@ -53,10 +52,10 @@ def _probe(request: Request, objects: Mapping[str, Any]) -> Summary:
         closing(Loader(objects, grader, request, time.monotonic())) as load,
     ):
         # The recipe is the one that training would make, so that the two never disagree.
-        inputs, config = labelled(read_inputs(config, objects, history), config)
-        job = Job(inputs=inputs, grader=grader, picker=objects.get("method"))
+        job = Job(inputs=read_inputs(config, objects, history), grader=grader, picker=objects.get("method"))
         recipe = recipe_for(config, job, load)
-        problems, data = recipe.problems, job.inputs.data
+        problems = recipe.problems
+        data = problems.train if problems.labelling else job.inputs.data
         usable = [task for task in data if not grader.obstacle(task)] if problems.train else []
         # A few answers among many questions serve to check the votes.
         few_answers = len(usable) < sum(not task.labelled for task in data) / 2

@@ -23,7 +23,6 @@ from stepwell.loop.signals import deferred_signals
 from stepwell.loop.tracking import check_trackers
 from stepwell.methods.auto import recipe_for
 from stepwell.methods.curricula.ttc.settings import TtcSettings
-from stepwell.methods.imitation.labels import labelled
 from stepwell.methods.job import Job
 from stepwell.methods.registry import find_method
 from stepwell.runs.folder import RunFolder
@@ -90,9 +89,8 @@ def _train(
                 return Run(RunFolder(config.out), recipe).execute()
 
         with closing(build_reward(config.part(RewardSettings), objects, config.device)) as grader:
-            inputs, config = labelled(read_inputs(config, objects, history, rules_of(folder.last_record())), config)
             job = Job(
-                inputs=inputs,
+                inputs=read_inputs(config, objects, history, rules_of(folder.last_record())),
                 grader=grader,
                 picker=objects.get("method"),
                 stated=request.stated,

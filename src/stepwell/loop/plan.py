@@ -57,7 +57,7 @@ class Plan:
             timings.first_check = timings.last_check
             timings.once += seconds
 
-    def note_imitation(self, reply_tokens: float) -> None:
+    def note_reply_length(self, reply_tokens: float) -> None:
         """A model soon replies at the length of what it imitates."""
         timings = self.timings
         timings.last_check *= (FIXED_TOKENS + reply_tokens) / (FIXED_TOKENS + timings.reply_tokens)

@@ -89,7 +89,9 @@ class RunAskingSettings(Settings):
 
 class RateSettings(Settings):
     topic = "Updates"
-    lr: float = setting(3e-4, "Peak learning rate. Default: by the size of the weights, and --lora-rank.", derived=True, ge=0)
+    lr: float = setting(
+        3e-4, "Peak learning rate. Default: by the size of the weights, and --lora-rank.", derived=True, ge=0
+    )
     lr_schedule: Literal["constant", "linear", "cosine"] = setting(
         "constant", "How the rate falls after warm-up. Default: it doesn't, or linearly with sft.", derived=True
     )

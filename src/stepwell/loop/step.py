@@ -57,7 +57,7 @@ class Trainer:
         samples = [sample for algorithm in self.algorithms for sample in algorithm.samples(step, self.context.model)]
         figures |= self._update(number, samples, progress)
         if samples and not any(group.rollouts for group in step.sampled):
-            self.context.plan.note_imitation(fmean(len(sample.targets) for sample in samples))
+            self.context.plan.note_reply_length(fmean(len(sample.targets) for sample in samples))
 
         step = replace(step, trained=self._trained(step, samples))
         for hook in self.hooks:

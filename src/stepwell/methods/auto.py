@@ -12,11 +12,12 @@ from stepwell.kinds import kind_of
 from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
 from stepwell.methods.algorithms.demonstrations import longest_reply, some_verdicts, with_known_replies
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
+from stepwell.methods.fair_start.field import bare_prompt, renderer_for
+from stepwell.methods.fair_start.race import Race
+from stepwell.methods.fair_start.start import Start, longest_limit, with_room
+from stepwell.methods.imitation.labels import labelled
 from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.methods.job import Job, Load
-from stepwell.methods.prompts.field import bare_prompt, renderer_for
-from stepwell.methods.prompts.race import Race
-from stepwell.methods.prompts.start import Start, longest_limit, with_room
 from stepwell.methods.registry import find_method, find_part, part_names
 from stepwell.methods.tarot.scorer import tiers_of
 from stepwell.methods.validation.checks import ENOUGH_QUESTIONS
@@ -44,6 +45,9 @@ Reasons = dict[str, str]
 
 
 def recipe_for(config: RunConfig, job: Job, load: Load) -> Recipe:
+    if {"auto", "imitate"} & set(part_names(config.method)) and not job.problems:
+        inputs, config = labelled(job.inputs, config)
+        job = replace(job, inputs=inputs)
     if "auto" not in part_names(config.method):
         return load(*job.prepared(config))
     with without_repeats():
@@ -218,8 +222,9 @@ def _length_for(start: Start, context: Context, imitated: Sequence[Task]) -> dic
     length = min(needed, longest_limit(context))
     if imitated and _is_its_own_reply(imitated):  # Beyond any answer's length, an untrained model only rambles.
         return {"max_new_tokens": length}
-    # Questions that the probe never saw may need more, and a reply that ends sooner costs nothing.
-    return {"max_new_tokens": length, "eval_max_new_tokens": max(length, usual_length(context.facts))}
+    # Questions that the probe never saw may need more.
+    spare = max(length, min(2 * length, usual_length(context.facts)))
+    return {"max_new_tokens": length, "eval_max_new_tokens": spare}
 
 
 def _accepted_replies(context: Context) -> dict[str, tuple[list[Task], list[Verdict]]]:

@@ -12,10 +12,10 @@ from stepwell.core.user_code import file_of, load_object
 from stepwell.loop import Method
 from stepwell.methods.algorithms.grpo import GRPO
 from stepwell.methods.algorithms.hints import HINTS
+from stepwell.methods.algorithms.learnt_start import LEARNT_START
 from stepwell.methods.algorithms.mending import MENDING
 from stepwell.methods.algorithms.nudge import NUDGE
 from stepwell.methods.algorithms.rehearsal import REHEARSAL
-from stepwell.methods.algorithms.reply_start import REPLY_START
 from stepwell.methods.algorithms.sft import SFT
 from stepwell.methods.curricula.dapo import DAPO
 from stepwell.methods.curricula.goldilocks import GOLDILOCKS
@@ -23,8 +23,8 @@ from stepwell.methods.curricula.own import own_method
 from stepwell.methods.curricula.staged import in_turn
 from stepwell.methods.curricula.ttc import TTC
 from stepwell.methods.curricula.uniform import IN_ORDER, UNIFORM
+from stepwell.methods.fair_start import PROMPT_GAIN
 from stepwell.methods.imitation import IMITATE
-from stepwell.methods.prompts import PROMPT_GAIN
 from stepwell.methods.synthesis import RZERO, TTCS
 from stepwell.methods.tarot import TAROT
 from stepwell.methods.validation import VALIDATION
@@ -46,7 +46,7 @@ METHODS = {
     "rzero": RZERO,
     "tarot": TAROT,
 }
-COMMON = (MENDING, REHEARSAL, REPLY_START, VALIDATION, PROMPT_GAIN)
+COMMON = (MENDING, REHEARSAL, LEARNT_START, VALIDATION, PROMPT_GAIN)
 """Every method has these and GRPO. Their settings say whether they act."""
 
 

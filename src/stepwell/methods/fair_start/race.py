@@ -15,9 +15,9 @@ from stepwell.kinds import kind_of
 from stepwell.kinds.base import Prompt
 from stepwell.loop import Context
 from stepwell.loop.plan import FIXED_TOKENS
-from stepwell.methods.prompts.budget import Budget, OutOfTime
-from stepwell.methods.prompts.field import Entrant, entrants
-from stepwell.methods.prompts.start import OUT_OF_REACH, Start, has_thought, longest_limit, with_room
+from stepwell.methods.fair_start.budget import Budget, OutOfTime
+from stepwell.methods.fair_start.field import Entrant, entrants
+from stepwell.methods.fair_start.start import OUT_OF_REACH, Start, has_thought, longest_limit, with_room
 from stepwell.rewards.combined import worth
 
 PROBED = 16
@@ -25,7 +25,10 @@ ROUNDS = (8, 16, 32, 64)
 """The questions that a rival has had by the end of each round. Half of the rivals go on to the next."""
 FIRST_LIMIT, BRIEF_LIMIT = 256, 48
 BONUS_FOR_HALVING = 0.04
-"""Replies of half the length allow nearly twice the steps, which is worth this much accuracy at the start."""
+"""Replies of half the length allow nearly twice the steps, which is worth this much accuracy at the start.
+
+Where the problems are out of reach, all must come from training, and it is worth twice that.
+"""
 DIRECT_HANDICAP = 0.15
 """Where answers must be worked out, a model that only states them has little room to improve."""
 LOOP_RATIO = 0.25
@@ -156,7 +159,8 @@ class Race:
 
     def _prospect(self, entrant: Entrant) -> float:
         """What a prompt is worth to training, beside its accuracy."""
-        cost = 0.0 if self.imitating else BONUS_FOR_HALVING * math.log2(FIXED_TOKENS + entrant.reply_tokens)
+        bonus = 0 if self.imitating else BONUS_FOR_HALVING * (1 + self._start_of(self.first).is_out_of_reach)
+        cost = bonus * math.log2(FIXED_TOKENS + max(BRIEF_LIMIT, entrant.reply_tokens))
         is_guessing = entrant.prompt.style == "direct" and kind_of(self.tasks[0]).needs_working
         return -cost - DIRECT_HANDICAP * is_guessing
 
@@ -170,10 +174,9 @@ class Race:
         return fmean(self._differences(rival)) + self._prospect(rival) - self._prospect(self.first)
 
     def _margin(self, rival: Entrant) -> float:
-        """One win and one loss are added, so that a few equal replies prove nothing. Out of reach, less is at stake."""
+        """One win and one loss are added, so that a few equal replies prove nothing."""
         differences = [*self._differences(rival), 1, -1]
-        error = pstdev(differences) / math.sqrt(len(differences))
-        return error / 2 if self._start_of(self.first).is_out_of_reach else error
+        return pstdev(differences) / math.sqrt(len(differences))
 
 
 def _loops(text: str) -> bool:

@@ -14,8 +14,8 @@ WEIGHT = 2.0
 """About the advantage of a rare success."""
 
 
-class ReplyStart(Algorithm):
-    name = "reply_start"
+class LearntStart(Algorithm):
+    name = "learnt_start"
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -26,4 +26,4 @@ class ReplyStart(Algorithm):
         return [start_sample(group.task, self.context, place, WEIGHT) for place, group in enumerate(groups)]
 
 
-REPLY_START = Method(algorithms=(ReplyStart,))
+LEARNT_START = Method(algorithms=(LearntStart,))

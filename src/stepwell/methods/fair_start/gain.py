@@ -8,7 +8,7 @@ from stepwell.evaluation.intervals import paired_change, reward_change
 from stepwell.evaluation.records import Evaluation
 from stepwell.kinds.base import Prompt
 from stepwell.loop import Context, Problems
-from stepwell.methods.prompts.field import renderer_for
+from stepwell.methods.fair_start.field import renderer_for
 from stepwell.runs.folder import RunFolder
 
 BATCHES = (16, 32, 80)
