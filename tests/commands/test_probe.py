@@ -18,12 +18,12 @@ def probe(tutored_model):
 
 def test_problems_within_reach_are_told_from_those_too_hard(probe):
     easy, hard = (probe([row | {"answer": n, "solution": f"so it is {n}"} for row in QUESTIONS]) for n in (4, 7))
-    assert (easy["questions"], easy["samples"], easy["method"]) == (32, 8, "auto+uniform")
+    assert (easy["questions"], easy["samples"]) == (32, 8)
     assert easy["interval"][0] < easy["accuracy"] < easy["interval"][1]
     assert easy["signal"] > 0.5
     assert "within reach" in probe_text(easy)
-    assert (hard["accuracy"] < 0.02, hard["signal"] < 0.1, hard["method"]) == (True, True, "auto+uniform+hints")
-    assert "hints, since there are worked solutions" in probe_text(hard)
+    assert (hard["accuracy"] < 0.02, hard["signal"] < 0.1, hard["method"]) == (True, True, "auto+imitate+uniform")
+    assert "imitate, since the data has replies" in probe_text(hard)
     assert 0 < hard["seconds_per_step"] < hard["most_seconds_per_step"]
 
 

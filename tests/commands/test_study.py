@@ -242,7 +242,7 @@ def test_a_stopped_study_resumes_and_a_failure_holds_up_only_its_arm(tutored_mod
         ("[arms.a]\n[arms.b]\nmethod = 'ttc'", "--targets"),
         ("[arms.a]\n[arms.b]\ndata = 'gone.jsonl'", "gone.jsonl"),
         ("[arms.a]\n[arms.b]\nconfig = 'gone.toml'", "gone.toml"),
-        ("[arms.a]\n[arms.b]\nmethod = 'sft'\ndata = 'builtin:arithmetic?size=9'\nsolution_column = 'x'", "arm b"),
+        ("[arms.a]\n[arms.b]\nmethod = 'hints'\ndata = 'builtin:arithmetic?size=9'", "arm b"),
         ("[arms.a]\n[arms.b]\neval = []", "needs eval or holdout"),
         ("[arms.a]\n[arms.b]\neval = []\nholdout = 3", "other questions than a"),
         ("[arms.a]\n[arms.b]\nmax_new_tokens = 9", "another eval_max_new_tokens than a"),

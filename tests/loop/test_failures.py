@@ -105,7 +105,7 @@ def test_a_judge_that_refuses_ends_a_run_or_an_evaluation_at_once(quick, endpoin
     with pytest.raises(StepwellError, match=r"Every request.*HTTP 401.*STEPWELL_JUDGE_KEY"):
         stepwell.evaluate(**judged)
     with pytest.raises(StepwellError, match="HTTP 401"):
-        stepwell.train(**quick | judged | {"reward": None})
+        stepwell.train(**quick | judged | {"reward": None}, method="uniform")
     assert not tiny.lines(quick["out"] / "metrics.jsonl")
     endpoint.script = ["Yes"]
     assert stepwell.train(out=quick["out"], data=JUDGED, resume=True)["cost"]["steps"] == 3

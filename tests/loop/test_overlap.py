@@ -174,6 +174,8 @@ def test_it_needs_a_server(quick):
 
 def test_nothing_is_sampled_ahead_for_a_step_that_only_imitates(ahead):
     data = [row | {"question": f"{n + 10}+21?"} for n, row in enumerate(SUMS * 3)]
-    stepwell.train(**ahead | {"method": "auto+hints", "data": data, "max_new_tokens": 24, "steps": 4})
+    stepwell.train(
+        **ahead | {"method": "imitate", "data": data, "max_new_tokens": 24, "steps": 4}, imitation_epochs=0.6
+    )
     assert column(ahead["out"], "stale_groups") == [0, 0, 0, 2]
     assert [bool(count) for count in column(ahead["out"], "rollouts")] == [False, False, False, True]

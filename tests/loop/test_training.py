@@ -15,6 +15,7 @@ import stepwell
 from stepwell.core.facts import ModelFacts
 from stepwell.methods.config import train_config
 from stepwell.methods.curricula.uniform import Uniform
+from stepwell.methods.fair_start.race import PROBED
 from stepwell.methods.registry import find_method
 
 
@@ -25,12 +26,13 @@ def metrics(settings):
 @pytest.mark.parametrize("lora_rank", [8, 0])
 def test_a_model_learns_and_its_result_loads_anywhere(quick, tmp_path, lora_rank):
     quick |= {"steps": 25, "group_size": 8, "lora_rank": lora_rank, "eval": "builtin:arithmetic?size=20"}
+    quick |= {"race": False}
     summary = stepwell.train(**quick)
     rewards = [line["reward"] for line in metrics(quick)]
     assert fmean(rewards[-5:]) > fmean(rewards[:5]) + 0.1
     assert summary == json.loads((quick["out"] / "summary.json").read_text())
     checked = sum(len(check["scores"]) for check in tiny.lines(quick["out"] / "validation.jsonl"))
-    assert summary["cost"]["rollouts"] == 25 * 4 * 8 + checked
+    assert summary["cost"]["rollouts"] == PROBED + 25 * 4 * 8 + checked
 
     if lora_rank:
         trained = PeftModel.from_pretrained(
@@ -56,7 +58,7 @@ def test_the_run_folder_holds_what_is_documented(quick):
     assert (config["format_version"], config["dtype"], config["lora_alpha"]) == (1, "float32", 32)
     assert [line["step"] for line in metrics(quick)] == [1, 2, 3]
     first = metrics(quick)[0]
-    assert first["rollouts"] == 16 <= first["generated_tokens"]
+    assert first["rollouts"] == PROBED + 16 <= first["generated_tokens"]
     assert {"seconds", "reward", "zero_variance_fraction", "grad_norm", "teacher_mae"} <= set(first)
     groups = tiny.lines(quick["out"] / "rollouts.jsonl")
     assert len(groups) == 12
@@ -65,7 +67,7 @@ def test_the_run_folder_holds_what_is_documented(quick):
 
 @pytest.mark.parametrize("sampling", [{"temperature": 0.6}, {"top_p": 0.5, "top_k": 20}, {"fast_paths": False}])
 def test_ratios_start_at_one_in_every_step(quick, sampling):
-    stepwell.train(**quick | sampling)
+    stepwell.train(**quick | sampling, mini_batches=1)
     assert all(line["logprob_gap"] < 1e-4 and line["clip_fraction"] == 0 for line in metrics(quick))
 
 
@@ -87,7 +89,7 @@ def test_own_objects_and_a_base_model(quick):
     own = {"model": tiny.model("gpt2"), "tokenizer": tiny.tokenizer(chat=False), "data": rows, "reward": reward}
     stepwell.train(**quick | own)
     checks = [(2, True)] * 2  # Of the first and the last weights.
-    assert seen == [(0, True), (1, True), (2, True), *checks]
+    assert seen == [(0, True), (0, True), (1, True), (2, True), *checks]  # The probe comes first.
     assert metrics(quick)[0]["reward/length"] == 16
     with pytest.raises(stepwell.InputError, match="Python object"):
         stepwell.train(out=quick["out"], resume=True, steps=4)
@@ -151,8 +153,8 @@ def test_targets_are_exempt_unlabelled_and_transductive(quick, tmp_path):
         return tiny.lowercase_share(completions)
 
     summary = stepwell.train(**quick | {"data": None, "targets": file, "eval": file, "reward": reward})
-    steps, checks = [{None}] * 3, [{None}] * 2
-    assert answers == [{"secret"}, *steps, *checks, {"secret"}]
+    probe, steps, checks = {None}, [{None}] * 3, [{None}] * 2
+    assert answers == [probe, {"secret"}, *steps, *checks, {"secret"}]
     assert (summary["data"]["train"], summary["transductive"]) == (4, True)
     assert stepwell.evaluate(quick["out"], file)["transductive"]
 
@@ -170,8 +172,9 @@ def test_holdout_is_the_same_for_every_seed(quick, tmp_path):
         stepwell.train(
             **quick | {"holdout": 30, "reward": reward, "seed": seed, "out": tmp_path / str(seed), "steps": 1}
         )
-        before, *trained_or_checked, after = asked
-        assert before == after
+        after = asked[-1]
+        [before] = [questions for questions in asked[:-1] if questions == after]
+        trained_or_checked = [questions for questions in asked if questions != after]
         assert trained_or_checked
         assert not before & set().union(*trained_or_checked)
         held_out.append(before)
@@ -206,7 +209,7 @@ def test_updates_that_are_not_finite_are_refused(quick):
     with pytest.raises(stepwell.StepwellError, match="not finite in 5 steps"):
         stepwell.train(**quick | {"model": model, "tokenizer": tiny.tokenizer(), "lora_rank": 0, "steps": 9})
     assert torch.equal(model.lm_head.weight, before)
-    assert [line["refused_updates"] for line in metrics(quick)] == [1] * 5
+    assert [(line["refused_updates"] > 0, line["updates"]) for line in metrics(quick)] == [(True, 0)] * 5
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_later_runs_hold_out_only_what_no_earlier_one_trained_on(first, tmp_path
     assert len(trained) == 64
     second = stepwell.train(run, data, holdout=20, steps=1, out=tmp_path / "second", **FAST)
     assert not trained & questions(tmp_path / "second/evaluations/final.jsonl")
-    assert (second["data"]["eval"], second["data"]["validation"]) == (20, 13)
+    assert (second["data"]["eval"], second["data"]["validation"]) == (20, 16)
     trained |= questions(tmp_path / "second/rollouts.jsonl")
     shutil.rmtree(run)
     third = stepwell.train(tmp_path / "second", data, holdout=60, steps=1, out=tmp_path / "third", **FAST)

@@ -120,12 +120,13 @@ def _adding(reasons: Reasons, config: RunConfig) -> RunConfig:
 
 def fitted_to_data(config: RunConfig, job: Job) -> tuple[RunConfig, Reasons]:
     """The choices that need no model."""
-    reasons = {} if job.has_begun else _parts_for(config, _parts(config, job), job.inputs.data)
+    reasons = {} if job.has_begun else _parts_for(config, job)
     return _adding(reasons, config), reasons
 
 
-def _parts_for(config: RunConfig, named: Sequence[Method], data: Sequence[Task]) -> Reasons:
-    """What the `named` methods leave open."""
+def _parts_for(config: RunConfig, job: Job) -> Reasons:
+    """What the named methods leave open."""
+    named, data = _parts(config, job), job.inputs.data
     has_source = any(method.source for method in named)
     graded = not (config.reward or any(method.scorer for method in named))
     if graded and not has_source and not any(task.labelled for task in data):
@@ -139,7 +140,8 @@ def _parts_for(config: RunConfig, named: Sequence[Method], data: Sequence[Task])
         return reasons
     if config.stated.keys() & GoldilocksSettings.model_fields and not any(method.picker for method in named):
         reasons["goldilocks"] = "one of its settings was given"
-    if config.stated.keys() & ImitationSettings.model_fields and not any(method.algorithms for method in named):
+    is_wanted = config.part(ImitationSettings).distills or ImitationSettings.model_fields.keys() & set(job.stated)
+    if is_wanted and not any(method.algorithms for method in named):
         reasons["imitate"] = "one of its settings was given"
     return reasons
 
@@ -253,9 +255,10 @@ def _is_its_own_reply(tasks: Sequence[Task]) -> bool:
 
 
 def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, context: Context) -> bool:
-    """Never at the price of reasoning that helps, or of a reward that the model's own replies exceed."""
+    """Never at the price of reasoning that helps, nor where the user's reward doesn't prefer them."""
     scores = [score for group in start.groups for score in group.rewards]
-    if median(verdict.score or 0 for verdict in verdicts) < max(scores, default=0):
+    earned = median(verdict.score or 0 for verdict in verdicts)
+    if context.config.reward and scores and (earned < max(scores) or earned == min(scores)):
         return False
     if start.thinks or start.prompt.style == "reasoning":
         return start.thinks and not start.accuracy and _is_its_own_reply(tasks)
@@ -264,5 +267,5 @@ def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, 
     if any(task.solution for task in tasks):
         # Another's way of working may harm a model that can find its own.
         return start.is_out_of_reach
-    states_answers = start.usual_tokens <= longest_reply(tasks, context) + ANSWER_SLACK
+    states_answers = start.usual_tokens <= min(start.limit - 1, longest_reply(tasks, context) + ANSWER_SLACK)
     return states_answers and not context.config.part(ImitationSettings).distills

@@ -25,7 +25,7 @@ class Budget:
         seconds = 60 * config.minutes * SHARE_OF_MINUTES * share
         self.deadline = self.plan.spent + (seconds or math.inf)
         rollouts = config.steps * config.prompts_per_step * config.group_size
-        self.replies = max(1, int(min(MOST_REPLIES, rollouts * SHARE_OF_ROLLOUTS) * share))
+        self.replies = int(min(MOST_REPLIES, rollouts * SHARE_OF_ROLLOUTS) * share)
         self.seconds_per_token = 0.0
         self._can_abandon = not context.engines.world  # Other ranks can't be called off.
 

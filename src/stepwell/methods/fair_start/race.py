@@ -72,7 +72,7 @@ class Race:
 
     def _probe(self) -> None:
         """Allows longer replies for as long as most are cut off while they are still getting somewhere."""
-        tasks, longest = self.tasks[: min(PROBED, self.budget.replies)], longest_limit(self.context)
+        tasks, longest = self.tasks[:PROBED], longest_limit(self.context)
         self._ask([(self.first, task) for task in tasks], self.first_limit)
         while self.measures_length and self.first_limit < longest and self._needs_room():
             longer, limit = replace(self.first, groups=[], credits=[]), min(longest, 4 * self.first_limit)
