@@ -3,11 +3,13 @@
     OMP_NUM_THREADS=1 python benchmarks/yardstick/run.py OUT [--jobs json sql] [--arms auto trl-sft] [--seeds 0 1 2]
 
 Start it once for each core. A result is added to results.jsonl as it arrives, and is not run again.
+The arm old-grpo runs only if $OLD_STEPWELL names the src folder of an earlier release.
 Without OUT it prints the table of the results so far.
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -23,7 +25,7 @@ from filelock import FileLock, Timeout
 from jobs import GRANITE, JOBS, SMOL, file_of
 
 RESULTS = Path(__file__).parent / "results.jsonl"
-ARMS = ("auto", "prompt", "trl-sft", "grpo", "sft-grpo")
+ARMS = ("auto", "prompt", "trl-sft", "grpo", "sft-grpo", "old-grpo")
 ROOMY = 384
 """The limit on every arm's replies in the test, so that none is cut off sooner than another's."""
 TRL_RATES = {SMOL: 2e-3, GRANITE: 5e-4}
@@ -50,6 +52,19 @@ def train(job: str, arm: str, seed: int, out: Path) -> tuple[str, dict[str, Any]
         tasks = read_tasks(data, DataSettings())
         seen = supervised(spec.model, tasks, "", started + 60 * spec.minutes, TRL_RATES[spec.model], seed, out)
         return str(out), {"instruction": ""}, {"examples": seen}
+    if arm == "old-grpo":
+        settings = {
+            "model": spec.model,
+            "out": out,
+            "minutes": spec.minutes,
+            "method": "uniform",
+            **common,
+            **spec.prompt,
+        }
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        environment = os.environ | {"PYTHONPATH": os.environ["OLD_STEPWELL"]}
+        subprocess.run([sys.executable, "-m", "stepwell", "train", *flags], env=environment, check=True)
+        return str(out), {}, {"steps": json.loads((out / "summary.json").read_text())["cost"]["steps"]}
     if arm == "auto":
         summary = stepwell.train(spec.model, out=out, minutes=spec.minutes, **common)
     elif arm == "grpo":
@@ -97,7 +112,8 @@ def work(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     for seed, job, arm in product(args.seeds, args.jobs, args.arms):
         name = f"{job}-{arm}-{seed}"
-        if ("sft" in arm and not JOBS[job].has_replies) or (arm == "prompt" and seed):
+        is_possible = JOBS[job].has_replies if "sft" in arm else arm != "old-grpo" or "OLD_STEPWELL" in os.environ
+        if not is_possible or (arm == "prompt" and seed):
             continue
         with suppress(Timeout), FileLock(args.out / f"{name}.lock", blocking=False):
             done = {(row["job"], row["arm"], row["seed"], row["split"]) for row in results(args.results)}
