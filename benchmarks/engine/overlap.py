@@ -67,7 +67,7 @@ def step_seconds(model: Path, url: str, seconds: float, steps: int, overlap: boo
     data = [{"question": f"What is {n + 11} minus {n + 10 - n % 4}?", "answer": n % 4 + 1} for n in range(64)]
     settings = {"teacher_model": model, "lora_rank": 0, "device": "cpu", "vllm_url": url, "overlap": overlap}
     with patch.object(Learner, "update", padded):
-        stepwell.train(model, data, method="auto", out=out, steps=steps, **settings)
+        stepwell.train(model, data, method="auto", race=False, mini_batches=1, out=out, steps=steps, **settings)
     return fmean(json.loads(line)["seconds"] for line in (out / "metrics.jsonl").read_text().splitlines()[1:-1])
 
 

@@ -136,6 +136,7 @@ def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **setting
         max_new_tokens=work.new_tokens,
         max_prompt_tokens=2048,
         lr=RATE,
+        mini_batches=1,  # As TRL has.
         lora_rank=RANK,
         device=args.device,
         dtype=choose_hardware(args.device, args.dtype).dtype_name,

@@ -33,6 +33,7 @@ def main(data: str, out: Path, steps: int) -> None:
         MODEL,
         data,
         method="goldilocks",
+        mini_batches=1,
         validation=0,
         out=out,
         holdout=HELD_OUT,

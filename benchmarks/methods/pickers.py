@@ -27,6 +27,7 @@ def silent_share(method: str, args: argparse.Namespace) -> float:
         args.questions,
         out=out,
         method=method,
+        mini_batches=1,
         validation=0,
         steps=args.steps,
         max_new_tokens=24,

@@ -29,6 +29,7 @@ def main(tiered: Path, out: Path, steps: int, method: str, policy: str) -> None:
         short,
         out=out,
         method=method,
+        mini_batches=1,
         validation=0,
         tier_policy=policy,
         holdout=HELD_OUT,

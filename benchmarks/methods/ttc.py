@@ -31,6 +31,7 @@ def main(folder: Path, out: Path, steps: int, selectors: list[str]) -> None:
         print(f"{name} targets retrieve {json.dumps(dict(origins.most_common()))}", flush=True)
     for selector in selectors:
         settings = {
+            "mini_batches": 1,
             "targets": word_problems,
             "eval": word_problems,
             "steps": steps,

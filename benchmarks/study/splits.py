@@ -6,10 +6,8 @@ The folder holds the files named below.
 """
 
 import argparse
-import ast
 import gzip
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -40,24 +38,15 @@ def _row(task: Task) -> dict[str, Any]:
     return {"id": task.id, "question": task.question, "answer": task.answer}
 
 
-def _solution(task: Task) -> dict[str, str]:
-    """SVAMP's `( 76.0 - 25.0 )` as `76 - 25 = 51`."""
-    if not (equation := task.columns.get("Equation")):
-        return {}
-    worked = f"{ast.unparse(ast.parse(equation))} = {task.answer}"
-    return {"solution": re.sub(r"\.0\b", "", worked)}
-
-
 def word_problems(folder: Path, development: int = 100, held_out: int = HELD_OUT) -> Splits:
     """Asks SingleOp's questions, which the model has a chance at. Training may add two harder sets."""
-    tasks = read_tasks([folder / name for name in WORD_PROBLEMS], DataSettings(), keep_columns=True)
+    tasks = read_tasks([folder / name for name in WORD_PROBLEMS], DataSettings())
     _, chooses, held = _split(_from_singleop(tasks), development, held_out)
     # `ttc` would drop these by itself, so no arm may have them.
     copies = copies_of(tasks, chooses + held)
     corpus = without_questions([task for index, task in enumerate(tasks) if index not in copies], chooses + held)
     splits = {"within-reach": _from_singleop(corpus), "too-hard": corpus, "development": chooses, "held-out": held}
-    rows = {name: [_row(task) for task in own] for name, own in splits.items()}
-    return rows | {"too-hard-solved": [_row(task) | _solution(task) for task in corpus]}
+    return {name: [_row(task) for task in own] for name, own in splits.items()}
 
 
 def code_problems(folder: Path, tiered: Path, development: int = 60, held_out: int = HELD_OUT) -> Splits:

@@ -26,6 +26,8 @@ from jobs import GRANITE, JOBS, SMOL, file_of
 
 RESULTS = Path(__file__).parent / "results.jsonl"
 ARMS = ("auto", "prompt", "trl-sft", "grpo", "sft-grpo", "old-grpo")
+ABLATIONS = ("no-mending", "no-rehearsal")
+"""The default method without that aid."""
 ROOMY = 384
 """The limit on every arm's replies in the test, so that none is cut off sooner than another's."""
 TRL_RATES = {SMOL: 2e-3, GRANITE: 5e-4}
@@ -65,8 +67,9 @@ def train(job: str, arm: str, seed: int, out: Path) -> tuple[str, dict[str, Any]
         environment = os.environ | {"PYTHONPATH": os.environ["OLD_STEPWELL"]}
         subprocess.run([sys.executable, "-m", "stepwell", "train", *flags], env=environment, check=True)
         return str(out), {}, {"steps": json.loads((out / "summary.json").read_text())["cost"]["steps"]}
-    if arm == "auto":
-        summary = stepwell.train(spec.model, out=out, minutes=spec.minutes, **common)
+    if arm == "auto" or arm in ABLATIONS:
+        left_out = {arm.removeprefix("no-"): False} if arm in ABLATIONS else {}
+        summary = stepwell.train(spec.model, out=out, minutes=spec.minutes, **common, **left_out)
     elif arm == "grpo":
         settings = {"method": "uniform", "temperature": 0.7, "validation": 0, **spec.prompt}
         summary = stepwell.train(spec.model, out=out, minutes=spec.minutes, **common, **settings)
@@ -134,8 +137,9 @@ def table(rows: list[dict[str, Any]]) -> str:
         by_seed = f" ({', '.join(f'{figure:.0f}' for figure in figures)})" if len(figures) > 1 else ""
         return f"{fmean(figures):.1f}{by_seed}" if figures else ""
 
-    lines = [["job", *ARMS], ["---"] * (1 + len(ARMS))]
-    lines += [[job, *(cell(cells[job, arm]) for arm in ARMS)] for job in JOBS]
+    arms = [arm for arm in ARMS + ABLATIONS if any(cells[job, arm] for job in JOBS)]
+    lines = [["job", *arms], ["---"] * (1 + len(arms))]
+    lines += [[job, *(cell(cells[job, arm]) for arm in arms)] for job in JOBS]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -143,7 +147,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, nargs="?")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    parser.add_argument("--arms", nargs="+", choices=ARMS + ABLATIONS, default=ARMS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--split", choices=("dev", "test"), default="test")
     parser.add_argument("--results", type=Path, default=RESULTS)

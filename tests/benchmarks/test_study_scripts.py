@@ -3,7 +3,6 @@
 import gzip
 import json
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
@@ -19,21 +18,18 @@ def importable(monkeypatch):
     monkeypatch.syspath_prepend(STUDY)
 
 
-def test_word_problems_are_split_apart_and_only_svamp_has_solutions(tmp_path):
+def test_word_problems_are_split_apart(tmp_path):
     from splits import WORD_PROBLEMS, word_problems
 
     rows = [{"question": f"{a}+{a * a}?", "answer": a + a * a} for a in range(60)]
-    svamp = [row | {"Equation": f"( ( {a}.0 + 1.0 ) * {a}.0 )"} for a, row in enumerate(rows)][20:40]
-    texts = "\n".join(map(json.dumps, rows[:20])), json.dumps(svamp), "\n".join(map(json.dumps, rows[40:]))
+    texts = "\n".join(map(json.dumps, rows[:20])), json.dumps(rows[20:40]), "\n".join(map(json.dumps, rows[40:]))
     for name, text in zip(WORD_PROBLEMS, texts, strict=True):
         (tmp_path / name).write_bytes(gzip.compress(text.encode()))
     splits = word_problems(tmp_path, 5, 5)
     ids = {name: {row["id"] for row in own} for name, own in splits.items()}
     assert len(ids["development"] | ids["held-out"] | ids["too-hard"]) == 10 + len(ids["too-hard"])
     assert {name[0] for name in ids["within-reach"] | ids["development"] | ids["held-out"]} == {"1"}
-    assert ids["within-reach"] < ids["too-hard"] == ids["too-hard-solved"]
-    solutions = [row["solution"] for row in splits["too-hard-solved"] if "solution" in row]
-    assert (len(solutions), solutions[0]) == (20, "(20 + 1) * 20 = 420")
+    assert ids["within-reach"] < ids["too-hard"]
 
 
 def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
@@ -53,14 +49,14 @@ def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
 
 @pytest.mark.parametrize("file", sorted(STUDY.glob("*.toml")), ids=lambda file: file.stem)
 def test_our_studies_can_be_read(file):
-    # These baselines have a prompt or a grading of their own, so they can't be paired with other arms.
-    assert len(read_plan(file).arms) > (0 if file.stem in ("too-hard-prompted", "code-pass-all") else 1)
+    # That baseline has a grading of its own, so it can't be paired with other arms.
+    assert len(read_plan(file).arms) > (0 if file.stem == "code-pass-all" else 1)
 
 
-def test_the_curves_show_every_arm_of_the_published_results(tmp_path):
-    from curves import draw
+def test_the_manual_shows_the_yardsticks_results(monkeypatch):
+    monkeypatch.syspath_prepend(STUDY.parent / "yardstick")
+    from run import RESULTS, results, table
 
-    files = sorted(STUDY.glob("results/*.json"))
-    draw(files, tmp_path / "curves.svg")
-    names = {name for file in files for name in json.loads(file.read_text())["arms"]}
-    assert names <= {text.text for text in ElementTree.parse(tmp_path / "curves.svg").iterfind(".//{*}text")}
+    tested = [row for row in results(RESULTS) if row["split"] == "test"]
+    assert tested
+    assert table(tested) in (STUDY.parents[1] / "docs/study.md").read_text(encoding="utf-8")

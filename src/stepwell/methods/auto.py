@@ -8,26 +8,21 @@ from typing import Any
 
 from stepwell.core import ModelFacts, Task, Verdict, log
 from stepwell.core.terminal import without_repeats
-from stepwell.kinds import kind_of
 from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
-from stepwell.methods.algorithms.demonstrations import longest_reply, some_verdicts, with_known_replies
+from stepwell.methods.algorithms.demonstrations import accepted_replies, answers_are_replies, longest_reply
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
-from stepwell.methods.fair_start.field import bare_prompt, renderer_for
+from stepwell.methods.fair_start.choice import length_settings, prompt_settings
 from stepwell.methods.fair_start.race import Race
-from stepwell.methods.fair_start.start import Start, longest_limit, with_room
+from stepwell.methods.fair_start.start import Start, longest_limit
 from stepwell.methods.imitation.labels import labelled
 from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.methods.job import Job, Load
 from stepwell.methods.registry import find_method, find_part, part_names
 from stepwell.methods.tarot.scorer import tiers_of
 from stepwell.methods.validation.checks import ENOUGH_QUESTIONS
-from stepwell.rewards.combined import CombinedReward
-from stepwell.rollouts.settings import usual_length
 from stepwell.runs.migrations import Rules, without_copyable
 
 SMALL_SET = 200
-FOLLOWS_INSTRUCTIONS = 0.5
-"""Below this accuracy a model learns more from replies to the bare question, provided that there are enough of them."""
 VALIDATION_QUESTIONS = 64
 CHECK_SHARE = 0.03
 """Of --minutes, for one check on the validation questions."""
@@ -159,20 +154,26 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     races = can_race and config.stated.get("race", True)
     context = replace(context, config=config.model_copy(update={"race": races}))
     may_imitate = "imitate" in part_names(config.method) or not any(method.algorithms for method in named)
-    known = _accepted_replies(context) if may_imitate else {}
-    is_settled = bool(known) and all(_is_its_own_reply(tasks) for tasks, _ in known.values())
+    measures_length = races and "max_new_tokens" in config.derived
+    roomy = replace(context, model=context.model.at_length(longest_limit(context))) if measures_length else context
+    known = accepted_replies(roomy) if may_imitate else {}
+    is_settled = bool(known) and all(answers_are_replies(tasks) for tasks, _ in known.values())
     all_known = [task for tasks, _ in known.values() for task in tasks]
     start = Race(context, longest_reply(all_known, context) if is_settled else None).start()
 
     imitated = {kind: tasks for kind, (tasks, verdicts) in known.items() if _imitates(tasks, verdicts, start, context)}
     is_far = start.is_out_of_reach
     taught = [task for tasks in imitated.values() for task in tasks]
-    measured = _prompt_for(start, context, taught) | _length_for(start, context, taught) if races else {}
-    measured |= {
+    measured: dict[str, Any] = {
         "race": races,
         "mending": not config.reward and not imitated and start.usual_tokens <= SHORT_REPLY,
         "rehearsal": not imitated and is_far,
     }
+    if races:
+        # A stronger model's replies may be longer than the policy's.
+        may_shorten = not config.part(ImitationSettings).distills
+        measured |= prompt_settings(start, context, taught)
+        measured |= length_settings(start, context, taught, may_shorten=may_shorten)
     if config.minutes and start.seconds_per_reply and not config.targets:
         affordable = int(60 * config.minutes * CHECK_SHARE / start.seconds_per_reply)
         measured["validation"] = min(VALIDATION_QUESTIONS, max(ENOUGH_QUESTIONS, affordable))
@@ -195,65 +196,6 @@ def _picker_for(context: Context, *, seeks: bool) -> Reasons:
     return {"uniform": "every problem has something to teach, or there are few enough to take in turn"}
 
 
-def _prompt_for(start: Start, context: Context, imitated: Sequence[Task]) -> dict[str, Any]:
-    config, prompt = context.config, start.prompt
-    if prompt.instruction is not None or prompt.opening:
-        instruction = "the usual instruction" if prompt.instruction is None else repr(prompt.instruction)
-        log.info("The best prompt is %s%s.", instruction, prompt.opening and f", with the opening {prompt.opening!r}")
-    measured: dict[str, Any] = {"reply_start": prompt.opening}
-    measured |= {} if prompt.instruction is None else {"instruction": prompt.instruction}
-
-    needs_none = len(imitated) > SMALL_SET and _is_its_own_reply(imitated) and start.accuracy < FOLLOWS_INSTRUCTIONS
-    if not needs_none or config.stated.keys() & {"instruction", "reply_start"}:
-        return measured
-    bare, best, task = bare_prompt(imitated[:SMALL_SET], context), renderer_for(prompt, context), imitated[0]
-    if renderer_for(bare, context).encode(task) == best.encode(task):
-        return measured
-    log.info("Training needs no instruction, since the model learns the job faster from the bare questions.")
-    start_prompt = [best.form.instructions.get(task.kind, ""), prompt.opening]
-    return {"instruction": bare.instruction, "reply_start": "", "start_prompt": start_prompt}
-
-
-def _length_for(start: Start, context: Context, imitated: Sequence[Task]) -> dict[str, Any]:
-    config = context.config
-    if "max_new_tokens" in config.stated or not (start.groups or imitated):
-        return {}
-    needed = with_room(longest_reply(imitated, context)) if imitated else start.needed_tokens
-    if config.part(ImitationSettings).distills and not imitated:
-        needed = max(needed, start.limit)
-    length = min(needed, longest_limit(context))
-    if imitated and _is_its_own_reply(imitated):  # Beyond any answer's length, an untrained model only rambles.
-        return {"max_new_tokens": length}
-    # Questions that the probe never saw may need more.
-    spare = max(length, min(2 * length, usual_length(context.facts)))
-    return {"max_new_tokens": length, "eval_max_new_tokens": spare}
-
-
-def _accepted_replies(context: Context) -> dict[str, tuple[list[Task], list[Verdict]]]:
-    """By kind, the tasks with known replies, if the grader takes most of those for right."""
-    grader = context.grader
-    if isinstance(grader, CombinedReward) and (len(grader.terms) > 1 or grader.measure):
-        return {}  # A right answer may earn only one of the terms, and imitating it would forgo the others.
-    if "max_new_tokens" in context.config.derived:
-        context = replace(context, model=context.model.at_length(longest_limit(context)))
-    known, accepted = with_known_replies(context.data), {}
-    for kind in sorted({task.kind for task in known}):
-        tasks = [task for task in known if task.kind == kind]
-        verdicts = some_verdicts(tasks, context)
-        rejected = [verdict for verdict in verdicts if not verdict.solved]
-        if len(rejected) < len(verdicts) / 2:
-            accepted[kind] = tasks, verdicts
-        elif rejected and any(task.solution for task in tasks):
-            found = len(rejected), len(verdicts), rejected[0].reason
-            log.warning("The worked solutions are not used, since %d of %d fail as replies (the first: %s).", *found)
-    return accepted
-
-
-def _is_its_own_reply(tasks: Sequence[Task]) -> bool:
-    """Whether the answer is all that a reply needs, as a label, a query or a call is."""
-    return not kind_of(tasks[0]).needs_working and any(task.answer for task in tasks)
-
-
 def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, context: Context) -> bool:
     """Never at the price of reasoning that helps, nor where the user's reward doesn't prefer them."""
     scores = [score for group in start.groups for score in group.rewards]
@@ -261,8 +203,8 @@ def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, 
     if context.config.reward and scores and (earned < max(scores) or earned == min(scores)):
         return False
     if start.thinks or start.prompt.style == "reasoning":
-        return start.thinks and not start.accuracy and _is_its_own_reply(tasks)
-    if _is_its_own_reply(tasks):
+        return start.thinks and not start.accuracy and answers_are_replies(tasks)
+    if answers_are_replies(tasks):
         return True
     if any(task.solution for task in tasks):
         # Another's way of working may harm a model that can find its own.

@@ -10,6 +10,7 @@ from stepwell.core.reward import scored, without_trace
 from stepwell.kinds import kind_of, worked_reply
 from stepwell.kinds.code import FENCE
 from stepwell.loop import Context, RunConfig
+from stepwell.rewards.combined import CombinedReward
 
 MEASURED, GRADED = 200, 16
 RATE_FACTOR = 8
@@ -62,8 +63,30 @@ def graded_as_replies(tasks: Sequence[Task], samples: Sequence[Sample], context:
         return [group.verdicts[0] for group in scored(context.grader, groups)] if groups else []
 
 
-def some_verdicts(tasks: Sequence[Task], context: Context) -> list[Verdict]:
-    """Of a few of these tasks' known replies."""
+def answers_are_replies(tasks: Sequence[Task]) -> bool:
+    """Whether the answer is all that a reply to these needs, as a label, a query or a call is."""
+    return not kind_of(tasks[0]).needs_working and any(task.answer for task in tasks)
+
+
+def accepted_replies(context: Context) -> dict[str, tuple[list[Task], list[Verdict]]]:
+    """By kind, the tasks with known replies and the verdicts on a few, if most of those are right."""
+    grader = context.grader
+    if isinstance(grader, CombinedReward) and (len(grader.terms) > 1 or grader.measure):
+        return {}  # A right answer may earn only one of the terms, and imitating it would forgo the others.
+    known, accepted = with_known_replies(context.data), {}
+    for kind in sorted({task.kind for task in known}):
+        tasks = [task for task in known if task.kind == kind]
+        verdicts = _some_verdicts(tasks, context)
+        rejected = [verdict for verdict in verdicts if not verdict.solved]
+        if len(rejected) < len(verdicts) / 2:
+            accepted[kind] = tasks, verdicts
+        elif rejected and any(task.solution for task in tasks):
+            found = len(rejected), len(verdicts), rejected[0].reason
+            log.warning("The worked solutions are not used, since %d of %d fail as replies (the first: %s).", *found)
+    return accepted
+
+
+def _some_verdicts(tasks: Sequence[Task], context: Context) -> list[Verdict]:
     drawn = random.Random(0).sample(tasks, min(GRADED, len(tasks)))
     fitting = [(task, sample) for task in drawn if (sample := known_sample(task, context))]
     return graded_as_replies([task for task, _ in fitting], [sample for _, sample in fitting], context)

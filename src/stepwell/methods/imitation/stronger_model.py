@@ -50,8 +50,9 @@ class StrongerModel:
         settings = self.settings
         if not settings.distill_url:
             return self._local(str(settings.distill_from))
-        options = {"key_env": settings.distill_key_env, "seconds": REQUEST_SECONDS, "retries": RETRIES}
-        return EndpointModel(settings.distill_from or UNNAMED, Endpoint(settings.distill_url, **options), temperature=0)  # type: ignore[arg-type]
+        key_env = settings.distill_key_env
+        endpoint = Endpoint(settings.distill_url, key_env=key_env, seconds=REQUEST_SECONDS, retries=RETRIES)
+        return EndpointModel(settings.distill_from or UNNAMED, endpoint, temperature=0)
 
     def _local(self, name: str) -> "LocalModel":
         from stepwell.rollouts.loading import load_helper  # Late, since it imports torch.
