@@ -21,6 +21,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Location", "/elsewhere")
         self.end_headers()
         reply = {"choices": [{"message": {"content": action}}]} if isinstance(action, str) else {"error": KEY}
+        reply = {"choices": [action]} if isinstance(action, dict) else reply
         return self.wfile.write(json.dumps(reply).encode())
 
     def log_message(self, *_):

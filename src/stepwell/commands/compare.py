@@ -46,7 +46,7 @@ def _essence(run: RunFolder) -> dict[str, Any]:
     config = train_config(run.saved_settings())
     method = find_method(config.method)
     names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
-    known = saved_values(config)
+    known = saved_values(config.without(["prompt_date"]))
     if config.race:  # Seeds of one arm may measure different things.
         known = {name: value for name, value in known.items() if name not in read_config(run.config).derived}
     values = {name: known.get(name) for name in RULES if name in names}

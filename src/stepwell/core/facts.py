@@ -16,6 +16,15 @@ class ModelFacts:
     dtype: str
     weight_scale: float = USUAL_WEIGHT_SCALE
     """The root mean square of a typical linear layer's weights."""
+    short_context: int | None = None
+    """For a model that changes its rotary frequencies beyond this length."""
+    shows_date: bool = False
+    """Whether its chat template writes today's date."""
+
+    @property
+    def usual_context(self) -> int:
+        """What default limits stay within."""
+        return self.short_context or self.context
 
     @property
     def large(self) -> bool:

@@ -8,7 +8,14 @@ from typing import Any
 import torch
 from peft import PeftModel
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, Mxfp4Config, PreTrainedConfig
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    FineGrainedFP8Config,
+    Mxfp4Config,
+    PreTrainedConfig,
+)
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as TEXT_MODELS
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as IMAGE_MODELS
 
@@ -21,6 +28,8 @@ from stepwell.engine.identity import ADAPTER_CONFIG, check_same, identify, noted
 from stepwell.engine.policy import Policy
 
 LOAD_ERRORS = (OSError, ValueError, KeyError, RuntimeError, SafetensorError)
+UNPACKED = {"mxfp4": Mxfp4Config, "fp8": FineGrainedFP8Config}
+"""Formats whose kernels have no gradient."""
 
 
 def load_error(what: str, name: object, error: Exception) -> InputError:
@@ -45,7 +54,7 @@ def load_tokenizer(model: Any, tokenizer: Any = None) -> Any:
     try:
         if not (Path(name) / "tokenizer_config.json").exists():
             name = adapter_base(name) or name
-        return AutoTokenizer.from_pretrained(name)
+        return AutoTokenizer.from_pretrained(name, mistral_format=False)  # Mistral's own class takes no template.
     except LOAD_ERRORS as error:
         raise load_error("tokenizer of", name, error) from error
 
@@ -97,8 +106,8 @@ def _pretrained(name: str, hardware: Hardware, four_bit: bool) -> Any:
     if four_bit and method not in (None, "bitsandbytes"):
         raise InputError(f"{name} is already quantized ({method}). Leave out --load-in-4bit.")
     options = packing_options(hardware) if four_bit and not method else {}
-    if method == "mxfp4":  # Its kernels have no gradient.
-        options = {"quantization_config": Mxfp4Config(dequantize=True)}
+    if method in UNPACKED:
+        options = {"quantization_config": UNPACKED[method](dequantize=True)}
     with_images = config.get("model_type") in IMAGE_MODELS and config["model_type"] not in TEXT_MODELS
     kind = AutoModelForImageTextToText if with_images else AutoModelForCausalLM
     loaded = kind.from_pretrained(name, dtype=hardware.dtype, **options)
@@ -122,6 +131,10 @@ def load_policy(
     if four_bit and not lora_rank:
         raise InputError("Weights in 4 bits can't be trained themselves. Leave out --load-in-4bit or --lora-rank 0.")
     model = _load(source, hardware, four_bit=four_bit) if lora_rank else load_model(source, torch.float32)
+    quantizer = getattr(model, "hf_quantizer", None)
+    if quantizer and getattr(model, "is_quantized", False) and not quantizer.is_trainable:
+        method = quantizer.quantization_config.quant_method
+        raise InputError(f"This model is quantized ({method}) in a way that can't be trained. Give the original one.")
     if lora_rank == 0:
         model = model.merge_and_unload() if isinstance(model, PeftModel) else model
         model.requires_grad_(True)

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from stepwell.core import InputError
+from stepwell.core import InputError, log
 from stepwell.engine.attention import IMPLEMENTATION, Pattern
 from stepwell.engine.blocks import block_forwards
 from stepwell.engine.half_weights import HalfWeights
@@ -57,8 +57,20 @@ class Policy:
 
         return 2 * sum(map(width, self.config.per_layer_config)) * self.hardware.dtype.itemsize
 
+    @property
+    def short_context(self) -> int | None:
+        """The length up to which LongRoPE keeps the frequencies that the model was first trained with."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        return rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+
     def fix_frequencies(self, longest_sequence: int) -> None:
         """LongRoPE picks its frequencies by a batch's last position. As in vLLM, the longest sequence picks for all."""
+        if self.short_context and longest_sequence > self.short_context:
+            log.warning(
+                "The limits allow more than %d tokens, so every sequence gets the model's frequencies for long ones. "
+                "Plain transformers replies otherwise to short ones. Lower --max-prompt-tokens or --max-new-tokens.",
+                self.short_context,
+            )
         self._rotaries = [
             (module, partial(_rotary_as_if_at, longest_sequence - 1, module))
             for module in self.decoder.modules()

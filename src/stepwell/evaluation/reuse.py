@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -102,8 +103,7 @@ def code_digest(settings: RewardSettings, reward: Reward | None = None) -> str |
 def task_digests(tasks: Sequence[Task], renderer: "Renderer", *, columns: bool) -> dict[str, str]:
     """Of what the grader reads, of the messages, and of the tokens that the model's template makes of those."""
     undated = copy.copy(renderer)  # Some templates hold today's date.
-    arguments = {**renderer.form.template_arguments, "strftime_now": lambda _: ""}
-    undated.form = replace(renderer.form, template_arguments=arguments)
+    undated.form = replace(renderer.form, today=date(2000, 1, 1))
 
     def references(task: Task) -> str:
         suite = task.suite and (task.suite.setup, task.suite.function, task.suite.prelude, task.suite.seconds)

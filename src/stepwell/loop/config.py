@@ -1,5 +1,6 @@
 """The settings that every run has, and the defaults that follow the model."""
 
+from datetime import date
 from typing import Self
 
 from stepwell.core import ModelFacts, Sampling
@@ -52,6 +53,8 @@ class RunConfig(
             micro_batch_tokens=8192 if model.device.startswith("cuda") else 512 + config.max_new_tokens,
             gradient_checkpointing=model.large or config.max_new_tokens > LONG_COMPLETION,
         )
+        if model.shows_date:
+            config = config.by_default(prompt_date=date.today().isoformat())
         return config.with_room_for(config.longest_completion, model)
 
     def usual_learning_rate(self, model: ModelFacts) -> float:
@@ -91,4 +94,5 @@ class RunConfig(
             longest_completion=self.longest_completion,
             boxed_only=self.answer_format == "boxed",
             update=self.part(UpdateSettings),
+            date=self.prompt_date,
         )

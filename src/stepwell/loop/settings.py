@@ -1,5 +1,6 @@
 """The settings of a run and of its steps."""
 
+from datetime import date
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -40,6 +41,12 @@ class RunSettings(Settings):
         derived=True,
         expert=True,
     )
+    prompt_date: str = setting(
+        "",
+        "What a chat template that writes the date takes for today, as 2026-01-31. Default: the run's first day.",
+        derived=True,
+        expert=True,
+    )
     save_every: int = setting(10, "Steps between checkpoints.", ge=1, varies="freely")
 
     @model_validator(mode="after")
@@ -48,6 +55,8 @@ class RunSettings(Settings):
             raise ValueError("Give --eval or --holdout, not both.")
         if len(self.start_prompt) not in (0, 2):
             raise ValueError("Give --start-prompt twice: the instruction, and then the opening.")
+        if self.prompt_date:
+            date.fromisoformat(self.prompt_date)
         if self.eval_every and not (self.eval or self.holdout):
             raise ValueError("--eval-every needs --eval or --holdout.")
         if unknown := set(self.track) - {"tensorboard", "wandb"}:

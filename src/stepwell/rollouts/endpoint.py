@@ -25,6 +25,8 @@ class EndpointModel:
     max_tokens: int | None = None
     """None leaves either to the endpoint."""
     concurrency: int = 8
+    limit_flag: str | None = "the server's limit on tokens"
+    """What to raise if reasoning uses up a whole reply. With None, such a reply counts as cut off."""
     _refused: set[str] = field(default_factory=set)
 
     @property
@@ -98,7 +100,7 @@ class EndpointModel:
             if name and value is not None:
                 body[name] = value
         try:
-            return self.endpoint.post(CHAT_PATH, body, _completion)
+            rollout: Rollout = self.endpoint.post(CHAT_PATH, body, _completion)
         except RequestFailed as failure:
             if failure.refused not in SUCCESSORS or failure.refused not in body:
                 raise
@@ -107,6 +109,9 @@ class EndpointModel:
                 successor = SUCCESSORS[failure.refused] or "its own default"
                 log.info("%s refuses %s, and gets %s.", self.name, failure.refused, successor)
             return self._rollout(task)
+        if self.limit_flag and rollout.finish == "length" and not outside_thinking(rollout.text).strip():
+            raise RequestFailed(f"its reasoning used up the whole reply, so raise {self.limit_flag}")
+        return rollout
 
 
 def _on_the_wire(turn: Message) -> Message:

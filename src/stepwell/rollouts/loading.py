@@ -1,6 +1,7 @@
 """Makes a model that can be asked of a policy and its settings."""
 
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
@@ -36,6 +37,8 @@ def model_facts(policy: Policy, tokenizer: Any) -> ModelFacts:
         device=str(policy.device),
         dtype=policy.hardware.dtype_name,
         weight_scale=_weight_scale(policy),
+        short_context=policy.short_context,
+        shows_date="strftime_now" in str(tokenizer.chat_template),
     )
 
 
@@ -96,4 +99,5 @@ def prompt_format(config: PolicyConfig, policy: Policy, tokenizer: Any) -> Promp
         reply_start=prompt.reply_start,
         template_arguments=arguments,
         stop_strings=tuple(filter(None, prompt.stop)),
+        today=date.fromisoformat(config.date) if config.date else date.today(),
     )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from stepwell.core.control_tokens import ControlTokens
 from stepwell.core.thinking import MARKS, OPENINGS, THINKING_TAGS, outside_thinking
 from stepwell.grading.call_syntax import Call, calls_in, read_calls, written
 from stepwell.kinds import conversation
-from stepwell.rollouts.templates import WITHOUT_CHAT, completed
+from stepwell.rollouts.templates import WITHOUT_CHAT, completed, dated
 
 BASE_MODEL_STOP = "\nQuestion:"
 STOP_SEARCH_TOKENS = 32
@@ -33,6 +34,8 @@ class PromptFormat:
     reply_start: str = ""
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
     stop_strings: tuple[str, ...] = ()
+    today: date = field(default_factory=date.today)
+    """For templates that write the date, which must not change the prompts at midnight."""
 
 
 def chat_template(tokenizer: Any, form: PromptFormat) -> Any:
@@ -233,7 +236,7 @@ class Renderer:
                 turns,
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
-                **{"chat_template": template} | arguments,
+                **{"chat_template": dated(template, self.form.today)} | arguments,
             )
         except Exception as error:  # A template is a program, and may raise anything.
             raise InputError(

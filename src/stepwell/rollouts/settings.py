@@ -14,7 +14,7 @@ TEMPERATURE = "Default: 0 (greedy) for one sample, 0.6 for more."
 
 
 def usual_length(model: ModelFacts) -> int:
-    return min(4096 if model.large else 256, model.context // 2)
+    return min(4096 if model.large else 256, model.usual_context // 2)
 
 
 def usual_temperature(samples: int) -> float:
@@ -61,6 +61,8 @@ class PolicyConfig:
     boxed_only: bool = False
     update: UpdateSettings | None = None
     """None for a frozen policy."""
+    date: str = ""
+    """The day that templates take for today. Empty is the day on which the model was loaded."""
 
 
 class ModelConfig(LoadingSettings, HardwareSettings, BackendSettings, PromptSettings):
@@ -72,6 +74,8 @@ class ModelConfig(LoadingSettings, HardwareSettings, BackendSettings, PromptSett
                 f"The model's context of {model.context} tokens can't hold both the prompt and the response. "
                 "Lower --max-new-tokens or --max-prompt-tokens."
             )
+        if model.usual_context > longest_completion:
+            room = model.usual_context - longest_completion
         return self.by_default(
             device=model.device,
             dtype=model.dtype,

@@ -1,6 +1,10 @@
 """Makes a chat template show a whole conversation. What it lacks is added in Jinja, so that an export has it too."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
+from datetime import date
+from functools import lru_cache
 from typing import Any
 
 from stepwell.core import Message
@@ -88,6 +92,7 @@ _ONE_BY_ONE = r"""{%- set single = namespace(turns=[], taken=[], result=none) -%
 {%- set messages = single.turns -%}
 """  # noqa: E501
 
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _QUESTION: Message = {"role": "user", "content": "@question@"}
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
 _TOOLS = [{"type": "function", "function": {"name": "look_up", "description": "@tool@", "parameters": _PARAMETERS}}]
@@ -127,3 +132,9 @@ def completed(tokenizer: Any, template: Any, arguments: Mapping[str, Any]) -> An
 def after_steps(steps: str, template: str) -> str:
     """The comment keeps the steps from trimming the template's first spaces."""
     return f"{steps}{{# The template that these steps prepare for: #}}\n{template}" if steps else template
+
+
+@lru_cache(maxsize=8)
+def dated(template: str, today: date) -> str:
+    """With that day in place of the clock. A template can't be handed a function, so its calls are filled in."""
+    return _CLOCK.sub(lambda call: json.dumps(today.strftime(call[2])), template)

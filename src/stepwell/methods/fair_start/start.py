@@ -64,5 +64,5 @@ def with_room(tokens: int) -> int:
 
 
 def longest_limit(context: Context) -> int:
-    room = context.facts.context - context.config.stated.get("max_prompt_tokens", context.facts.context // 2)
-    return min(LONGEST_LIMIT, room)
+    facts, prompt = context.facts, context.config.stated.get("max_prompt_tokens")
+    return min(LONGEST_LIMIT, facts.context - prompt if prompt else facts.usual_context // 2)

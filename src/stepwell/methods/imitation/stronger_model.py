@@ -52,7 +52,7 @@ class StrongerModel:
             return self._local(str(settings.distill_from))
         key_env = settings.distill_key_env
         endpoint = Endpoint(settings.distill_url, key_env=key_env, seconds=REQUEST_SECONDS, retries=RETRIES)
-        return EndpointModel(settings.distill_from or UNNAMED, endpoint, temperature=0)
+        return EndpointModel(settings.distill_from or UNNAMED, endpoint, temperature=0, limit_flag=None)
 
     def _local(self, name: str) -> "LocalModel":
         from stepwell.rollouts.loading import load_helper  # Late, since it imports torch.

@@ -24,7 +24,8 @@ def synthesizer_model(context: Context) -> tuple[Model, Learner | None]:
     sampling = replace(config.sampling, temperature=s.synthesizer_temperature, max_new_tokens=longest)
     if s.synthesizer_url:
         endpoint = Endpoint(s.synthesizer_url, key_env=s.synthesizer_key_env, seconds=SECONDS, retries=RETRIES)
-        return EndpointModel(str(s.synthesizer_model), endpoint, sampling.temperature, longest), None
+        name, flag = str(s.synthesizer_model), "--synthesizer-max-new-tokens"
+        return EndpointModel(name, endpoint, sampling.temperature, longest, limit_flag=flag), None
 
     facts = context.engines.load_second(ROLE, model_source(s.synthesizer_model), bool(s.synthesizer_steps))
     room = max(1, min(facts.context - longest, config.prompt.max_prompt_tokens + PROMPT_TOKENS))

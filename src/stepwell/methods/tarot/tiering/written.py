@@ -34,7 +34,9 @@ class WrittenBuilder:
         s = self.settings
         if s.url:
             endpoint = Endpoint(s.url, key_env=s.key_env, seconds=s.request_seconds, retries=s.retries)
-            return EndpointModel(str(s.model), endpoint, s.temperature, s.max_new_tokens, s.concurrency)
+            return EndpointModel(
+                str(s.model), endpoint, s.temperature, s.max_new_tokens, s.concurrency, "--max-new-tokens"
+            )
         from stepwell.rollouts.loading import load_local
 
         stated = {name: value for name, value in s.stated.items() if name in InferenceConfig.model_fields}
