@@ -47,6 +47,7 @@ def test_a_dated_template_keeps_the_runs_first_day(quick, tmp_path, monkeypatch)
     tokenizer = tiny.tokenizer()
     tokenizer.chat_template = "{{ strftime_now('%d %b %Y') }}" + tiny.TEMPLATE
     tokenizer.save_pretrained(tmp_path / "dated")
+    quick |= {"holdout": 4, "tokenizer": str(tmp_path / "dated"), "method": "uniform"}
     prompts, render = [], Renderer.render
     monkeypatch.setattr(Renderer, "render", lambda *given: prompts.append(render(*given)) or prompts[-1])
     for day, steps in ((1, 1), (2, 2)):
