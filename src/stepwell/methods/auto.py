@@ -167,7 +167,7 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     measured: dict[str, Any] = {
         "race": races,
         "mending": not config.reward and not imitated and start.usual_tokens <= SHORT_REPLY,
-        "rehearsal": not imitated and is_far,
+        "rehearsal": not config.reward and not imitated and is_far,
     }
     if races:
         # A stronger model's replies may be longer than the policy's.

@@ -29,6 +29,8 @@ BONUS_FOR_HALVING = 0.04
 
 Where the problems are out of reach, all must come from training, and it is worth twice that.
 """
+TRUST = 0.5
+"""The best of several prompts on a few questions is partly the luckiest, so this share of its lead counts."""
 DIRECT_HANDICAP = 0.15
 """Where answers must be worked out, a model that only states them has little room to improve."""
 LOOP_RATIO = 0.25
@@ -104,7 +106,9 @@ class Race:
             for limit, asked in batches.items():
                 self._ask(asked, limit)
             rivals = sorted(rivals, key=self._merit, reverse=True)[: math.ceil(len(rivals) / 2)]
-            rivals = [rival for rival in rivals if self._lead(rival) + self._margin(rival) > 0]
+            # A tie after the first few questions says little, but later it isn't worth the time.
+            least = 0 if questions == ROUNDS[0] else 1e-9
+            rivals = [rival for rival in rivals if self._lead(rival) >= least]
 
     def _affordable_rivals(self) -> list[Entrant]:
         """The first round gets half of what is left. Where long replies fail, the brief prompts come first."""
@@ -160,18 +164,18 @@ class Race:
     def _prospect(self, entrant: Entrant) -> float:
         """What a prompt is worth to training, beside its accuracy."""
         bonus = 0 if self.imitating else BONUS_FOR_HALVING * (1 + self._start_of(self.first).is_out_of_reach)
-        cost = bonus * math.log2(FIXED_TOKENS + max(BRIEF_LIMIT, entrant.reply_tokens))
+        cost = bonus * math.log2(FIXED_TOKENS + max(BRIEF_LIMIT, self._start_of(entrant).usual_tokens))
         is_guessing = entrant.prompt.style == "direct" and kind_of(self.tasks[0]).needs_working
         return -cost - DIRECT_HANDICAP * is_guessing
 
     def _merit(self, entrant: Entrant) -> float:
-        return fmean(self._scaled(entrant)) + self._prospect(entrant)
+        return TRUST * fmean(self._scaled(entrant)) + self._prospect(entrant)
 
     def _differences(self, rival: Entrant) -> list[float]:
         return [ours - theirs for ours, theirs in zip(self._scaled(rival), self._scaled(self.first), strict=False)]
 
     def _lead(self, rival: Entrant) -> float:
-        return fmean(self._differences(rival)) + self._prospect(rival) - self._prospect(self.first)
+        return TRUST * fmean(self._differences(rival)) + self._prospect(rival) - self._prospect(self.first)
 
     def _margin(self, rival: Entrant) -> float:
         """One win and one loss are added, so that a few equal replies prove nothing."""
