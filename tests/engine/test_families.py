@@ -61,7 +61,7 @@ def gradient(policy):
 def test_each_family_trains_with_its_own_log_probabilities_and_gradient(family, small, tmp_path, monkeypatch):
     monkeypatch.setitem(passes.CHUNK_LOGITS, "cpu", 25 * tiny.VOCABULARY)
     settings = small(family)
-    stepwell.train(**settings, gradient_checkpointing=True)
+    stepwell.train(**settings, gradient_checkpointing=True, mini_batches=1, max_prompt_tokens=200)
     [line] = tiny.lines(settings["out"] / "metrics.jsonl")
     assert (line["updates"], line["logprob_gap"] < 1e-4) == (1, True)
     adapter = settings["out"] / "adapter"

@@ -54,9 +54,7 @@ def test_a_dated_template_keeps_the_runs_first_day(quick, tmp_path, monkeypatch)
         today = type("Day", (date,), {"today": staticmethod(lambda day=day: date(2020, 1, day))})
         for module in ("loop.config", "rollouts.loading"):
             monkeypatch.setattr(f"stepwell.{module}.date", today)
-        stepwell.train(
-            **quick | {"steps": steps, "holdout": 4}, tokenizer=str(tmp_path / "dated"), method="uniform", resume=True
-        )
+        stepwell.train(**quick | {"steps": steps}, resume=True)
     assert tomllib.loads((quick["out"] / "config.toml").read_text())["prompt_date"] == "2020-01-01"
     assert {prompt[:11] for prompt in prompts} == {"01 Jan 2020", "01 Jan 2000"}  # The second is for digests.
 

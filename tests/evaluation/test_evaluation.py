@@ -14,6 +14,7 @@ from stepwell import InputError
 from stepwell.evaluation import measure
 from stepwell.evaluation.intervals import paired_change
 from stepwell.evaluation.scores import pass_at
+from stepwell.methods.fair_start.race import PROBED
 from stepwell.reports.sentences import evaluation_text
 from stepwell.rollouts.local import LocalModel
 
@@ -87,7 +88,7 @@ def test_evaluating_and_tracking_during_training_change_nothing(quick, tmp_path)
     heads = [tiny.lines(path)[0] for path in sorted((quick["out"] / "evaluations").iterdir())]
     checked = sum(len(check["scores"]) for check in tiny.lines(quick["out"] / "validation.jsonl"))
     costs = [(head["cost"]["steps"], head["cost"]["rollouts"]) for head in heads]
-    assert costs == [(0, 0), (2, 32), (4, 64), (5, 80 + checked)]
+    assert costs == [(0, 0), (2, PROBED + 32), (4, PROBED + 64), (5, PROBED + 80 + checked)]
     tracked = EventAccumulator(str(quick["out"] / "tensorboard")).Reload()
     rewards = [line["reward"] for line in tiny.lines(quick["out"] / "metrics.jsonl")]
     assert [event.value for event in tracked.Scalars("reward")] == pytest.approx(rewards)

@@ -156,17 +156,16 @@ def test_a_reward_that_votes_would_ignore_is_named(ttrl, caplog):
     assert "--reward has no effect on training" in caplog.text
 
 
-def test_min_votes_is_checked_against_the_group_that_the_model_gets(ttrl, monkeypatch):
+def test_min_votes_is_checked_against_the_group(ttrl):
     ttrl |= {"steps": 1, "group_size": None, "min_votes": 10, "guard": "off", "embedder": None}
     with pytest.raises(InputError, match="than the 8 responses"):
         stepwell.train(**ttrl)
-    monkeypatch.setattr("stepwell.core.facts.LARGE_MODEL", 1)
-    assert stepwell.train(**ttrl, final_votes=0)["cost"]["rollouts"] == 4 * 16
+    assert stepwell.train(**ttrl | {"group_size": 16}, final_votes=0)["cost"]["rollouts"] == 4 * 16
 
 
 @pytest.mark.parametrize(("steps", "rate"), [(1, 3e-4), (30, 1.5e-4), (100, 1e-4)])
 def test_a_small_model_takes_smaller_steps_in_a_longer_run(steps, rate):
-    facts = ModelFacts("small", 10**8, 2048, True, "cpu", "float32")
+    facts = ModelFacts("small", 10**8, 2048, True, "cpu", "float32", weight_scale=0.19)
     for method, expected in [("ttrl", rate), ("ttc+ttrl", 3e-4)]:
         assert find_method(method).resolved(train_config({"method": method, "steps": steps}), facts).lr == expected
 

@@ -74,7 +74,7 @@ class ModelConfig(LoadingSettings, HardwareSettings, BackendSettings, PromptSett
                 f"The model's context of {model.context} tokens can't hold both the prompt and the response. "
                 "Lower --max-new-tokens or --max-prompt-tokens."
             )
-        if model.usual_context > longest_completion:
+        if longest_completion <= model.usual_context * 3 / 4:
             room = model.usual_context - longest_completion
         return self.by_default(
             device=model.device,

@@ -40,7 +40,7 @@ Asked = list[tuple[Entrant, Task]]
 
 
 class Race:
-    """Successive halving. A rival replaces the first prompt only if it leads by more than a standard error."""
+    """Successive halving. A rival replaces the first prompt only on good evidence."""
 
     def __init__(self, context: Context, known_tokens: int | None) -> None:
         """`known_tokens` is the length of the replies that will be imitated, if that is settled already."""
@@ -65,7 +65,7 @@ class Race:
             self._run_rounds()
         most = max([min(PROBED, len(self.tasks)), *(len(rival.groups) for rival in self.rivals)])
         finalists = [rival for rival in self.rivals if len(rival.groups) == most]
-        ahead = [rival for rival in finalists if self._lead(rival) > self._margin(rival)]
+        ahead = [rival for rival in finalists if self._is_ahead(rival)]
         return self._start_of(max(ahead, key=self._merit, default=self.first))
 
     def _start_of(self, entrant: Entrant) -> Start:
@@ -176,6 +176,14 @@ class Race:
 
     def _lead(self, rival: Entrant) -> float:
         return TRUST * fmean(self._differences(rival)) + self._prospect(rival) - self._prospect(self.first)
+
+    def _is_ahead(self, rival: Entrant) -> bool:
+        """Long replies that mostly fail would use up the run, so a rival with far shorter ones needs only to tie."""
+        first = self._start_of(self.first)
+        is_cheaper = first.usual_tokens > max(BRIEF_LIMIT, 2 * self._start_of(rival).usual_tokens)
+        if first.is_out_of_reach and is_cheaper and not self.imitating and fmean(self._differences(rival)) >= 0:
+            return self._lead(rival) > 0
+        return self._lead(rival) > self._margin(rival)
 
     def _margin(self, rival: Entrant) -> float:
         """One win and one loss are added, so that a few equal replies prove nothing."""
