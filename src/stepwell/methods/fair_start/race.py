@@ -178,10 +178,10 @@ class Race:
         return TRUST * fmean(self._differences(rival)) + self._prospect(rival) - self._prospect(self.first)
 
     def _is_ahead(self, rival: Entrant) -> bool:
-        """Long replies that mostly fail would use up the run, so a rival with far shorter ones needs only to tie."""
+        """Long replies that mostly fail would use up the run, so a rival with far shorter ones may trail by one."""
         first = self._start_of(self.first)
         is_cheaper = first.usual_tokens > max(BRIEF_LIMIT, 2 * self._start_of(rival).usual_tokens)
-        if first.is_out_of_reach and is_cheaper and not self.imitating and fmean(self._differences(rival)) >= 0:
+        if first.is_out_of_reach and is_cheaper and not self.imitating and sum(self._differences(rival)) >= -1:
             return self._lead(rival) > 0
         return self._lead(rival) > self._margin(rival)
 
