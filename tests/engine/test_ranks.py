@@ -65,7 +65,7 @@ FULL = {"lora_rank": 0, "lr": 1e-4, "synthesizer_lr": 1e-4}
 CHECKED = {"holdout": 3, "validation": None}
 """The others check nothing, so that their result is surely the weights that they trained."""
 RUNS = {
-    "goldilocks": {"kl": 0.1, "mini_batches": 2} | CHECKED,
+    "goldilocks": {"kl": 0.1, "mini_batches": 2, "imitation_epochs": 0} | CHECKED,
     "one group": {"method": "dapo", "prompts_per_step": 1},
     "tarot": {"method": "tarot", "data": CODE, "reply_start": tiny.CODE_START, "max_new_tokens": 1},
     "ttcs": TTCS,
