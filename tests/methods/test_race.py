@@ -78,6 +78,23 @@ def test_long_replies_give_way_to_a_tie_only_where_they_mostly_fail(raced, solve
     assert raced(SUMS, reply, max_new_tokens=None).config.get("instruction") == instruction
 
 
+def test_a_prompt_whose_replies_only_look_brief_does_not_win(raced):
+    def reply(prompt):
+        if "Examples" in prompt:
+            return f" {result_of(prompt) - 2} + 2 = 0." * 20
+        return "Well now. " * 12 + "It comes to 0"
+
+    assert "instruction" not in raced(SUMS, reply, max_new_tokens=None).config
+
+
+def test_a_winner_that_does_worse_on_held_out_questions_is_owned_up_to(raced):
+    def reply(prompt):
+        return f" it comes to {result_of(prompt) if ('a:Calculation:' in prompt) == (result_of(prompt) < 500) else 0}"
+
+    run = raced(SUMS, reply, eval=[{"question": f"{n + 600}+2?", "answer": n + 602} for n in range(20)])
+    assert "chose a worse prompt" in training_text(run.summary, find_method(run.summary["method"]).sections)
+
+
 @pytest.mark.parametrize(
     ("stated", "chosen"),
     [

@@ -75,6 +75,8 @@ class PromptGain(Hook):
 
 def sentences(summary: Summary) -> list[str]:
     lines = [_gain_line(summary["prompt_gain"])] if summary.get("prompt_gain") else []
+    if lines and summary["prompt_gain"]["interval"][1] < 0:
+        lines.append("The race chose a worse prompt, so a part of the change only makes up for that. Try --no-race.")
     if summary.get("shorter_prompt"):
         lines.append(
             "The untrained model was evaluated with the best prompt found. The trained one needs no instruction."

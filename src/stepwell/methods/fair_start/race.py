@@ -105,10 +105,17 @@ class Race:
                 return
             for limit, asked in batches.items():
                 self._ask(asked, limit)
+            self.rivals = [rival for rival in self.rivals if not self._overruns(rival)]
+            rivals = [rival for rival in rivals if not self._overruns(rival)]
             rivals = sorted(rivals, key=self._merit, reverse=True)[: math.ceil(len(rivals) / 2)]
             # A tie after the first few questions says little, but later it isn't worth the time.
             least = 0 if questions == ROUNDS[0] else 1e-9
             rivals = [rival for rival in rivals if self._lead(rival) >= least]
+
+    def _overruns(self, rival: Entrant) -> bool:
+        """Replies that mostly fill a shorter limit than the first prompt's only look brief."""
+        start = self._start_of(rival)
+        return bool(rival.groups) and start.usual_tokens >= start.limit < self.first_limit
 
     def _affordable_rivals(self) -> list[Entrant]:
         """The first round gets half of what is left. Where long replies fail, the brief prompts come first."""
