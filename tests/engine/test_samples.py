@@ -101,3 +101,10 @@ def test_mini_batches_hold_whole_groups(monkeypatch):
     samples = [replace(Sample.of(PROMPT, (8,), 1.0), group=group) for group in (0, 0, 1, 1, 2, None, None)]
     assert learner.update(samples, 0.0)["updates"] == 2
     assert dealt == [[0, 0, 2, None], [1, 1, None]]
+
+
+def test_whole_numbers_serve_as_advantages():
+    policy = tiny.policy()
+    [logprob] = token_logprobs(TreePass(), policy, [Sample.of((5, 6), (7,))], 1.0).tolist()
+    learner = Learner(policy, TreePass(), Objective(), micro_batch_tokens=100)
+    assert learner.update([Sample.of((5, 6), (7,), 1, (logprob,))], 0.0)["logprob_gap"] < 1e-5

@@ -68,7 +68,9 @@ class DecodeCache:
     def prepare(self, lengths: list[int], room: list[int]) -> None:
         """Gets ready for as many more tokens in each row as `room` says, after `lengths` cached ones."""
         self.rows = len(lengths)
-        self._span = self.width if self._fixed_shapes else max(lengths) + 1
+        # A processor's 16-bit products compile a kernel for each new shape, which takes megabytes and milliseconds.
+        is_16_bit = any(values.itemsize == 2 for _, values in self._states.values())
+        self._span = self.width if self._fixed_shapes or is_16_bit else max(lengths) + 1
         self._columns[: self.rows] = torch.tensor(lengths)
         self._last_columns[: self.rows] = torch.tensor(lengths) + torch.tensor(room) - 1
 
@@ -88,7 +90,7 @@ class DecodeCache:
         _words(keys)[newest], _words(values)[newest] = _words(key[:, :, 0]), _words(value[:, :, 0])
 
         grouped = query.reshape(rows, key.shape[1], -1, query.shape[-1])
-        # For one token in float32, the processor's fused kernel is slower than two products.
+        # For one token, a processor's fused kernel is slower than two products, unless it has AMX and 16 bits.
         fuses = self._fixed_shapes or not (query.dtype == torch.float32 or prefers_float32(query))
         if fuses and not self.prefix and layer.softcap is None:
             output = fused_attention(layer, grouped, keys, values, self._bias(layer.window, query.dtype))

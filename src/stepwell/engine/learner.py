@@ -141,7 +141,8 @@ class Learner:
 
     def _backward_micro_batch(self, path: Pass, batch: list[Sample], denominator: float, totals: Totals) -> None:
         objective, policy = self.objective, self.policy
-        advantages = torch.tensor([value for sample in batch for value in sample.advantages], device=policy.device)
+        values = [value for sample in batch for value in sample.advantages]
+        advantages = torch.tensor(values, dtype=torch.float32, device=policy.device)
         old_logprobs = advantages.new_tensor([value for sample in batch for value in _old_logprobs(sample)])
         if objective.kl:
             with self._as_reference():
