@@ -10,7 +10,7 @@ from stepwell.core import Sample
 from stepwell.engine import passes
 from stepwell.engine.learner import Learner
 from stepwell.engine.objective import Objective
-from stepwell.engine.passes import PlainPass, TreePass
+from stepwell.engine.passes import PlainPass, TreePass, token_logprobs
 
 TEMPERATURE = 0.7
 PROMPT = (5, 6, 7)

@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwell.core import ModelFacts, Task, Verdict, log
 from stepwell.core.terminal import without_repeats
+from stepwell.kinds import kind_of
 from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
 from stepwell.methods.algorithms.demonstrations import accepted_replies, answers_are_replies, longest_reply
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
@@ -29,6 +30,8 @@ CHECK_SHARE = 0.03
 PATIENCE, MOST_STEPS = 3, 1000
 SHORT_REPLY = 64
 """In tokens. Mending keeps a reply only up to its result, which would cut longer reasoning short."""
+WORKING_RATE = 2
+"""Times the usual rate. At the rate for plain answers, imitated working wears down the model's own arithmetic."""
 ANSWER_SLACK = 4
 """A reply that is no more tokens longer than its answer holds no reasoning."""
 NO_ANSWERS = (
@@ -183,6 +186,8 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
         reasons["imitate"] = "the data has replies that the grader accepts, and those cost less than sampling"
     if imitated or "imitate" in part_names(config.method):
         measured["imitated_kinds"] = sorted(imitated)
+        if any(kind_of(task).needs_working for task in context.data) and "lr" not in config.stated:
+            measured["imitation_lr"] = WORKING_RATE * config.usual_learning_rate(context.facts)
         # Retrieval chooses what to practise, and a pass over everything would ignore that.
         measured |= {"imitation_epochs": 0} if config.targets or not (imitated or is_far) else {}
     if not any(method.picker for method in named) and "sft" not in part_names(config.method):
