@@ -15,7 +15,7 @@ class ImitationSettings(Settings):
         ge=0,
     )
     imitation_lr: float = setting(
-        2e-3, "Peak rate of those passes. Default: --lr if given, or 8 times its default.", derived=True, ge=0
+        2e-3, "Peak rate of those passes. Default: --lr if given, or 2 to 8 times its default.", derived=True, ge=0
     )
     distill_from: PathText | None = setting(
         None, "A stronger model to learn from: a local one, or the endpoint's name for it.", path=str
