@@ -14,8 +14,8 @@ pytestmark = pytest.mark.real_model
 def test_train_export_and_evaluate(tmp_path, caplog):
     questions = [{"question": f"What is {n} + 2?", "answer": n + 2} for n in range(16)]
     form = {"reply_start": "The answer is", "max_new_tokens": 6}
-    run = {"method": "auto+goldilocks", "steps": 2, "prompts_per_step": 4, "out": tmp_path / "run"}
-    summary = stepwell.train(MODEL, questions[4:], eval=questions[:4], **run, **form)
+    run = {"method": "auto+goldilocks", "imitation_epochs": 0, "steps": 2, "prompts_per_step": 4}
+    summary = stepwell.train(MODEL, questions[4:], eval=questions[:4], out=tmp_path / "run", **run, **form)
     metrics = tiny.lines(tmp_path / "run/metrics.jsonl")
     assert "plain ones" not in caplog.text
     assert 0 < metrics[0]["reward"] < 1

@@ -69,11 +69,11 @@ def test_among_prompts_that_fail_alike_one_with_short_replies_wins(raced):
     )
 
 
-@pytest.mark.parametrize(("solved", "instruction"), [(8, BRIEFLY), (2, None)])
-def test_long_replies_give_way_to_a_tie_only_where_they_mostly_fail(raced, solved, instruction):
+@pytest.mark.parametrize(("long", "brief", "instruction"), [(8, 8, BRIEFLY), (2, 4, None)])
+def test_long_replies_give_way_to_brief_ones_unless_they_are_more_often_right(raced, long, brief, instruction):
     def reply(prompt):
-        result = result_of(prompt)
-        return f"{'' if BRIEFLY in prompt else 'Well now. ' * 7}It comes to {0 if result % solved else result}"
+        words, one_in = ("", brief) if BRIEFLY in prompt else ("Well now. " * 7, long)
+        return f"{words}It comes to {0 if result_of(prompt) % one_in else result_of(prompt)}"
 
     assert raced(SUMS, reply, max_new_tokens=None).config.get("instruction") == instruction
 
