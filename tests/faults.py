@@ -75,6 +75,7 @@ RUNS = {
     "hints": LABELLED | {"max_new_tokens": 24},
     "nudge": LABELLED | {"max_new_tokens": 16},
     "sft": LABELLED | {"max_new_tokens": 24},
+    "imitate": LABELLED | {"max_new_tokens": 24, "imitation_epochs": 1},
     "goldilocks": LABELLED | {"teacher_model": "model"},
     "uniform": LABELLED | {"lora_rank": 0, "lr": 1e-4, "kl": 0.1, "eval_every": 2},
     "dapo": LABELLED,
