@@ -32,7 +32,7 @@ class RunSettings(Settings):
     )
     race: bool = setting(
         False,
-        "Try several prompts before training, and measure how long a reply must be. Default: on with auto.",
+        "Let auto try several prompts before training, and measure how long a reply must be. Default: on.",
         derived=True,
     )
     start_prompt: TextList = setting(
