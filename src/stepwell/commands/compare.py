@@ -48,7 +48,8 @@ def _essence(run: RunFolder) -> dict[str, Any]:
     names = {name for name in RULES if RULES[name].varies != "freely"} - idle_settings(method) | {"data", "targets"}
     known = saved_values(config.without(["prompt_date"]))
     if config.race:  # Seeds of one arm may measure different things.
-        known = {name: value for name, value in known.items() if name not in read_config(run.config).derived}
+        derived = read_config(run.config).derived
+        known = {name: value for name, value in known.items() if name not in derived}
     values = {name: known.get(name) for name in RULES if name in names}
     objects = _summary(run)["objects"]
     return values | {name: own for name, own in objects.items() if PYTHON_OBJECT in (values[name] or ())}

@@ -52,6 +52,13 @@ def conversation(task: Task, instructions: Mapping[str, str]) -> list[Message]:
     return [{"role": "user", "content": _asked(task, instructions.get(task.kind, ""))}]
 
 
+def with_system_prompt(turns: list[Message], text: str) -> list[Message]:
+    """It replaces any that the data has."""
+    if not text:
+        return turns
+    return [{"role": "system", "content": text}, *(turn for turn in turns if turn["role"] != "system")]
+
+
 def _asked(task: Task, instruction: str) -> str:
     before, is_marked, after = instruction.partition(QUESTION)
     if is_marked:

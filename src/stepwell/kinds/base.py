@@ -84,6 +84,8 @@ class Kind:
     votable = True
     needs_working = False
     """Whether its answers must be worked out, so that imitating them alone would teach a model to guess."""
+    has_syntax = False
+    """Whether its answer is written in a language of its own, such as JSON, and so takes no box or marker."""
     by_rule = False
     """Whether grading needs only the answers, choices and labels, and one core, so that ranks can share it out."""
     columns: tuple[str, ...] = ()
@@ -145,7 +147,7 @@ class Kind:
 
     def reply(self, task: Task, answer_format: AnswerFormat) -> str:
         """A reply to imitate: the task's worked solution, or else its answer. Empty if it has neither."""
-        return solution_text(task) or bare_answer(task, answer_format)
+        return solution_text(task) or bare_answer(task, "any" if self.has_syntax else answer_format)
 
     def hint(self, task: Task) -> str:
         """The longest start of that reply that doesn't show the answer."""

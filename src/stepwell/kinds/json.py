@@ -16,7 +16,7 @@ from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import Extraction, tagged_answer
 from stepwell.grading.latex import closing_brace
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Evidence, Grader, Kind, Parts, Prompt, asked_text, leading, solution_text
+from stepwell.kinds.base import Evidence, Grader, Kind, Parts, Prompt, asked_text, leading
 
 MAX_CHARACTERS = 100_000
 MAX_BROKEN_VALUES = 32
@@ -65,6 +65,7 @@ class JsonGrader(Grader):
 class Json(Kind):
     name = "json"
     grader = JsonGrader
+    has_syntax = True
     by_rule = True
 
     def claim(self, source: Evidence) -> dict[int, Task]:
@@ -110,9 +111,6 @@ class Json(Kind):
     def prompts(self, usual: str) -> list[Prompt]:
         fence = "```json\n"
         return [Prompt(leading(ALONE)), Prompt(leading(usual), fence), Prompt(opening=fence), Prompt(ALONE)]
-
-    def reply(self, task: Task, answer_format: AnswerFormat) -> str:
-        return solution_text(task) or task.answer or ""
 
     def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
         value = stated_json(task, rollout).answer

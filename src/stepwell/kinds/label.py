@@ -17,7 +17,7 @@ from stepwell.grading.extraction import Extraction, explicit_text, tagged_answer
 from stepwell.grading.languages import UNSPACED, WORD_CHARACTER, ascii_signs
 from stepwell.grading.latex import last_box
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import BOX, QUESTION, Evidence, Grader, Kind, Parts, Prompt
+from stepwell.kinds.base import BOX, QUESTION, Evidence, Grader, Kind, Parts, Prompt, leading
 
 MANY_LABELS = 200
 FEW_LABELS = 10
@@ -123,7 +123,7 @@ class Label(Kind):
         return [
             Prompt(listed_first),
             Prompt(listed_first, "The category is"),
-            Prompt(f"{alone}\n\n{QUESTION}"),
+            Prompt(leading(alone)),
             Prompt(alone),
             Prompt(opening="The category is"),
             Prompt(f"{_CHOOSE} {BOX.format('the category')}", style="reasoning"),

@@ -12,7 +12,7 @@ from stepwell.core.thinking import outside_thinking
 from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import explicit_text
 from stepwell.grading.settings import AnswerFormat
-from stepwell.kinds.base import Evidence, Grader, Parts, Prompt, leading, solution_text
+from stepwell.kinds.base import Evidence, Grader, Parts, Prompt, leading
 from stepwell.kinds.json import stated_json
 from stepwell.kinds.label import LONGEST_LABEL, Label, affirmed_labels, label_key
 
@@ -34,6 +34,7 @@ class MultiLabel(Label):
 
     name = "multilabel"
     grader = MultiLabelGrader
+    has_syntax = True
 
     def claim(self, source: Evidence) -> dict[int, Task]:
         return {}
@@ -53,9 +54,6 @@ class MultiLabel(Label):
 
     def prompts(self, usual: str) -> list[Prompt]:
         return [Prompt(leading(usual))]
-
-    def reply(self, task: Task, answer_format: AnswerFormat) -> str:
-        return solution_text(task) or task.answer or ""
 
     def stated(self, task: Task, rollout: Rollout, answer_format: AnswerFormat) -> str | None:
         labels = named_labels(task, rollout, answer_format)

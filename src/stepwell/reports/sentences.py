@@ -140,9 +140,13 @@ def verdict_of(summary: Summary) -> str:
     return "The model improved." if low > 0 else "The model got worse." if high < 0 else UNCLEAR
 
 
+def points(change: Summary) -> str:
+    gain, low, high = (100 * value for value in (change["accuracy"], *change["interval"]))
+    return f"{gain:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+
+
 def change_line(summary: Summary) -> str:
-    gain, low, high = (100 * value for value in (summary["change"]["accuracy"], *summary["change"]["interval"]))
-    return f"Change: {gain:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). {verdict_of(summary)}"
+    return f"Change: {points(summary['change'])}. {verdict_of(summary)}"
 
 
 def training_text(summary: Summary, sections: Sequence[Section] = ()) -> str:

@@ -13,7 +13,7 @@ from stepwell.core import InputError, Message, Task, Tokens, describe
 from stepwell.core.control_tokens import ControlTokens
 from stepwell.core.thinking import MARKS, OPENINGS, THINKING_TAGS, outside_thinking
 from stepwell.grading.call_syntax import Call, calls_in, read_calls, written
-from stepwell.kinds import conversation
+from stepwell.kinds import conversation, with_system_prompt
 from stepwell.rollouts.templates import WITHOUT_CHAT, completed, dated
 
 BASE_MODEL_STOP = "\nQuestion:"
@@ -69,10 +69,7 @@ class Renderer:
 
     def messages(self, task: Task) -> list[Message]:
         turns = conversation(task, self.form.instructions)
-        if self.form.system_prompt and not task.templated:
-            others = [turn for turn in turns if turn["role"] != "system"]
-            return [{"role": "system", "content": self.form.system_prompt}, *others]
-        return turns
+        return turns if task.templated else with_system_prompt(turns, self.form.system_prompt)
 
     def render(self, task: Task) -> str:
         start = self.form.reply_start

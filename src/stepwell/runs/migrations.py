@@ -73,9 +73,8 @@ def upgraded_state(state: State) -> State:
     if hints := upgraded.pop("collector", None):
         upgraded["hints"] = hints
     if "validation" in state:
-        upgraded["validation"] = {"trained": [], "sampled_steps": state["validation"]["counts"][0]} | state[
-            "validation"
-        ]
+        steps = state["validation"]["counts"][0]
+        upgraded["validation"] = {"trained": [], "sampled_steps": steps} | state["validation"]
     if guard := state.get("guard"):
         checks = [check | {"kept": check.get("kept", not check["symptoms"])} for check in guard["checks"]]
         upgraded["guard"] = {"average": {}} | guard | {"checks": checks}

@@ -10,6 +10,7 @@ from stepwell.core.reward import scored, without_trace
 from stepwell.kinds import kind_of, worked_reply
 from stepwell.kinds.code import FENCE
 from stepwell.loop import Context, RunConfig
+from stepwell.methods.aids import AidSettings
 from stepwell.rewards.combined import CombinedReward
 
 MEASURED, GRADED = 200, 16
@@ -46,6 +47,10 @@ def reply_sample(task: Task, reply: str, context: Context, weight: float = 1.0) 
 
 def known_sample(task: Task, context: Context, weight: float = 1.0) -> Sample | None:
     return reply_sample(task, worked_reply(task, context.config.answer_format), context, weight)
+
+
+def learns_start(config: RunConfig) -> bool:
+    return bool(config.reply_start) and config.part(AidSettings).learn_start
 
 
 def start_sample(task: Task, context: Context, group: int | None, weight: float = 1.0) -> Sample:

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from stepwell.core import Sample, Step
 from stepwell.loop import Algorithm, Context, Method
-from stepwell.methods.aids import AidSettings
-from stepwell.methods.algorithms.demonstrations import start_sample
+from stepwell.methods.algorithms.demonstrations import learns_start, start_sample
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
@@ -19,7 +18,7 @@ class LearntStart(Algorithm):
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.is_on = bool(context.config.reply_start) and context.config.part(AidSettings).learn_start
+        self.is_on = learns_start(context.config)
 
     def samples(self, step: Step, model: "LocalModel") -> list[Sample]:
         groups = step.admitted if self.is_on else ()

@@ -9,6 +9,7 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.kinds.base import Prompt
 from stepwell.loop import Context, Problems
 from stepwell.methods.fair_start.field import renderer_for
+from stepwell.reports.sentences import points
 from stepwell.runs.folder import RunFolder
 
 BATCHES = (16, 32, 80)
@@ -86,8 +87,7 @@ def sentences(summary: Summary) -> list[str]:
 
 def _gain_line(gain: Summary) -> str:
     if "accuracy" in gain:
-        figure = "{:+.1f} points (95% interval {:+.1f} to {:+.1f})"
-        figure = figure.format(*(100 * value for value in (gain["accuracy"], *gain["interval"])))
+        figure = points(gain)
     else:
         figure = "{:+.3f} in mean reward (95% interval {:+.3f} to {:+.3f})".format(gain["reward"], *gain["interval"])
     return f"The prompt's gain over the plain one, untrained: {figure}, on {gain['questions']} held-out questions."

@@ -166,7 +166,8 @@ class Race:
     def _scaled(self, entrant: Entrant) -> list[float]:
         """Its credits, on a scale where a right reply is worth 1."""
         credits = [0.0, 1.0, *(credit for each in (self.first, *self.rivals) for credit in each.credits)]
-        return [credit / (max(credits) - min(credits)) for credit in entrant.credits]
+        span = max(credits) - min(credits)
+        return [credit / span for credit in entrant.credits]
 
     def _prospect(self, entrant: Entrant) -> float:
         """What a prompt is worth to training, beside its accuracy."""

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from stepwell.core import Sample, State, Step, Summary, Tables, Task, derive_seed
 from stepwell.core.reward import scored, without_trace
 from stepwell.loop import Algorithm, Context
-from stepwell.methods.aids import AidSettings
 from stepwell.methods.algorithms.demonstrations import (
     check_lengths,
     graded_as_replies,
     known_sample,
+    learns_start,
     reply_sample,
     start_sample,
     with_known_replies,
@@ -46,10 +46,11 @@ class Imitation(Algorithm):
             self.stronger.model  # noqa: B018 - A model that can't be loaded is refused before any training.
         self.learnt: dict[int, str] = {}
         """By task, the stronger model's reply. It is empty if the grader rejected it."""
-        self.tasks = {task.key: task for task in context.data}
+        self.tasks = {task.key: task for task in context.data} if self.stronger else {}
+        """Those that the stronger model may be asked about."""
         self.order = Uniform(context.data if self.stronger else known, derive_seed(config.seed, "imitation"))
         self.planned, self.done = self._planned(len(self.order.tasks)), 0
-        self.learns_start = bool(config.reply_start) and config.part(AidSettings).learn_start
+        self.learns_start = learns_start(config)
 
     def _planned(self, tasks: int) -> int:
         """How many tasks are taken before anything is sampled."""
@@ -101,7 +102,7 @@ class Imitation(Algorithm):
         return reply_sample(task, self.learnt.get(task.key, ""), self.context, weight)
 
     def _unasked(self, tasks: Sequence[Task]) -> list[Task]:
-        distinct = {task.key: task for task in tasks if task.key in self.tasks} if self.stronger else {}
+        distinct = {task.key: task for task in tasks if task.key in self.tasks}
         return [task for key, task in distinct.items() if key not in self.known and key not in self.learnt]
 
     def _ask_about(self, failed: Sequence[Task]) -> None:

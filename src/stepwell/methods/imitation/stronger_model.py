@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from stepwell.core.digests import digest
 from stepwell.core.disk_cache import DiskCache
 from stepwell.core.endpoint import Endpoint
 from stepwell.core.thinking import outside_thinking
-from stepwell.kinds import conversation, instructions
+from stepwell.kinds import conversation, instructions, with_system_prompt
 from stepwell.loop import RunConfig
 from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.rollouts.endpoint import EndpointModel
@@ -85,11 +85,8 @@ class StrongerModel:
 
     def _question(self, task: Task) -> Task:
         """The whole prompt as a conversation, and nothing else of the task."""
-        turns = conversation(task, self._instructions)
-        if self.config.system_prompt:
-            others = [turn for turn in turns if turn["role"] != "system"]
-            turns = [{"role": "system", "content": self.config.system_prompt}, *others]
-        return replace(Task(id=task.id, question=task.question), messages=tuple(turns), tools=task.tools)
+        turns = with_system_prompt(conversation(task, self._instructions), self.config.system_prompt)
+        return Task(id=task.id, question=task.question, messages=tuple(turns), tools=task.tools)
 
     def _key(self, question: Task) -> str:
         return digest(self.model.identity, question.messages, question.tools, self.config.reply_start, self.config.stop)
