@@ -172,18 +172,23 @@ def finish(process):
     return process.exitcode
 
 
+def write_project(method, model, folder):
+    """Returns the run's settings, whose paths start at that folder."""
+    shutil.copytree(model, folder / "model")
+    (folder / "mine.py").write_text(USER_FILE)
+    tiny.write_lines(folder / "sums.jsonl", SUMS)
+    tiny.write_lines(folder / "miscalculated.jsonl", MISCALCULATED)
+    tiny.write_lines(folder / "code.jsonl", CODE)
+    settings = {"model": "model", "method": method, "out": "run", "steps": STEPS, "save_every": 4, "device": "cpu"}
+    return settings | {"prompts_per_step": 3, "group_size": 4, "max_new_tokens": 3, "lr": 0.002} | RUNS[method]
+
+
 class Bench:
     """One method's project, and its unbroken run."""
 
     def __init__(self, method, model, folder):
         self.folder, self.template = folder, folder / "template"
-        shutil.copytree(model, self.template / "model")
-        (self.template / "mine.py").write_text(USER_FILE)
-        tiny.write_lines(self.template / "sums.jsonl", SUMS)
-        tiny.write_lines(self.template / "miscalculated.jsonl", MISCALCULATED)
-        tiny.write_lines(self.template / "code.jsonl", CODE)
-        settings = {"model": "model", "method": method, "out": "run", "steps": STEPS, "save_every": 4, "device": "cpu"}
-        settings |= {"prompts_per_step": 3, "group_size": 4, "max_new_tokens": 3, "lr": 0.002} | RUNS[method]
+        settings = write_project(method, model, self.template)
         (self.template / "settings.toml").write_text(tomli_w.dumps(settings))
         whole = shutil.copytree(self.template, folder / "whole")
         self.whole_run = whole / "run"

@@ -1,7 +1,10 @@
-"""vLLM 0.32 as its source behaves, as a server and as a library. It knows a policy only from the files it is given."""
+"""vLLM as its source behaves, as a server and as a library. It knows a policy only from the files it is given."""
 
 import copy
+import gc
 import json
+import random
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -43,8 +46,8 @@ class Engine:
         while len(tokens) < body["max_tokens"] and not set(tokens) & set(body.get("stop_token_ids", ())):
             raw = self.models[body["model"]](torch.tensor([body["prompt"] + tokens])).logits[0, -1]
             logits = raw / (body["temperature"] or 1)
-            if body["top_k"] == 1:
-                logits = logits.masked_fill(logits < logits.max(), -torch.inf)
+            if body["top_k"]:
+                logits = logits.masked_fill(logits < logits.topk(body["top_k"]).values[-1], -torch.inf)
             token = torch.multinomial(logits.softmax(-1), 1, generator=noise) if body["temperature"] else raw.argmax()
             tokens.append(int(token))
             logprobs.append(float((logits if self.processed else raw).log_softmax(-1)[tokens[-1]]))
@@ -76,20 +79,21 @@ class Server(chat_server.Handler):
 
 def library():
     """Modules for `sys.modules`. Asleep, its weights are not mapped, so nothing may touch them."""
+    pools = []
+    allocator = SimpleNamespace(instance=SimpleNamespace(release_pools=pools.clear))
 
     class LLM:
-        started, skipped, refusal = [], (), None
+        started, skipped, refusal, held = [], (), None, weakref.WeakSet()
 
         def __init__(self, model, **options):
+            random.seed(0)
+            torch.manual_seed(0)
+            self.engine, self.options = Engine(model), options
+            self.held.add(self.engine)
+            pools.append(self.engine)
             if self.refusal:
                 raise self.refusal
-            self.engine, self.options, self.asleep, self.generated, self.stopped = (
-                Engine(model),
-                options,
-                False,
-                0,
-                False,
-            )
+            self.asleep, self.generated, self.stopped = False, 0, False
             self.engine.skipped = self.skipped
             self.llm_engine = self.engine_core = self
             self.started.append(self)
@@ -136,5 +140,7 @@ def library():
 
     return {
         "vllm": SimpleNamespace(LLM=LLM, SamplingParams=dict),
+        "vllm.device_allocator.cumem": SimpleNamespace(CuMemAllocator=allocator),
+        "vllm.distributed.parallel_state": SimpleNamespace(cleanup_dist_env_and_memory=gc.collect),
         "vllm.lora.request": SimpleNamespace(LoRARequest=request),
     }

@@ -70,7 +70,7 @@ RUNS = {
     "tarot": {"method": "tarot", "data": CODE, "reply_start": tiny.CODE_START, "max_new_tokens": 1},
     "ttcs": TTCS,
     "full": FULL,
-    "sharded overlap": FULL | {"shard": True, "overlap": True, "method": "uniform", "prompts_per_step": 3},
+    "sharded overlap": FULL | {"shard": True, "overlap": True, "method": "uniform", "prompts_per_step": 3, "top_k": 3},
     "sharded": FULL | {"shard": True, "kl": 0.1, "micro_batch_tokens": 20, "prompts_per_step": 3} | CHECKED,
     "sharded ttc": FULL | {"shard": True, "method": "ttc", "embedder": "policy", "targets": [{"question": "5+5?"}]},
     "sharded ttcs": TTCS | FULL | {"shard": True, "kl": 0.1, "phase_reset": True, "gradient_checkpointing": True},

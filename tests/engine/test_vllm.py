@@ -51,6 +51,15 @@ def test_the_server_follows_both_policies_through_updates_and_a_resume(small, se
     assert not list(small["out"].glob(".vllm*"))
 
 
+@pytest.mark.parametrize("mini_batches", [1, 2])
+def test_truncated_sampling_leaves_the_ratio_at_one(small, server, tiny_model, mini_batches):
+    server.engine = Engine(tiny_model)
+    small |= {"model": tiny_model, "reward": tiny.lowercase_share, "steps": 1, "validation": 0, "lr": 1e-6}
+    stepwell.train(**small, vllm_url=server.url, top_k=8, mini_batches=mini_batches)
+    [line] = tiny.lines(small["out"] / "metrics.jsonl")
+    assert (line["updates"], line["clip_fraction"]) == (mini_batches, 0)
+
+
 @pytest.mark.parametrize("fault", ["another model", "layers", "self_attn"])
 def test_a_server_that_does_not_follow_the_adapter_stops_the_run(small, server, tiny_model, fault):
     if fault == "another model":

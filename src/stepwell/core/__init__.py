@@ -10,7 +10,7 @@ from stepwell.core.facts import ModelFacts
 from stepwell.core.model import Guidance, Keep, Model, NoReply, Progress, Sampling, unwatched
 from stepwell.core.open_records import Metrics, Row, State, Summary, Tables
 from stepwell.core.parts import Gate, Hook, Scorer, Step
-from stepwell.core.records import Group, Message, Rollout, Task, Verdict
+from stepwell.core.records import Group, Message, Rollout, Task, Transcript, Verdict
 from stepwell.core.reward import Reward
 from stepwell.core.sample import Sample, Tokens
 from stepwell.core.seeds import derive_seed

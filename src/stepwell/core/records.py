@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from stepwell.core.code_tests import CodeSuite
+from stepwell.core.sample import Sample
 from stepwell.core.seeds import derive_seed
 
 Message = dict[str, Any]
@@ -55,7 +56,11 @@ class Task:
     family: str = ""
     """Tasks with the same family, such as the calls of one conversation, fall on one side of every split."""
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
-    """The source row, for the user's reward function."""
+    """The source row, for the user's reward function and environment."""
+    state: str = ""
+    """A digest of what an environment starts from. Tasks with one prompt and different states are different tasks."""
+    recording: tuple[Message, ...] = field(default=(), hash=False)
+    """The turns of a recorded episode after the prompt, to imitate."""
 
     @property
     def key(self) -> int:
@@ -64,10 +69,11 @@ class Task:
 
     @property
     def setting(self) -> tuple[str, ...]:
-        """What the question is asked about, for keys and digests. Empty without tools, a database or a schema."""
+        """What the question is asked about, for keys and digests. Most tasks have nothing here."""
+        state = (self.state,) if self.state else ()
         if not (self.tools or self.database or self.schema):
-            return ()
-        return (json.dumps(self.tools, sort_keys=True), self.database or "", self.schema)
+            return state
+        return (json.dumps(self.tools, sort_keys=True), self.database or "", self.schema, *state)
 
     @property
     def labelled(self) -> bool:
@@ -89,7 +95,43 @@ class Task:
             schema=self.schema,
             shared_schema=self.shared_schema,
             family=self.family,
+            state=self.state,
+            columns=self.columns if self.state else None,  # An environment can't start without them.
         )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transcript:
+    """What happened in one episode with tools or an environment."""
+
+    messages: tuple[Message, ...] = field(hash=False)
+    """The turns after the prompt."""
+    opening: str = ""
+    """What the environment added to the question."""
+    reward: float | None = None
+    """The environment's own."""
+    unscorable: str = ""
+    """The cause, such as a tool that was down."""
+    tool_errors: int = 0
+    tokens: tuple[int, ...] = ()
+    """All of them, from the prompt to the last that was sampled."""
+    mask: tuple[bool, ...] = ()
+    """Whether each was sampled."""
+    environment: Any = field(default=None, compare=False)
+    """The user's own object, for their reward function."""
+
+    @property
+    def turns(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def calls(self) -> int:
+        return sum(message["role"] == "tool" for message in self.messages)
+
+    def saved(self) -> dict[str, Any]:
+        """For a run's files. These are the keywords that make it again, without its tokens."""
+        fields = {"opening": self.opening, "messages": list(self.messages), "reward": self.reward}
+        return fields | ({"unscorable": self.unscorable} if self.unscorable else {})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,18 +139,24 @@ class Rollout:
     """One sampled response."""
 
     text: str
-    """What graders see: the start of the reply, if one is set, then the sampled text."""
+    """What graders see: the start of the reply, if one is set, then the sampled text. Of an episode, the last reply."""
     finish: Literal["stop", "length"] = "stop"
+    """An episode that runs out of turns or of room also ends by "length"."""
     token_ids: tuple[int, ...] = ()
     """The sampled tokens, the stop token included."""
     logprobs: tuple[float, ...] = ()
     """The sampler's log-probabilities, after temperature and before top-k or top-p."""
     billed_tokens: int = 0
     """An endpoint gives no tokens, only their number."""
+    transcript: Transcript | None = None
 
     @property
     def length(self) -> int:
         return len(self.token_ids) or self.billed_tokens
+
+    @property
+    def unscorable(self) -> str:
+        return self.transcript.unscorable if self.transcript else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -169,6 +217,17 @@ class Group:
     def failed(self) -> bool:
         """Whether it was scored, and no response is right."""
         return bool(self.rewards) and not any(verdict.solved for verdict in self.verdicts)
+
+    @property
+    def transcripts(self) -> list[Transcript]:
+        """Empty unless the responses are episodes."""
+        return [rollout.transcript for rollout in self.rollouts if rollout.transcript]
+
+    def sample_of(self, rollout: Rollout, advantage: float) -> Sample:
+        """Only sampled tokens carry loss."""
+        sample = Sample.of(self.prompt_ids, rollout.token_ids, advantage, rollout.logprobs)
+        episode = rollout.transcript
+        return replace(sample, tokens=episode.tokens, mask=episode.mask) if episode else sample
 
     @property
     def generated_tokens(self) -> int:

@@ -38,7 +38,13 @@ class Reward(ABC):
 
 
 def with_verdicts(groups: Sequence[Group], verdicts: Sequence[Sequence[Verdict]]) -> list[Group]:
-    return [replace(group, verdicts=tuple(own)) for group, own in zip(groups, verdicts, strict=True)]
+    """Whatever a reward made of an episode that an outage broke off, that says nothing about the model."""
+
+    def checked(group: Group, own: Sequence[Verdict]) -> tuple[Verdict, ...]:
+        causes = (rollout.unscorable for rollout in group.rollouts)
+        return tuple(Verdict.unscorable(cause) if cause else v for cause, v in zip(causes, own, strict=False))
+
+    return [replace(group, verdicts=checked(group, own)) for group, own in zip(groups, verdicts, strict=True)]
 
 
 def scored(reward: Reward, groups: Sequence[Group]) -> list[Group]:

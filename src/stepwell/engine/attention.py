@@ -1,6 +1,6 @@
 """The hook through which stock transformers models use our attention patterns."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,8 +11,6 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 IMPLEMENTATION = "stepwell"
-CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""All but cuDNN's, which plans afresh for every new shape."""
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 KeysValues = dict[int, tuple[Tensor, Tensor]]
@@ -39,6 +37,12 @@ class Pattern(Protocol):
         """Takes [batch, heads, tokens, head size] and returns [batch, tokens, heads, head size]."""
 
 
+def steady_kernels(device: torch.device) -> AbstractContextManager[Any]:
+    """All of CUDA's attention kernels but cuDNN's, which plans afresh for every new shape."""
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(kernels) if device.type == "cuda" else nullcontext()
+
+
 def prefers_float32(states: Tensor) -> bool:
     """Without AMX, a processor's fused kernel takes up to three times as long in bfloat16."""
     return states.is_cpu and not _HAS_AMX
@@ -50,7 +54,7 @@ def fused_attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bia
         wide = query.float(), key.float(), value.float(), None if bias is None else bias.float()
         with torch.autocast("cpu", enabled=False):
             return fused_attention(layer, *wide).to(query.dtype)
-    with sdpa_kernel(CUDA_KERNELS) if query.is_cuda else nullcontext():
+    with steady_kernels(query.device):
         return scaled_dot_product_attention(
             query, key, value, bias, is_causal=bias is None, scale=layer.scale, enable_gqa=query.shape[1] > key.shape[1]
         )

@@ -6,10 +6,12 @@ import torch
 
 from stepwell.core import Sample, Sampling, describe, log, unwatched
 from stepwell.engine.bursts import Graphs
+from stepwell.engine.hardware import release_memory
+from stepwell.engine.learner import MOMENT_BYTES
 from stepwell.engine.passes import Pass, PlainPass, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
-from stepwell.engine.sampling import Request, Sampler
+from stepwell.engine.sampling import Request
 from stepwell.engine.shared_sampler import SharedSampler
 
 CACHE_SHARE_OF_MEMORY = 0.25
@@ -20,7 +22,7 @@ MEAN_GAP_ALLOWED = {torch.float32: 1e-4, torch.bfloat16: 0.25}
 
 @dataclass(frozen=True)
 class Backend:
-    sampler: Sampler
+    sampler: SharedSampler | PlainSampler
     update_pass: Pass
 
 
@@ -50,13 +52,15 @@ def shared_sampler(policy: Policy, rows: int | None = None, burst: int | None = 
     """Sized for the policy's device."""
     rows = rows or (128 if policy.device.type == "cpu" else 256)
     burst = burst or (CUDA_BURST_TOKENS if policy.device.type == "cuda" else 1)
-    return SharedSampler(policy, rows, _cache_bytes(policy) // policy.cache_bytes_per_token, burst)
+    trained = sum(weight.numel() for weight in policy.parameters.values() if weight.dtype == torch.float32)
+    return SharedSampler(policy, rows, cache_tokens(policy, trained), burst)
 
 
 def _with_graphs(sampler: SharedSampler) -> SharedSampler:
     graphed = replace(sampler, repeat=Graphs(sampler.policy.device))
     if obstacle := fast_path_obstacle(graphed):
         log.warning("Decoding can't use CUDA graphs (%s). --no-cuda-graphs skips this trial.", obstacle)
+        release_memory()
         return sampler
     return graphed
 
@@ -88,11 +92,13 @@ def fast_path_obstacle(sampler: SharedSampler) -> str | None:
     return None if gap <= MEAN_GAP_ALLOWED[policy.hardware.dtype] else f"log-probabilities differ by {gap:.2g}"
 
 
-def _cache_bytes(policy: Policy) -> int:
+def cache_tokens(policy: Policy, trained_weights: int) -> int:
     """A GPU is ours alone, and the update needs none of the cache's memory until sampling has ended."""
     total = policy.hardware.total_memory
     if policy.device.type != "cuda":
-        return int(CACHE_SHARE_OF_MEMORY * total)
+        return int(CACHE_SHARE_OF_MEMORY * total) // policy.cache_bytes_per_token
     weights = sum(weight.nbytes for weight in policy.model.parameters())
-    moments = 2 * sum(weight.nbytes for weight in policy.parameters.values() if weight.dtype == torch.float32)
-    return int(CACHE_SHARE_OF_SPARE_GPU_MEMORY * max(0, total - weights - moments))
+    held = max(weights, torch.cuda.memory_allocated(policy.device))  # A judge or a second model counts too.
+    autocast_copy = policy.size * policy.hardware.dtype.itemsize if policy.model.dtype != policy.hardware.dtype else 0
+    spare = total - held - autocast_copy - MOMENT_BYTES * trained_weights
+    return int(CACHE_SHARE_OF_SPARE_GPU_MEMORY * max(0, spare)) // policy.cache_bytes_per_token

@@ -1,6 +1,8 @@
 """Decoding many tokens in a row, without the host waiting for the device in between."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -44,13 +46,30 @@ class Graphs:
         # Nothing in a graph's own memory outlives a replay, so all can share it.
         pool = next((other.pool() for other in self._graphs.values()), None)
         side.wait_stream(main)
-        with torch.cuda.stream(side):
-            step()  # Libraries set up their work space on first use, which can't be captured.
-            # The default mode would also forbid what other threads do, such as NCCL's watchdog.
-            with torch.cuda.graph(graph, pool=pool, stream=side, capture_error_mode="thread_local"):
-                step()
-        main.wait_stream(side)
+        try:
+            with torch.cuda.stream(side):
+                # Libraries set up their work space on first use, which can't be captured. And a step that waits for
+                # the device must fail here, since a failed capture can leave torch's allocator broken.
+                with waits_refused():
+                    step()
+                # The default mode would also forbid what other threads do, such as NCCL's watchdog.
+                with torch.cuda.graph(graph, pool=pool, stream=side, capture_error_mode="thread_local"):
+                    step()
+        finally:
+            main.wait_stream(side)
         return graph
+
+
+@contextmanager
+def waits_refused() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 @cache

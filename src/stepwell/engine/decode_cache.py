@@ -56,6 +56,10 @@ class DecodeCache:
                 picked = new.transpose(0, 1).index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
                 stored[first_row : first_row + len(paths)] = picked.transpose(1, 2)
 
+    def read_row(self, row: int, length: int) -> KeysValues:
+        """A copy of its first tokens."""
+        return {i: (k[row, :, :length].clone(), v[row, :, :length].clone()) for i, (k, v) in self._states.items()}
+
     def copy_rows(self, moves: list[tuple[int, int]]) -> None:
         """Applies (source, destination) moves as if all at once."""
         if not moves:

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,9 @@ from stepwell.engine.passes import Pass, token_logprobs
 from stepwell.engine.policy import Policy
 
 Totals = defaultdict[str, float]
+
+MOMENT_BYTES = 8
+"""For each trained weight. The optimizer's two moments come with the first update, and stay."""
 
 
 class Learner:
@@ -44,6 +49,8 @@ class Learner:
         """Rises whenever the weights change."""
         self.changes = 0
         """Counts the updates, and other weights for as long as those are being tried."""
+        self.rescores = False
+        """Whether the sampler's log-probabilities are of another distribution, and give way to this learner's."""
         self._on_policy = False
         self._begin(fused=True)
 
@@ -67,6 +74,9 @@ class Learner:
         totals: Totals = defaultdict(float)
         norms: list[float] = []
         gap, refused = None, 0
+        if self.rescores:
+            scored = self._scored([s for s in samples if s.loss == "policy" and self._teaches(s)])
+            samples = [replace(s, old_logprobs=scored[s]) if s in scored else s for s in samples]
         for mini_batch in _mini_batches(samples, max(self.mini_batches, least_mini_batches)):
             batch = self.backward(mini_batch, on_policy=on_policy and not norms)
             if not batch["run_tokens"]:
@@ -75,7 +85,8 @@ class Learner:
             if norm is None:
                 refused += 1
                 continue
-            if not norms and batch["sampled_tokens"]:  # Later mini-batches differ from the sampler by design.
+            # Later mini-batches differ from the sampler by design.
+            if not norms and batch["sampled_tokens"] and not self.rescores:
                 gap = batch["gap"] / batch["sampled_tokens"]
             norms.append(norm)
             for name, value in batch.items():
@@ -97,7 +108,18 @@ class Learner:
         denominator = sum(len(sample.advantages) for sample in samples)
         self.policy.activate()
         self._on_policy = on_policy
-        return self._accumulate([s for s in samples if any(s.advantages) or self.objective.kl], denominator)
+        return self._accumulate(list(filter(self._teaches, samples)), denominator)
+
+    def _teaches(self, sample: Sample) -> bool:
+        return any(sample.advantages) or bool(self.objective.kl)
+
+    def _scored(self, samples: list[Sample]) -> dict[Sample, tuple[float, ...]]:
+        self.policy.activate()
+        scored = {}
+        for batch in self.update_pass.micro_batches(samples, self.micro_batch_tokens):
+            values = iter(token_logprobs(self.update_pass, self.policy, batch, self.objective.temperature).tolist())
+            scored |= {sample: tuple(islice(values, len(sample.targets))) for sample in batch}
+        return scored
 
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         while True:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from stepwell.core import Sample
-from stepwell.engine.attention import KeysValues
+from stepwell.engine.attention import KeysValues, steady_kernels
 from stepwell.engine.logprobs import PickedLogprobs
 from stepwell.engine.policy import Policy
 from stepwell.engine.tree import SHORTEST_PREFIX, TokenTree, common_length
@@ -114,10 +114,11 @@ class PlainPass:
         rows = [sample.inputs + (0,) * (width - len(sample.inputs)) for sample in samples]
         predicts = [sample.mask[1:] + (False,) * (width - len(sample.inputs)) for sample in samples]
         real = torch.arange(width, device=policy.device) < lengths[:, None]
-        hidden, head = policy.plain_forward(torch.tensor(rows, device=policy.device), real.long())
-        hidden = hidden[torch.tensor(predicts, device=policy.device)]
-        row_of_token = torch.arange(len(hidden), device=policy.device)
-        _consume_in_chunks(policy, hidden, head, row_of_token, samples, temperature, consume)
+        with steady_kernels(policy.device):
+            hidden, head = policy.plain_forward(torch.tensor(rows, device=policy.device), real.long())
+            hidden = hidden[torch.tensor(predicts, device=policy.device)]
+            row_of_token = torch.arange(len(hidden), device=policy.device)
+            _consume_in_chunks(policy, hidden, head, row_of_token, samples, temperature, consume)
 
     def sharing_prefix(self, policy: Policy, samples: Sequence[Sample]) -> AbstractContextManager["PlainPass"]:
         return nullcontext(self)

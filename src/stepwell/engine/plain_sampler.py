@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from stepwell.core import Progress, Sampling, StepwellError, log
+from stepwell.engine.attention import steady_kernels
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Completion, Request, StopRule, draw, finish_reason
@@ -28,7 +29,11 @@ class PlainSampler:
         rows = [(request, sample) for request in requests for sample in range(request.count)]
         row_tokens = max((len(request.prompt) for request in requests), default=0) + sampling.max_new_tokens
         done: dict[int, Completion] = {}
-        with self.policy.for_sampling(), _neutral_generation_config(self.policy.model):
+        with (
+            self.policy.for_sampling(),
+            _neutral_generation_config(self.policy.model),
+            steady_kernels(self.policy.device),
+        ):
             while waiting := [index for index in range(len(rows)) if index not in done]:
                 chosen = waiting[: max(1, min(self.max_rows, self.cache_tokens // row_tokens))]
                 batch = _Batch([rows[index] for index in chosen], sampling, stops, progress)

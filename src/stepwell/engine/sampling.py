@@ -22,6 +22,12 @@ class Request:
     prompt: Tokens
     count: int
     seed: int
+    goes_on: bool = False
+    """Whether the next call may continue its completions. A sampler may keep their states until then, and no longer."""
+    follows: int = 0
+    """How much of the prompt is a prompt and its completion from the last call, under the same weights."""
+    group: int | None = None
+    """The turns of one group go to the same rank, which has their states."""
 
     def noise(self, sample: int) -> np.random.Generator:
         """Each sample has its own stream, so it doesn't depend on how requests are batched or shared out."""

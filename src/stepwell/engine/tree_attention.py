@@ -48,9 +48,7 @@ class TreeAttention:
             self._biases[layer.window] = self._block_biases(layer.window, query.dtype)
 
         visible = [states[0].index_select(1, self._key_nodes)[None] for states in (key, value)]
-        if layer.softcap is not None or not query.is_cpu:  # Only the processor takes grouped heads with a mask.
-            visible = [states.repeat_interleave(query.shape[1] // key.shape[1], 1) for states in visible]
-        keys, values = (states.split(self._key_counts, 2) for states in visible)
+        keys, values = (with_heads_for(layer, query, states).split(self._key_counts, 2) for states in visible)
         blocks = zip(query.split(self._query_counts, 2), keys, values, self._biases[layer.window], strict=True)
         return torch.cat([_attend_block(layer, *block).transpose(1, 2) for block in blocks], 1)
 
@@ -67,6 +65,13 @@ class TreeAttention:
         return biases
 
 
+def with_heads_for(layer: Layer, query: Tensor, states: Tensor) -> Tensor:
+    """Only the processor takes grouped heads with a mask."""
+    if layer.softcap is None and query.is_cpu:
+        return states
+    return states.repeat_interleave(query.shape[1] // states.shape[1], 1)
+
+
 def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return _attend_branch(layer, query, key, value)
@@ -76,7 +81,7 @@ def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias:
 
 
 def _attend_branch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """A block this long is one branch, so its attention is plainly causal, with the queries at the end."""
+    """A block this long is one branch. Its attention is plainly causal, with the queries at the end."""
     length = query.shape[2]
     before = key.shape[2] - length
     if layer.softcap is None and (layer.window or key.shape[2]) >= key.shape[2] and before <= length:

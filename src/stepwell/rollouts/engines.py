@@ -10,13 +10,14 @@ from typing import Any
 from stepwell.core import InputError, ModelFacts, Reward, Task, describe, log
 from stepwell.core.atomic import PARTIAL
 from stepwell.engine.adapters import add_adapter
-from stepwell.engine.backend import choose_backend
+from stepwell.engine.backend import cache_tokens, choose_backend
 from stepwell.engine.hardware import choose_hardware, release_memory
 from stepwell.engine.identity import identify
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import adapter_base, load_for_inference, load_policy, load_tokenizer
 from stepwell.engine.objective import Objective
 from stepwell.engine.passes import Pass
+from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
 from stepwell.engine.ranks.learner import DataParallelLearner
 from stepwell.engine.ranks.sampler import DataParallelSampler
@@ -27,7 +28,9 @@ from stepwell.engine.settings import (
     LoadingSettings,
     ServingSettings,
 )
+from stepwell.engine.shared_sampler import SharedSampler
 from stepwell.engine.vllm.local import LocalClient, local_obstacle
+from stepwell.engine.vllm.memory import crowding
 from stepwell.engine.vllm.proof import prove_adapter_is_applied
 from stepwell.engine.vllm.sampler import Client, VllmSampler, WeightSync
 from stepwell.engine.vllm.server import ServerClient
@@ -52,6 +55,7 @@ class Engines:
         self._vllm: WeightSync | None = None
         self._vllm_unasked = False
         self._models: dict[str, LocalModel] = {}
+        self._own_samplers: dict[str, SharedSampler | PlainSampler] = {}
         if world:
             world.members[self.name] = self
 
@@ -132,7 +136,11 @@ class Engines:
     @everywhere
     def equip(self, role: str, config: PolicyConfig) -> tuple[LocalModel, Learner | None]:
         policy, tokenizer = self._loaded[role]
-        backend = choose_backend(policy, **config.backend.model_dump())
+        options = config.backend.model_dump()
+        if self.world and self._adapter.shard:  # FSDP's hooks would fork streams within each capture.
+            options["cuda_graphs"] = False
+        backend = choose_backend(policy, **options)
+        self._own_samplers[role] = backend.sampler
         model = local_model(config, policy, tokenizer, backend.sampler)
         learner = None
         if config.update:
@@ -199,14 +207,26 @@ class Engines:
         """Called once every policy is equipped."""
         for learner in self._learners.values():
             learner.begin_training()
-        if self._vllm:
-            self._start_vllm(self._models[POLICY])
-
-    def _start_vllm(self, model: LocalModel) -> None:
-        sampler = model.sampler
-        assert isinstance(sampler, VllmSampler)
         policies = [learner.policy for learner in self._learners.values()]
         trained = sum(weight.numel() for policy in policies for weight in policy.parameters.values())
+        for own in self._own_samplers.values():  # Other models may have joined it on the device.
+            own.cache_tokens = min(own.cache_tokens, cache_tokens(own.policy, trained))
+        if self._vllm and self._vllm_unasked:
+            own = self._own_samplers[POLICY]
+            if reason := crowding(own.policy, self._longest_sequence, trained, own.max_rows, own.cache_tokens):
+                log.info("Sampling without vLLM (%s).", reason)
+                self.close()
+        if self._vllm:
+            self._start_vllm(self._models[POLICY], trained)
+
+    @everywhere
+    def rescore(self, roles: Collection[str]) -> None:
+        for role in self._learners.keys() & roles:
+            self._learners[role].rescores = True
+
+    def _start_vllm(self, model: LocalModel, trained: int) -> None:
+        sampler = model.sampler
+        assert isinstance(sampler, VllmSampler)
         try:
             sampler.sync.client.start(self._longest_sequence, trained)
             sampler.sync.serving = True
@@ -219,6 +239,9 @@ class Engines:
             log.warning("Sampling without vLLM, which is slower. %s", describe(error))
         else:
             log.info("Sampling with vLLM.")
+            # vLLM's probabilities are those after top-p and top-k, so a ratio would start below one.
+            served = {role: m.sampling for role, m in self._models.items() if isinstance(m.sampler, VllmSampler)}
+            self.rescore([role for role, sampling in served.items() if sampling.top_k or sampling.top_p < 1])
             return
         self.close()
         release_memory()

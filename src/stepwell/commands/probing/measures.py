@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import compress
 from statistics import fmean
 
-from stepwell.core import Group, Sample, StepwellError, Summary, Task, derive_seed, mean_or_none
+from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
@@ -36,7 +36,7 @@ def update_seconds(context: Context, groups: Sequence[Group]) -> float:
     """For a step in which every group has signal. One group is timed, at a rate that changes nothing."""
     group = sorted(groups, key=lambda group: group.generated_tokens)[len(groups) // 2]
     started = time.perf_counter()
-    context.learner.update([Sample.of(group.prompt_ids, rollout.token_ids, 1.0) for rollout in group.rollouts], 0.0)
+    context.learner.update([group.sample_of(rollout, 1.0) for rollout in group.rollouts if rollout.token_ids], 0.0)
     return (time.perf_counter() - started) * context.config.prompts_per_step
 
 

@@ -38,6 +38,11 @@ class DataParallelLearner(Learner):
     ) -> Metrics:
         return super().update(samples, learning_rate, least_mini_batches, on_policy)
 
+    def _scored(self, samples: list[Sample]) -> dict[Sample, tuple[float, ...]]:
+        with self.whole_weights():
+            own = super()._scored(self._share(samples))
+        return {sample: values for share in self.world.collect(own) for sample, values in share.items()}
+
     def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
         totals: Totals = defaultdict(float)
         if samples:

@@ -28,8 +28,9 @@ class DataParallelSampler:
 
     @everywhere
     def sample_shares(self, requests: Sequence[Request], sampling: Sampling) -> list[list[Completion]]:
-        size = self.world.size
+        ranks = [(place if r.group is None else r.group) % self.world.size for place, r in enumerate(requests)]
+        share = [request for request, rank in zip(requests, ranks, strict=True) if rank == self.world.rank]
         with self._learner.whole_weights() if self._learner else nullcontext():
-            own = self._own.sample(requests[self.world.rank :: size], sampling, self._stops, unwatched)
-        shares = self.world.collect(own)
-        return [shares[index % size][index // size] for index in range(len(requests))]
+            own = self._own.sample(share, sampling, self._stops, unwatched)
+        shares = list(map(iter, self.world.collect(own)))
+        return [next(shares[rank]) for rank in ranks]

@@ -1,1 +1,1 @@
-"""vLLM as the sampler. Written against its release 0.32."""
+"""vLLM as the sampler. Written against its releases 0.32 and 0.36."""

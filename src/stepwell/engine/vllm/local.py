@@ -1,22 +1,25 @@
 """vLLM inside this process. On a GPU it takes turns with the trainer, and sleeps in between."""
 
 import os
+import random
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from stepwell.core import InputError, Progress, StepwellError, describe
 from stepwell.engine.four_bit import is_packed
 from stepwell.engine.hardware import release_memory
 from stepwell.engine.policy import Policy
-from stepwell.engine.vllm.memory import MOST_SEQUENCES, memory_share
+from stepwell.engine.vllm.memory import MOST_SEQUENCES, budget
 from stepwell.engine.vllm.server import Generated, Job
 
-RELEASE = "0.32"
+RELEASES = ("0.32", "0.33", "0.34", "0.35", "0.36")
 INSTALL = "pip install 'stepwell[vllm]'"
 SLEEPLESS_SHARE = 0.35
 BATCHED_TOKENS = 4096
@@ -41,7 +44,9 @@ def local_obstacle(policy: Policy) -> str | None:
         installed = version("vllm")
     except PackageNotFoundError:
         return f"it is not installed: {INSTALL}"
-    return None if installed.startswith(f"{RELEASE}.") else f"it is release {installed}, not {RELEASE}: {INSTALL}"
+    if ".".join(installed.split(".")[:2]) not in RELEASES:
+        return f"it is release {installed}, not one from {RELEASES[0]} to {RELEASES[-1]}: {INSTALL}"
+    return None
 
 
 class LocalClient:
@@ -70,17 +75,19 @@ class LocalClient:
         options = {"max_model_len": longest_sequence} | self._options
         if "gpu_memory_utilization" not in options:
             sleeps = options["enable_sleep_mode"]
-            share = memory_share(self._policy, longest_sequence, trained_weights) if sleeps else SLEEPLESS_SHARE
+            share = budget(self._policy, longest_sequence, trained_weights).share() if sleeps else SLEEPLESS_SHARE
             options["gpu_memory_utilization"] = share
         try:
             from vllm import LLM
 
             # Its warm-up fails on a batch that is larger than all its sequences together.
             batch = min(BATCHED_TOKENS, options["max_num_seqs"] * longest_sequence)
-            self._llm = LLM(**{"max_num_batched_tokens": batch} | options)
-        except ImportError as error:
-            raise InputError(f"--sampler vllm needs vLLM ({describe(error)}): {INSTALL}") from error
+            with _process_kept():
+                self._llm = LLM(**{"max_num_batched_tokens": batch} | options)
         except Exception as error:  # It loads a model's own code, which may raise anything.
+            _clean_up_after(error)
+            if isinstance(error, ImportError):
+                raise InputError(f"--sampler vllm needs vLLM ({describe(error)}): {INSTALL}") from error
             raise InputError(f"vLLM didn't start ({describe(error)}). See its log, and --vllm-args.") from error
         self._sleep()
 
@@ -137,7 +144,36 @@ class LocalClient:
             with suppress(StepwellError):  # Shutting down unmaps its memory, which sleep has done already.
                 self._wake()
             self._llm.llm_engine.engine_core.shutdown()
-        self._llm = None
+            self._llm = None
+            release_memory()  # A later run in this process starts it again.
+
+
+@contextmanager
+def _process_kept() -> Iterator[None]:
+    """Starting, vLLM seeds every random generator and leaves torch one thread."""
+    python, numpy, threads = random.getstate(), np.random.get_state(), torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_num_threads(threads)
+
+
+def _clean_up_after(error: BaseException | None) -> None:
+    """vLLM does this only on shutting down, and a failed start leaves no engine to shut down."""
+    while error:  # The tracebacks' frames hold the engine that was half built.
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    with suppress(Exception):  # The start's own error says more.
+        from vllm.device_allocator.cumem import CuMemAllocator
+        from vllm.distributed.parallel_state import cleanup_dist_env_and_memory
+
+        cleanup_dist_env_and_memory()
+        if CuMemAllocator.instance:
+            CuMemAllocator.instance.release_pools()
+    release_memory()
 
 
 def _generated(output: Any) -> Generated:

@@ -3,7 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -42,7 +42,19 @@ class WeightSync:
         self.client, self.folder = client, folder
         self.serving = False
         self._held: dict[str, tuple[object, str]] = {}
+        self._awake: ExitStack | None = None
         shutil.rmtree(folder, ignore_errors=True)
+
+    def wake(self) -> None:
+        if not self._awake:
+            awake = ExitStack()
+            awake.enter_context(self.client.awake())
+            self._awake = awake
+
+    def rest(self) -> None:
+        awake, self._awake = self._awake, None
+        if awake:
+            awake.close()
 
     def current(self, policy: Policy, learner: Learner | None) -> str | None:
         """Brings vLLM up to date, and returns the adapter to ask for."""
@@ -97,9 +109,12 @@ class VllmSampler:
     ) -> list[list[Completion]]:
         if not self.sync.serving:
             return self.own.sample(requests, sampling, stops, progress)
-        jobs = self._jobs(requests, sampling)
-        with self.sync.client.awake():
+        jobs, results = self._jobs(requests, sampling), []
+        if jobs:
+            self.sync.wake()
             results = self.sync.client.generate(self.sync.current(self.policy, self.learner), jobs, progress)
+        if not any(request.goes_on for request in requests):  # Sleep would empty its cache between turns.
+            self.sync.rest()
         return [_completions(*pair, sampling, stops) for pair in zip(requests, results, strict=True)]
 
     @contextmanager
@@ -124,5 +139,5 @@ class VllmSampler:
 def _completions(request: Request, result: list[Generated], sampling: Sampling, stops: StopRule) -> list[Completion]:
     result = result * (request.count if sampling.temperature == 0 else 1)
     if len(result) != request.count or any(not ids or len(ids) != len(logs) for ids, logs in result):
-        raise StepwellError("vLLM's reply lacks completions, token ids or log-probabilities. Is it release 0.32?")
+        raise StepwellError("vLLM's reply lacks completions, token ids or log-probabilities. Is it older than 0.32?")
     return [Completion(tuple(ids), tuple(logs), finish_reason(ids, sampling, stops) or "stop") for ids, logs in result]

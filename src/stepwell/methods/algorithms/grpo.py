@@ -34,7 +34,7 @@ def group_samples(group: Group, number: int, settings: GrpoSettings) -> list[Sam
     """Completions that couldn't be scored take no part in the update."""
     scorable = [r for r, verdict in zip(group.rollouts, group.verdicts, strict=True) if verdict.score is not None]
     return [
-        replace(Sample.of(group.prompt_ids, rollout.token_ids, advantage, rollout.logprobs), group=number)
+        replace(group.sample_of(rollout, advantage), group=number)
         for rollout, advantage in zip(scorable, compute_advantages(group.rewards, settings), strict=True)
     ]
 

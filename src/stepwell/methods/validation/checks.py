@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from stepwell.core import Hook, Metrics, Row, State, Step, Summary, Tables, Task, log
-from stepwell.core.reward import without_trace
+from stepwell.core.reward import scored, without_trace
 from stepwell.core.settings import MANY, Settings, setting
 from stepwell.loop import Context, Problems
 from stepwell.loop.best_checkpoint import BestCheckpoint, near_the_best
@@ -117,7 +117,7 @@ class Validation(Hook):
         log.info("Checking the weights on %d questions.", len(self.questions))
         groups = self.best.ask(self.questions, weights)
         with without_trace(self.grader):
-            return [worth(verdict) for [verdict] in self.grader.verdicts(groups)]
+            return [worth(group.verdicts[0]) for group in scored(self.grader, groups)]
 
     def _passes(self, scores: Sequence[float]) -> bool:
         earlier, split = [check["scores"] for check in self.checks], len(self.unseen)

@@ -1,0 +1,55 @@
+"""What only a pretend GPU can show: failed captures, and the memory of a card that isn't there."""
+
+import pytest
+import tiny
+import torch
+from pretend_cuda import pretend_cuda
+
+from stepwell.core import Sample, Sampling, unwatched
+from stepwell.engine.backend import cache_tokens, choose_backend
+from stepwell.engine.bursts import repeat_plainly
+from stepwell.engine.hardware import choose_hardware
+from stepwell.engine.loading import load_policy
+from stepwell.engine.passes import token_logprobs
+from stepwell.engine.sampling import Request
+
+
+@pytest.fixture
+def gpu():
+    with pretend_cuda() as device:
+        yield device
+
+
+def policy():
+    return load_policy(tiny.model(), choose_hardware("cuda", "bfloat16"), lora_rank=4)
+
+
+def test_it_refuses_what_cuda_refuses(gpu):
+    there = torch.ones(2, device="cuda")
+    with pytest.raises(RuntimeError, match="same device"):
+        there + torch.ones(2)
+    with pytest.raises(TypeError, match="numpy"):
+        there.numpy()
+
+
+def test_a_model_that_waits_for_the_device_is_never_captured(gpu, caplog):
+    waiting = policy()
+    waiting.decoder.norm.register_forward_pre_hook(lambda _, inputs: inputs if inputs[0].any() else None)
+    assert choose_backend(waiting).sampler.repeat is repeat_plainly
+    assert "can't use CUDA graphs" in caplog.text
+    assert (gpu.counts["captures"], gpu.strict) == (0, False)
+
+
+def test_the_cache_leaves_room_for_other_models(gpu, monkeypatch):
+    alone = cache_tokens(own := policy(), 0)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: own.hardware.total_memory // 2)
+    assert cache_tokens(own, 0) == pytest.approx(alone / 2, rel=1e-3)
+
+
+def test_the_plain_path_keeps_off_cudnn(gpu):
+    own, allowed = policy(), set()
+    own.decoder.norm.register_forward_pre_hook(lambda *_: allowed.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    backend = choose_backend(own, fast_paths=False)
+    backend.sampler.sample([Request((5, 6), 1, 0)], Sampling(max_new_tokens=1), lambda _: False, unwatched)
+    token_logprobs(backend.update_pass, own, [Sample.of((5, 6), (7,))], 1.0)
+    assert allowed == {False}
