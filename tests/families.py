@@ -19,6 +19,7 @@ HYBRID |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key
 GEMMA4 = WINDOWED | {"num_hidden_layers": 4, "layer_types": WINDOWED["layer_types"] * 2, "num_kv_shared_layers": 2}
 GEMMA4 |= {"global_head_dim": 16, "hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": tiny.VOCABULARY}
 GEMMA4 |= {"final_logit_softcapping": 3.0, "pad_token_id": tiny.EOS}
+MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 32}
 SHORT_POSITIONS = 16
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
 
@@ -47,6 +48,12 @@ FAMILIES = {
         "text_config": TEXT | {"model_type": "mistral", "head_dim": 8},
         "vision_config": TOWER | {"model_type": "pixtral", "image_size": 8, "patch_size": 4, "head_dim": 8},
     },
+    "lfm2": TEXT | {"layer_types": ["conv", "full_attention"]},
+    "granitemoehybrid": TEXT | MAMBA | {"layer_types": ["mamba", "attention"], "num_local_experts": 0},
+    "falcon_h1": TEXT | MAMBA | {"mamba_d_ssm": 32, "head_dim": 8},
+    "nemotron_h": {name: value for name, value in TEXT.items() if name != "num_hidden_layers"}
+    | {"layers_block_type": ["mamba", "attention", "mlp"], "head_dim": 8, "chunk_size": 32}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 8, "n_groups": 2, "ssm_state_size": 8},
     "phi3": TEXT | {"original_max_position_embeddings": SHORT_POSITIONS, "rope_parameters": LONGROPE},
 }
 

@@ -134,9 +134,8 @@ class Bridge:
                 "The data has no answers for `bridge.reward` to go by. Name them with answer_column, "
                 "or give the trainer a reward function, or an environment with `get_reward`."
             )
-        limit, end = trainer.args.max_completion_length, trainer.processing_class.eos_token_id
-        self._is_cut_off = lambda ids: limit is not None and len(ids) >= limit and ids[-1] != end
-        tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+        limit, ends, tokenizer = trainer.args.max_completion_length, trainer.eos_token_ids, _tokenizer(trainer)
+        self._is_cut_off = lambda ids: limit is not None and len(ids) >= limit and ids[-1] not in ends
         self._as_text = ControlTokens(tokenizer).broken_up
         if self._config.chat and any(_has_tools(task) or task.templated for task in self._tasks):
             arguments = trainer.chat_template_kwargs
@@ -167,7 +166,7 @@ class Bridge:
             data=self._problems.train,
             targets=self._problems.targets,
             network=model,
-            tokenizer=trainer.processing_class,
+            tokenizer=_tokenizer(trainer),
         )
 
     def _pick(self, trainer: Any, generate: Callable[..., Any], inputs: list[dict[str, Any]]) -> Any:
@@ -211,6 +210,11 @@ class Bridge:
     def close(self) -> None:
         """Ends the graders' helper processes."""
         self._grader.close()
+
+
+def _tokenizer(trainer: Any) -> Any:
+    """A vision model comes with a processor, which holds it."""
+    return getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
 
 
 def _has_tools(task: Task) -> bool:

@@ -145,6 +145,12 @@ def test_a_checkpoint_of_a_killed_run_in_another_dtype(short, tmp_path, form):
 
 
 class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        files = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in ("adapter_config.json", "LICENSE")]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(files).encode())
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append((self.path, body))
@@ -181,6 +187,8 @@ def test_a_push_makes_a_private_repository_and_a_failed_one_loses_nothing(short,
             stepwell.export(short["out"], tmp_path / "kept", push="me/sums")
     assert json.loads(created).get("private") or json.loads(created)["visibility"] == "private"
     sent = [line["value"] for line in map(json.loads, commit.splitlines()) if line["key"] == "file"]
+    deleted = [line["value"]["path"] for line in map(json.loads, commit.splitlines()) if line["key"] == "deletedFile"]
+    assert deleted == ["adapter_config.json"]
     assert path == "/api/models/me/sums/commit/main"
     assert {own["path"]: base64.b64decode(own["content"]) for own in sent} == {
         file.name: file.read_bytes() for file in exported.iterdir()

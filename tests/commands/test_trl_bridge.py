@@ -1,4 +1,7 @@
+import families
 import pytest
+import tiny
+from transformers import CLIPImageProcessorPil, LlavaProcessor
 from trl import GRPOConfig, GRPOTrainer
 
 import stepwell
@@ -54,3 +57,19 @@ def test_retrieval_keeps_its_order_across_a_resume(tutored_model, tmp_path):
 def test_methods_that_need_our_loop_are_refused():
     with pytest.raises(stepwell.InputError, match="not by dapo"):
         Bridge(ROWS, method="dapo")
+
+
+def test_a_vision_model_comes_with_a_processor(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = tiny.TEMPLATE.replace(
+        "m.content", "m.content if m.content is string else m.content[0].text"
+    )
+    processor = LlavaProcessor(CLIPImageProcessorPil(), tokenizer, chat_template=tokenizer.chat_template)
+    bridge, model = Bridge(ROWS, method="uniform"), families.save("mistral3", tmp_path / "model")
+    sizes = {"per_device_train_batch_size": 2, "num_generations": 2, "max_completion_length": 2, "max_steps": 1}
+    config = GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, report_to=[], save_strategy="no", **sizes)
+    trainer = GRPOTrainer(model, bridge.reward, args=config, train_dataset=bridge.dataset, processing_class=processor)
+    trainer.eos_token_ids.append(tiny.END)
+    bridge.attach(trainer)
+    assert trainer.train().global_step == 1
+    assert [bridge._is_cut_off([9, last]) for last in (tiny.EOS, tiny.END, 9)] == [False, False, True]

@@ -6,8 +6,10 @@ import logging
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import formatdate
+from threading import Barrier
 from types import SimpleNamespace
 
 import chat_server
@@ -16,7 +18,7 @@ from chat_server import KEY
 
 import stepwell
 from stepwell import Task
-from stepwell.core import endpoint
+from stepwell.core import endpoint, throttle
 from stepwell.core.endpoint import Endpoint, RequestFailed
 from stepwell.rollouts.endpoint import EndpointModel
 
@@ -186,3 +188,60 @@ def test_judging_at_an_endpoint_needs_no_torch(echo):
 assert stepwell.grade([{ROW}])[0]["correct"] is None and "openai" not in sys.modules
 assert stepwell.grade([{ROW}], judge="lean", judge_url="{echo.url}")[0]["correct"] and "torch" not in sys.modules"""
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+LOADING = 503, {}, {"code": 503, "message": "Loading model", "type": "unavailable_error"}
+
+
+def test_a_server_that_is_loading_its_model_is_waited_for(server):
+    def pause(seconds):
+        server.pauses.append(seconds)
+        server.failure = LOADING if len(server.pauses) < 10 else None
+
+    server.failure, endpoint.time.sleep = LOADING, pause
+    assert server.client.reply(TASK) == "Yes"
+
+
+def test_one_that_never_gets_ready_is_waited_for_once(server):
+    endpoint.time.monotonic = lambda: 30 * sum(server.pauses)
+    assert failure_of(server, *LOADING) == "HTTP 503, its model is still loading"
+    first = len(server.requests)
+    failure_of(server, *LOADING)
+    assert first > len(server.requests) - first == 4
+
+
+def test_a_server_that_answers_in_turn_gets_fewer_requests_at_once(monkeypatch):
+    now, crowd, replied, pair, at_once = [0.0], Barrier(8), Barrier(8), Barrier(2), []
+    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    client = Endpoint("http://127.0.0.1", key_env="TEST_KEY", seconds=60, retries=0)
+
+    def queued(path, place, read):
+        """Four are answered within the minute, and the others run out of time."""
+        crowd.wait(10)
+        now[0] = 60
+        if place >= 4:
+            replied.wait(10)
+            raise RequestFailed("ReadTimeout")
+
+    def first(place):
+        with suppress(RequestFailed):
+            client.post("", place)
+            replied.wait(10)
+
+    def slow(*_):
+        at_once.append(client._throttle._open)
+        pair.wait(10)
+        now[0] += 20
+
+    with ThreadPoolExecutor(8) as pool:
+        client._request = queued
+        list(pool.map(first, range(8)))
+        client._request = slow
+        list(pool.map(client.post, [""] * 8, range(8)))
+    assert max(at_once) == 2
+
+
+def test_content_may_come_in_parts(echo):
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "Yes"}]
+    echo.chunks = [json.dumps({"choices": [{"message": {"content": parts}}]}).encode()]
+    assert model_at(echo.url).reply(TASK) == "Yes"

@@ -2,6 +2,8 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import families
 import pytest
@@ -18,13 +20,13 @@ from stepwell.core.thinking import outside_thinking
 from stepwell.engine import adapters, passes
 from stepwell.engine.backend import choose_backend
 from stepwell.engine.hardware import choose_hardware
-from stepwell.engine.loading import load_model, load_policy
+from stepwell.engine.loading import load_model, load_policy, load_tokenizer
 from stepwell.engine.passes import PlainPass, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.sampling import Request
 from stepwell.rollouts.renderer import PromptFormat, Renderer
 
-PLAIN = {"qwen3_5", "qwen3_5_moe_text", "gpt_oss"}
+PLAIN = {"qwen3_5", "qwen3_5_moe_text", "gpt_oss", "lfm2", "granitemoehybrid", "falcon_h1", "nemotron_h"}
 REQUESTS = [Request(prompt, 3, seed) for seed, prompt in enumerate([(5, 6, 7), (5, 6, 8, 9, 10, 11, 12, 13, 14, 15)])]
 SAMPLING = Sampling(max_new_tokens=10)
 
@@ -144,6 +146,8 @@ def test_the_plain_sampler_takes_fewer_rows_when_memory_runs_out(caplog):
 
 HARMONY = ["<|start|>", "<|end|>", "<|return|>", "<|channel|>", "<|message|>"]
 GEMMA = ["<|turn>", "<turn|>", "<|channel>", "<channel|>", "<|think|>"]
+MUSE = ["<|start|>", "<|message|>", "<|eom|>", "<|eot|>"]
+TO_SELF = " to=self<|message|>4?<|eom|><|start|>assistant"
 ANALYSIS = "<|channel|>analysis<|message|>4?<|end|><|start|>assistant"
 
 
@@ -152,6 +156,7 @@ ANALYSIS = "<|channel|>analysis<|message|>4?<|end|><|start|>assistant"
     [
         ("gptoss", HARMONY, f"{ANALYSIS}<|channel|>final<|message|>5<|return|>", ANALYSIS),
         ("gemma4", GEMMA, "<|channel>thought\n4?<channel|>5<turn|>", "<|channel>thought\n4"),
+        ("muse_glimmer", MUSE, f"{TO_SELF} to=user<|message|>5<|eot|>", TO_SELF),
         ("qwen3_5_think", ["<|im_start|>", "<|im_end|>"], "4?\n</think>\n\n5<|im_end|>", "4"),
     ],
 )
@@ -178,3 +183,39 @@ def test_gpt_oss_is_unpacked_from_mxfp4_which_has_no_gradient(tmp_path, monkeypa
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", noting)
     assert not getattr(load_model(str(tmp_path), torch.float32), "is_quantized", False)
     assert asked["quantization_config"].dequantize
+
+
+def test_a_quantizer_without_a_gradient_is_refused():
+    model = tiny.model()
+    model.is_quantized = True
+    model.hf_quantizer = SimpleNamespace(is_trainable=False, quantization_config=SimpleNamespace(quant_method="awq"))
+    with pytest.raises(stepwell.InputError, match=r"quantized \(awq\)"):
+        load_policy(model, choose_hardware("cpu", "float32"), lora_rank=4)
+
+
+def test_a_model_with_an_encoder_is_refused(tmp_path):
+    transformers.BartConfig().save_pretrained(tmp_path)
+    with pytest.raises(stepwell.InputError, match="an encoder and a decoder"):
+        load_model(str(tmp_path), torch.float32)
+
+
+def test_a_call_that_follows_a_message_to_oneself_is_kept():
+    calls = "to=sum<|message|>1<|eom|><|start|>assistant to=sum<|message|>2"
+    assert outside_thinking(f"{TO_SELF} {calls}") == calls
+
+
+def test_mistrals_own_tokenizer_class_is_never_taken(tmp_path, monkeypatch):
+    """vLLM installs mistral_common, with which transformers prefers that class wherever it finds tekken.json."""
+    load = mock.Mock(wraps=transformers.AutoTokenizer.from_pretrained)
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", load)
+    assert load_tokenizer(families.save("mistral3", tmp_path)).chat_template == tiny.TEMPLATE
+    assert load.call_args.kwargs["mistral_format"] is False
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_a_vision_models_export_has_its_processor(small, tmp_path, lora_rank):
+    settings = small("mistral3") | {"lora_rank": lora_rank, "max_new_tokens": 2}
+    Path(settings["model"], "processor_config.json").write_text('{"patch_size": 4}')
+    stepwell.train(**settings)
+    exported = stepwell.export(settings["out"], tmp_path / "exported")
+    assert json.loads((exported / "processor_config.json").read_text()) == {"patch_size": 4}

@@ -60,7 +60,7 @@ def export(
 
     import torch
 
-    from stepwell.commands.export_weights import merged_checkpoint, merged_result
+    from stepwell.commands.export_weights import copy_processor, merged_checkpoint, merged_result
 
     with sole_writer(destination):
         moved = os.fspath(Path(model).expanduser()) if model else None
@@ -72,6 +72,7 @@ def export(
         with new_folder(destination, replace=False) as partial:
             merged.model.to(getattr(torch, dtype)).save_pretrained(partial)
             _prompting_tokenizer(renderer, form, trained.note(form)).save_pretrained(partial)
+            copy_processor(merged.model, settings["model"], partial)
             card.write(partial)
     if push:
         upload(destination, push)

@@ -1,13 +1,16 @@
 """The weights that an export starts from: a run's result, or one of its checkpoints."""
 
 import os
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from transformers.utils import cached_file
 
 from stepwell.core import InputError, Summary
 from stepwell.core.atomic import exists
@@ -21,6 +24,8 @@ from stepwell.runs.checkpoints import read_checkpoint
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import RunFolder, model_source
 from stepwell.runs.start import kept_base, kept_start
+
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,18 @@ def merged_checkpoint(run: RunFolder, path: Path, settings: Mapping[str, Any], m
     named = settings.get("tokenizer")
     summary = {"cost": {"steps": record["step"]}, "base_model": base} | _measured(run, path, record["step"])
     return Merged(model, _tokenizer(start, None if named == PYTHON_OBJECT else named), summary)
+
+
+def copy_processor(model: Any, start: str, folder: Path) -> None:
+    """Servers refuse a vision model without these. A run's full weights lack them, so its start is looked at too."""
+    if model.config.get_text_config() is model.config:
+        return
+    for name in PROCESSOR_FILES:
+        for source in dict.fromkeys((model.name_or_path, start)):
+            with suppress(OSError, ValueError):  # Each family has only some of them.
+                if found := cached_file(source, name):
+                    shutil.copyfile(found, folder / name)
+                    break
 
 
 def _merged(folder: Path, base: str | None) -> Any:

@@ -9,15 +9,19 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from contextvars import ContextVar, copy_context
 from email.utils import parsedate_to_datetime
+from threading import Lock
 from typing import Any
 
-from stepwell.core import InputError, NoReply
+from stepwell.core import InputError, NoReply, log
+from stepwell.core.throttle import Throttle
 
 CHAT_PATH = "/chat/completions"
 FIRST_PAUSE_SECONDS = 0.5
 RATE_LIMIT_FACTOR = 20
 """Limits are counted by the minute, which three retries should outlast."""
 LONGEST_PAUSE_SECONDS = 120.0
+LOADING_SECONDS, LOADING_PAUSE_SECONDS = 600.0, 2.0
+LOADING = "its model is still loading"
 NO_CREDIT = "insufficient_quota"
 HEADERS = {"Content-Type": "application/json", "User-Agent": "stepwell", "Connection": "close"}
 LOGGERS = ("openai._base_client", "httpx2", "httpcore2.connection", "httpcore2.http11", "httpcore2.proxy")
@@ -45,6 +49,9 @@ class Endpoint:
 
         self.root = url.rstrip("/").removesuffix(CHAT_PATH)
         self.seconds, self.retries, self.max_bytes = seconds, retries, max_bytes
+        self._throttle = Throttle(seconds)
+        self._loading = Lock()
+        self._loading_until: float | None = None
         self._key = os.environ.get(key_env, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The key in ${key_env} holds characters that a header can't. Set it again.")
@@ -66,13 +73,29 @@ class Endpoint:
         attempt = 0
         while True:
             try:
-                return copy_context().run(self._request, path, body, read)
+                with self._throttle.turn():
+                    result = copy_context().run(self._request, path, body, read)
+                self._loading_until = None
+                return result
             except RequestFailed as failure:
+                if LOADING in str(failure) and self._waited_for_loading():
+                    continue
                 if not failure.transient or attempt == self.retries:
                     raise
                 factor = RATE_LIMIT_FACTOR if failure.status == 429 and not failure.pause else 1
                 time.sleep(min(max(failure.pause, factor * FIRST_PAUSE_SECONDS * 2**attempt), LONGEST_PAUSE_SECONDS))
                 attempt += 1
+
+    def _waited_for_loading(self) -> bool:
+        """All requests share one allowance, so a server that never gets ready doesn't cost it for each."""
+        with self._loading:
+            if (until := self._loading_until) is None:
+                until = self._loading_until = time.monotonic() + LOADING_SECONDS
+                log.info("Waiting for %s to load its model.", self.root)
+        if time.monotonic() > until:
+            return False
+        time.sleep(LOADING_PAUSE_SECONDS)
+        return True
 
     def _request(self, path: str, body: dict[str, Any], read: Callable[[bytes], Any]) -> Any:
         import openai
@@ -82,7 +105,8 @@ class Endpoint:
             return read(self._client.post(path, cast_to=bytes, content=json.dumps(body).encode()))
         except openai.APIStatusError as error:
             code, parameter = self._quotable(error.code), self._quotable(error.param)
-            message = ", ".join(filter(None, (f"HTTP {error.status_code}", code, parameter)))
+            loading = LOADING if error.status_code == 503 and "loading" in error.message.lower() else ""
+            message = ", ".join(filter(None, (f"HTTP {error.status_code}", code, parameter, loading)))
             refused = parameter if code in ("unsupported_parameter", "unsupported_value") else ""
             raise RequestFailed(message, error.status_code, _pause(error.response.headers), refused) from None
         except (openai.APIConnectionError, OSError) as error:

@@ -15,6 +15,7 @@ THINKING_TAGS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|channel>": "<channel|>",
     "<|channel|>": "<|channel|>final<|message|>",
+    "to=self<|message|>": "to=user<|message|>",
 }
 """Each opening, with what ends the reasoning. Every channel but the final one is reasoning."""
 OPENINGS = (*THINKING_TAGS, "<answer>")
@@ -23,7 +24,9 @@ MARKS = frozenset({*OPENINGS, *THINKING_TAGS.values(), "</answer>", "<|message|>
 
 # The final channel may name a format. Decoded without special tokens, its header is one word.
 _FINAL_CHANNEL = r"<\|channel\|>final\b[^\n{]{0,40}?<\|message\|>|assistantfinal"
-_ENDING = re.compile("|".join([*map(re.escape, THINKING_TAGS.values()), _FINAL_CHANNEL]))
+# A message to oneself lasts until one to anybody else, such as a tool.
+_TO_SELF = r"to=self<\|message\|>(?s:(?!to=self<).)*?(?=to=(?!self<)[\w.-]{1,99}<\|message\|>)"
+_ENDING = re.compile("|".join([*map(re.escape, THINKING_TAGS.values()), _FINAL_CHANNEL, _TO_SELF]))
 _OPENING = re.compile("|".join(map(re.escape, THINKING_TAGS)))
 _END_OF_MESSAGE = re.compile(r"<\|(?:return|end)\|>\s*\Z")
 

@@ -14,6 +14,8 @@ from stepwell.engine.policy import text_decoder
 
 # An adapter on fused experts rebuilds them all for every token, and one on a router makes the routing unsteady.
 _LEFT_OUT = re.compile(r"\.(experts|router|gate|shared_expert_gate)\b|\.lora_")
+# Their fused kernels read the weights of `out_proj` directly, so PEFT refuses an adapter there.
+_MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 _ADAPTED_LAYER = re.compile(r"base_model\.model\.(.+)\.lora_A\.")
 
 
@@ -21,7 +23,8 @@ def adapted_layers(model: Any) -> set[str]:
     """The text decoder's linear layers, without a vision tower, routers or routed experts."""
     inside = set(text_decoder(model).modules()) - {model.get_output_embeddings()}
     linear = (name for name, m in model.named_modules() if m in inside and isinstance(m, torch.nn.Linear | Conv1D))
-    return {name.replace(".base_layer", "") for name in linear if not _LEFT_OUT.search(name)}
+    names = {name.replace(".base_layer", "") for name in linear if not _LEFT_OUT.search(name)}
+    return {name for name in names if not (model.config.model_type in _MAMBAS and name.endswith(".out_proj"))}
 
 
 def add_adapter(model: Any, name: str, rank: int, alpha: float, seed: int, saved: Collection[str] = ()) -> Any:

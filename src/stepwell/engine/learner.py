@@ -115,7 +115,7 @@ class Learner:
 
     def _scored(self, samples: list[Sample]) -> dict[Sample, tuple[float, ...]]:
         self.policy.activate()
-        scored = {}
+        scored: dict[Sample, tuple[float, ...]] = {}
         for batch in self.update_pass.micro_batches(samples, self.micro_batch_tokens):
             values = iter(token_logprobs(self.update_pass, self.policy, batch, self.objective.temperature).tolist())
             scored |= {sample: tuple(islice(values, len(sample.targets))) for sample in batch}

@@ -100,16 +100,22 @@ def _load(
         raise load_error("model", model, error) from error
 
 
+def needs_image_class(model_type: str | None) -> bool:
+    """Whether it loads only whole, with its vision tower."""
+    return model_type in IMAGE_MODELS and model_type not in TEXT_MODELS
+
+
 def _pretrained(name: str, hardware: Hardware, four_bit: bool) -> Any:
     config = PreTrainedConfig.get_config_dict(name)[0]
+    if config.get("is_encoder_decoder"):  # Some would load without a word, as their decoder alone.
+        raise InputError(f"{name} has an encoder and a decoder. Give a model that is a decoder alone.")
     method = (config.get("quantization_config") or {}).get("quant_method")
     if four_bit and method not in (None, "bitsandbytes"):
         raise InputError(f"{name} is already quantized ({method}). Leave out --load-in-4bit.")
     options = packing_options(hardware) if four_bit and not method else {}
     if method in UNPACKED:
         options = {"quantization_config": UNPACKED[method](dequantize=True)}
-    with_images = config.get("model_type") in IMAGE_MODELS and config["model_type"] not in TEXT_MODELS
-    kind = AutoModelForImageTextToText if with_images else AutoModelForCausalLM
+    kind = AutoModelForImageTextToText if needs_image_class(config.get("model_type")) else AutoModelForCausalLM
     loaded = kind.from_pretrained(name, dtype=hardware.dtype, **options)
     keep_differentiable(loaded)
     if getattr(loaded.config.get_text_config(), "attn_logit_softcapping", None):

@@ -127,6 +127,8 @@ def _completion(reply: bytes) -> Rollout:
     whole = json.loads(reply)
     choice = whole["choices"][0]
     content, calls = choice["message"]["content"], calls_in(choice["message"].get("tool_calls"))
+    if isinstance(content, list):  # Reasoning comes in parts of another type.
+        content = "".join(part["text"] for part in content if part["type"] == "text")
     text = "\n".join(filter(None, [content if isinstance(content, str) else "", written(calls)]))
     tokens = (whole.get("usage") or {}).get("completion_tokens")
     return Rollout(
