@@ -1,5 +1,6 @@
 """What the engine's scripts work out, as against what they time."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -19,12 +20,30 @@ def test_the_readmes_model_decodes_in_few_steps_and_graphs_on_80_gibibytes():
     assert count.shapes < 32
 
 
-def test_the_gpu_check_compares_best_with_best_and_only_if_all_ran(tmp_path):
-    from gpu_check import run, speed_over_trl
+def test_the_gpu_check_compares_the_best_that_ran_and_reports_every_part(tmp_path, monkeypatch):
+    import gpu_check
 
-    seconds = {"Stepwell": 8, "Stepwell, vLLM": 4, "TRL": 20, "TRL, vLLM": 6}
-    parts = {name: {"passed": True, "seconds": time} for name, time in seconds.items()}
-    assert speed_over_trl(parts) == 1.5
-    late = run(["-c", "import time; time.sleep(60)"], deadline=0)
-    assert late["output"][-1] == "Out of time."
-    assert speed_over_trl(parts | {"TRL, vLLM": late}) is None
+    seconds = {"Stepwell": 8, "Stepwell, vLLM": 4, "TRL": 20, "TRL, vLLM": None}
+    late = gpu_check.run(["-c", "import time; time.sleep(60)"], 0)
+    assert (late["passed"], late["output"][-1]) == (False, "Out of time.")
+
+    def run(command, _):
+        name = command[1]
+        if name in ("learning", "TRL, vLLM"):
+            return dict(late)
+        figures = {"contestants": list(seconds)} if name == "model" else {"seconds": seconds.get(name)}
+        (tmp_path / f"{name}.json").write_text(json.dumps(figures))
+        return {"passed": True, "output": []}
+
+    monkeypatch.setattr(gpu_check, "run", run)
+    assert not gpu_check.check(tmp_path / "result", tmp_path)
+    result = json.loads((tmp_path / "result").read_text())
+    assert (list(result["parts"]), result["speed_over_trl"]) == (["model", *gpu_check.CHECKS, *seconds, "tests"], 5)
+
+
+def test_the_bundle_holds_what_its_wheels_need_and_nothing_large():
+    from gpu_bundle import needed
+
+    names = needed("3.11").keys()
+    assert {"trl", "pydantic-core", "antlr4-python3-runtime"} <= names
+    assert not names & {"torch", "scikit-learn"}
