@@ -25,7 +25,8 @@ ON_THAT_MACHINE = {
     "scipy",
     "pandas",
     "pyarrow",
-}  # SymPy and mpmath come with torch.
+}
+"""SymPy and mpmath come with torch."""
 UNUSED = {"sentence-transformers", "hf-xet"}
 FOR_THE_CHECK = ["trl", "hypothesis"]
 PLATFORMS = [f"manylinux{tag}_x86_64" for tag in ("_2_28", "_2_27", "_2_17", "2014", "1")]
