@@ -16,6 +16,7 @@ LAYERS = [
     "data",
     "rewards",
     "engine",
+    "envs",
     "rollouts",
     "runs",
     "evaluation",

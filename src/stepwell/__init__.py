@@ -17,6 +17,8 @@ from stepwell.commands.study import study
 from stepwell.commands.tiers import tiers
 from stepwell.commands.train import train
 from stepwell.core import Curriculum, Group, InputError, Reward, Rollout, RunInterrupted, StepwellError, Task, Verdict
+from stepwell.envs.builtin import builtin_tool
+from stepwell.envs.tools import tool_calls
 from stepwell.grading.equivalence import equivalent
 from stepwell.grading.extraction import final_answer
 from stepwell.methods.curricula.ttc.selectors import sift
@@ -33,6 +35,7 @@ __all__ = [
     "Task",
     "Verdict",
     "answer",
+    "builtin_tool",
     "compare",
     "equivalent",
     "evaluate",
@@ -45,5 +48,6 @@ __all__ = [
     "sift",
     "study",
     "tiers",
+    "tool_calls",
     "train",
 ]

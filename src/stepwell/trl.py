@@ -55,6 +55,8 @@ class Bridge:
     def __init__(self, data: Any, **settings: Any) -> None:
         show_messages()
         values, objects = separate({"data": data, **settings})
+        if values.keys() & {"tool", "environment"}:
+            raise InputError("With a Bridge, TRL runs the tools and the environment. Give them to its trainer.")
         config = train_config({"method": "goldilocks"} | values)
         method = self._method = find_method(config.method, objects.get("method"))
         config = self._config = without_idle(config, method, values)

@@ -127,3 +127,26 @@ def test_a_conversation_gets_the_schema_that_it_lacks_as_text():
     prompt = renderer.encode(Task(id="", question="Which?", kind="sql", messages=turns, shared_schema=schema))
     assert renderer.tokenizer.decode(prompt) == f"<bos><turn>u:Which?\n\n{schema}<end><turn>a:"
     assert prompt.count(tiny.END) == 1
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("count", [1, 2])
+def test_what_comes_between_turns_is_what_the_template_writes(family, count):
+    task, renderer = conversation(), family_renderer(family)
+    call = task.messages[2] | {"tool_calls": task.messages[2]["tool_calls"][:1]}
+    whole = renderer.encode(replace(task, messages=(*task.messages[:2], call, task.messages[3] | {"name": "tide"})))
+    # Checkpoints declare these as stops, which a bare template can't.
+    ends = renderer.tokenizer.get_added_vocab().keys() & {
+        "<|call|>",
+        "<|observation|>",
+        "<|tool_response>",
+        "<|im_end|>",
+    }
+    renderer.stop_ids |= set(renderer.tokenizer.convert_tokens_to_ids(list(ends)))
+    between = renderer.offering(task.tools).between_turns(min(renderer.stop_ids), task.messages[3 : 3 + count])
+    text = renderer.tokenizer.decode(between)
+    assert "4173" in text and "@" not in text
+    if count == 1:
+        assert whole[-len(between) :] == between and whole[-len(between) - 1] in renderer.stop_ids
+    else:
+        assert "5284" in text

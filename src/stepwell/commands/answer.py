@@ -1,12 +1,13 @@
 """`stepwell.answer` and `stepwell answer`: a model's answers to questions that have none."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stepwell.commands.episodes import opened_environments
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, derive_seed, log
@@ -15,10 +16,11 @@ from stepwell.core.settings import MANY, PathText, TextList, setting, validated
 from stepwell.core.terminal import progress_bar, show_messages
 from stepwell.data.reading import Skipped
 from stepwell.data.settings import DataSettings
+from stepwell.envs.settings import EpisodeSettings
 from stepwell.evaluation.answer_files import AnswerFile, with_columns
 from stepwell.evaluation.answers import Answer, agreed_answer, agreed_reply
 from stepwell.evaluation.reuse import model_identity
-from stepwell.grading.settings import AnswerFormat
+from stepwell.grading.settings import AnswerFormat, SandboxSettings
 from stepwell.kinds.sql import tables_of
 from stepwell.loop.problems import read_as_given
 from stepwell.rollouts.settings import AskingSettings, InferenceConfig
@@ -44,7 +46,7 @@ class AnswerSettings(AskingSettings):
     answer_format: AnswerFormat = setting("any", "Where an answer counts. A run has its own.")
 
 
-class AnswerConfig(AnswerSettings, InferenceConfig, DataSettings):
+class AnswerConfig(AnswerSettings, InferenceConfig, EpisodeSettings, SandboxSettings, DataSettings):
     pass
 
 
@@ -62,9 +64,11 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
     if not config.model or bool(config.data) == bool(config.question):
         raise InputError("Give --model, and either --data or --question.")
     file = AnswerFile(Path(config.out).expanduser()) if config.out else None
-    with file.claimed() if file else nullcontext():
+    with file.claimed() if file else nullcontext(), ExitStack() as stack:
         trained = Trained.of(objects.get("model", config.model), objects.get("tokenizer", config.tokenizer))
         config = trained.passed_on(config).by_default(samples=1 if values.get("temperature") == 0 else 8)
+        trained.warn_of_lost_code(values, ("tool", "environment"))
+        environments = stack.enter_context(opened_environments(config, objects))
         entries = _read(config, objects)
         inputs = [entry.columns or {} for entry in entries]
         entries = _as_in_training(entries, trained, values)
@@ -73,6 +77,7 @@ def answer(model: Any = None, data: Any = None, **settings: Any) -> list[dict[st
 
         source, tokenizer = model_and_tokenizer(config, objects)
         config, model = load_local(config, source, tokenizer, boxed_only=config.answer_format == "boxed")
+        model = model.within(environments)
         answers = file.begin(_job(config, source, model, entries, whole_replies)) if file else []
         if answers:
             log.info("Going on after %d of %d questions.", len(answers), len(entries))
@@ -128,6 +133,7 @@ def _job(config: AnswerConfig, source: Any, model: "LocalModel", entries: Entrie
     if (identity := model_identity(source, config.seed)) == PYTHON_OBJECT:
         return None
     asking = [getattr(config, name) for name in (*AskingSettings.model_fields, "answer_format", "max_prompt_tokens")]
+    asking += [model.environments.digest] if model.environments else []
     return f"{derive_seed(identity, asking, model.renderer.form, entries, whole_replies):016x}"
 
 
@@ -147,7 +153,7 @@ def _batches(
         for start in range(done - done % size, len(entries), size):
             batch, seed = entries[start : start + size], derive_seed(config.seed, "answer", start)
             asked = [entry for entry in batch if isinstance(entry, Task) and id(entry) in usable]
-            groups = {id(group.task): group for group in model.rollouts(asked, samples, seed, progress=advance)}
+            groups = {id(group.task): group for group in model.whole_rollouts(asked, samples, seed, advance)}
             cut_off += sum(all(r.finish == "length" for r in group.rollouts) for group in groups.values())
             yield [
                 agreed(groups[id(entry)]) if id(entry) in groups else _unasked(entry)

@@ -9,9 +9,11 @@ from safetensors import SafetensorError, safe_open
 
 from stepwell.commands.configuration import Request
 from stepwell.commands.paths import starting_model
+from stepwell.commands.trained import OWN_CODE
 from stepwell.core import ModelFacts, Reward
 from stepwell.core.user_code import object_identity
 from stepwell.engine.settings import AdapterSettings, LoadingSettings, ServingSettings
+from stepwell.envs.environments import Environments
 from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
 from stepwell.loop.plan import Plan
 from stepwell.runs.folder import WEIGHTS, RunFolder
@@ -28,6 +30,7 @@ class Loader:
     started: float
     engines: "Engines | None" = None
     """Given under a launcher, where every rank has its own."""
+    environments: Environments | None = None
     _facts: ModelFacts | None = None
 
     def __call__(self, config: RunConfig, method: Method, problems: Problems) -> Recipe:
@@ -45,6 +48,7 @@ class Loader:
             engines.use_vllm(config.part(ServingSettings), folder.path)
         model, learner = engines.equip(POLICY, config.policy_config())
         assert learner
+        model = model.within(self.environments)
         problems = problems.within_limit(model, votes=method.votes)
         context = Context(
             config=config,
@@ -52,7 +56,7 @@ class Loader:
             targets=problems.targets,
             network=model.policy.model,
             tokenizer=model.renderer.tokenizer,
-            objects={name: object_identity(self.objects[name]) for name in self.objects.keys() & {"reward", "measure"}},
+            objects={name: object_identity(self.objects[name]) for name in OWN_CODE if name in self.objects},
             facts=facts,
             model=model,
             learner=learner,

@@ -72,7 +72,8 @@ def run_config(request: Request, objects: Mapping[str, Any], folder: RunFolder) 
         _check_unchanged(
             validated(TrainConfig, saved.values), config, request.values.keys() - idle_settings(method), folder
         )
-    if config.model is None or not (config.data or config.targets or method.source or "method" in objects):
+    has_problems = config.data or config.targets or config.environment
+    if config.model is None or not (has_problems or method.source or "method" in objects):
         raise InputError(f"A new run needs --model and --data. There is no run to resume in {folder.path}.")
     kept = {name: saved.values[name] for name in saved.derived if RULES[name].varies != "freely"}
     return train_config(values, kept)

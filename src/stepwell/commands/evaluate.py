@@ -1,19 +1,21 @@
 """`stepwell.evaluate` and `stepwell eval`."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from stepwell.commands.episodes import opened_reward
 from stepwell.commands.objects import model_and_tokenizer, separate
-from stepwell.commands.reward import build_reward
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Reward, Summary, Task
 from stepwell.core.atomic import exists
 from stepwell.core.settings import PathText, Settings, TextList, setting, validated
 from stepwell.core.terminal import show_messages
+from stepwell.data.games import SEEDS
 from stepwell.data.overlap import shares_questions
 from stepwell.data.settings import DataSettings
+from stepwell.envs.environments import Environments
+from stepwell.envs.settings import EpisodeSettings
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.reuse import continued, model_identity
 from stepwell.grading.settings import RewardSettings
@@ -30,7 +32,7 @@ class QuestionSettings(Settings):
     out: PathText | None = setting(None, "A .jsonl file for each question's results. An unfinished one is continued.")
 
 
-class EvalConfig(InferenceConfig, QuestionSettings, RewardSettings, DataSettings):
+class EvalConfig(InferenceConfig, QuestionSettings, EpisodeSettings, RewardSettings, DataSettings):
     pass
 
 
@@ -42,27 +44,32 @@ def evaluate(model: Any = None, data: Any = None, **settings: Any) -> dict[str, 
     """
     show_messages()
     values, objects = separate({"model": model, "data": data, **settings})
+    if values.get("environment"):
+        values.setdefault("data", SEEDS)
     if "model" not in values or not values.get("data"):
         raise InputError("Give both --model and --data.")
     config = validated(EvalConfig, values)
     if config.out:
         check_outside_runs(Path(config.out).expanduser())
     trained = Trained.of(objects.get("model", config.model), objects.get("tokenizer", config.tokenizer))
-    config, history = (
-        trained.passed_on(config).by_default(usual_instruction=not config.has_own_reward),
-        trained.history(),
-    )
+    config, history = trained.passed_on(config), trained.history()
     readings = read_as_given(objects.get("data", config.data), config, split="test", keep_columns=config.reads_columns)
     tasks = in_form([task for reading in readings for task in reading.tasks], history.form, config)
     trained.warn_of_lost_code(values)
-    with closing(build_reward(config.part(RewardSettings), objects, config.device)) as reward:
-        result = _measure(config, objects, reward, tasks, history)
+    with opened_reward(config, objects, config.device) as (config, reward, environments):
+        config = config.by_default(usual_instruction=not config.has_own_reward)
+        result = _measure(config, objects, reward, environments, tasks, history)
     unknown = trained.settings.get("targets") and not history.targets
     return {**result, "transductive": None if unknown else shares_questions(tasks, history.targets)}
 
 
 def _measure(
-    config: EvalConfig, objects: Mapping[str, Any], reward: Reward, tasks: list[Task], history: History
+    config: EvalConfig,
+    objects: Mapping[str, Any],
+    reward: Reward,
+    environments: Environments | None,
+    tasks: list[Task],
+    history: History,
 ) -> Summary:
     usable = scorable(tasks, reward, "evaluation")
 
@@ -72,6 +79,7 @@ def _measure(
 
     source, tokenizer = model_and_tokenizer(config, objects)
     config, model = load_local(config, source, tokenizer, boxed_only=config.answer_format == "boxed")
+    model = model.within(environments)
     usable = model.within_limit(usable, "evaluation")
     evaluator = Evaluator(
         prompt=config.part(PromptSettings),

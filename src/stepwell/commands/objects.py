@@ -9,8 +9,8 @@ from stepwell.grading.settings import REFERENCE
 from stepwell.runs.config import PYTHON_OBJECT
 from stepwell.runs.folder import model_source
 
-SINGLE = ("model", "tokenizer", "method", "measure")
-SEVERAL = ("data", "eval", "targets", "reward")
+SINGLE = ("model", "tokenizer", "method", "measure", "environment")
+SEVERAL = ("data", "eval", "targets", "reward", "tool")
 
 
 def _is_name(value: Any) -> bool:
@@ -20,6 +20,8 @@ def _is_name(value: Any) -> bool:
 def separate(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the settings, with a placeholder for each object, and the objects. None means "not given"."""
     values = {name: value for name, value in given.items() if value is not None}
+    if "tools" in values:  # The flag is repeated, but the keyword takes a list.
+        values["tool"] = values.pop("tools")
     objects = {}
     for name in (*SINGLE, *SEVERAL):
         value = values.get(name, "")

@@ -11,13 +11,12 @@ from typing import Any
 
 from stepwell.commands.assembly import Loader
 from stepwell.commands.configuration import Request, read_request, taking_over
+from stepwell.commands.episodes import opened_reward
 from stepwell.commands.objects import separate
 from stepwell.commands.probing.advice import advice
-from stepwell.commands.reward import build_reward
 from stepwell.core import InputError, Summary, Task
 from stepwell.core.reward import scored
 from stepwell.core.terminal import show_messages
-from stepwell.grading.settings import RewardSettings
 from stepwell.loop import Context
 from stepwell.loop.problems import read_inputs
 from stepwell.methods.auto import recipe_for
@@ -48,8 +47,8 @@ def _probe(request: Request, objects: Mapping[str, Any]) -> Summary:
         raise InputError("Give both --model and --data.")
     config, history = taking_over(config, objects, RunFolder(config.out))
     with (
-        closing(build_reward(config.part(RewardSettings), objects, config.device)) as grader,
-        closing(Loader(objects, grader, request, time.monotonic())) as load,
+        opened_reward(config, objects, config.device) as (config, grader, environments),
+        closing(Loader(objects, grader, request, time.monotonic(), environments=environments)) as load,
     ):
         # The recipe is the one that training would make, so that the two never disagree.
         job = Job(inputs=read_inputs(config, objects, history), grader=grader, picker=objects.get("method"))

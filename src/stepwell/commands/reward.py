@@ -6,14 +6,21 @@ from typing import Any
 from stepwell.core import InputError, Model, Reward
 from stepwell.core.endpoint import Endpoint
 from stepwell.core.user_code import load_object, object_name
-from stepwell.grading.settings import REFERENCE, RewardSettings
+from stepwell.grading.settings import ENVIRONMENT, REFERENCE, RewardSettings
 from stepwell.rewards.combined import CombinedReward
+from stepwell.rewards.environment import EnvironmentReward
 from stepwell.rewards.reference import ReferenceReward
 from stepwell.rewards.user import function_reward
 from stepwell.rollouts.endpoint import EndpointModel
 
 
-def build_reward(settings: RewardSettings, objects: Mapping[str, Any], device: str | None = None) -> Reward:
+def build_reward(
+    settings: RewardSettings,
+    objects: Mapping[str, Any],
+    device: str | None = None,
+    *,
+    has_environment_reward: bool = False,
+) -> Reward:
     """`objects` holds the reward and the measure, if they were passed from Python. `device` is for a local judge."""
 
     def reference() -> ReferenceReward:
@@ -24,11 +31,21 @@ def build_reward(settings: RewardSettings, objects: Mapping[str, Any], device: s
     weights = settings.reward_weights or (1.0,) * len(items)
     if len(weights) != len(items):
         raise InputError(f"--reward-weights needs a number for each --reward: {len(items)}, not {len(weights)}.")
+    if has_environment_reward and ENVIRONMENT not in items:
+        items, weights = [*items, ENVIRONMENT], (*weights, 1.0)  # As in TRL.
+    elif ENVIRONMENT in items and not has_environment_reward:
+        raise InputError(f"--reward {ENVIRONMENT} needs an --environment with get_reward, or with Gymnasium's step.")
     if list(items) == [REFERENCE] and weights == (1,) and not measure:
         return reference()
     terms: dict[str, Reward] = {}
     for place, item in enumerate(items, 1):
-        term = reference() if item == REFERENCE else _term(item, "--reward")
+        term = (
+            reference()
+            if item == REFERENCE
+            else EnvironmentReward()
+            if item == ENVIRONMENT
+            else _term(item, "--reward")
+        )
         name = item.rpartition(":")[2] if isinstance(item, str) else object_name(item)
         terms[f"{name}-{place}" if name in terms else name] = term
     return CombinedReward(terms, weights, _term(measure, "--measure") if measure else None, reference)

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.commands.assembly import Loader
 from stepwell.commands.configuration import Request, read_request, run_config, taking_over
+from stepwell.commands.episodes import opened_reward
 from stepwell.commands.objects import separate
 from stepwell.commands.per_target import train_per_target
 from stepwell.commands.report import report
-from stepwell.commands.reward import build_reward
 from stepwell.core import StepwellError, Summary, log
 from stepwell.core.terminal import forgiving_output, show_messages
 from stepwell.engine.ranks.launch import launched_rank
-from stepwell.grading.settings import RewardSettings
 from stepwell.loop import RunConfig, more_steps
 from stepwell.loop.problems import read_inputs
 from stepwell.loop.signals import deferred_signals
@@ -48,6 +47,7 @@ def train(
     - `model`, `tokenizer`: loaded ones. The model is trained in place.
     - `data`, `eval`, `targets`: lists of rows or of `Task`, or a `datasets.Dataset`.
     - `reward`: one or more functions with TRL's signature, or a `Reward`.
+    - `tools`: a list of functions. `environment`: a class.
     - `method`: a `Curriculum`, or a function that makes one from the training tasks.
     """
     started = time.monotonic()
@@ -82,13 +82,13 @@ def _train(
         config, history = taking_over(config, objects, folder)
 
         def execute(config: RunConfig, job: Job) -> Summary:
-            with closing(Loader(objects, job.grader, request, started, engines)) as load:
+            with closing(Loader(objects, job.grader, request, started, engines, environments)) as load:
                 recipe = recipe_for(config, job, load)
                 from stepwell.loop.run import Run  # Late, so that bad input is refused before torch loads.
 
                 return Run(RunFolder(config.out), recipe).execute()
 
-        with closing(build_reward(config.part(RewardSettings), objects, config.device)) as grader:
+        with opened_reward(config, objects, config.device) as (config, grader, environments):
             job = Job(
                 inputs=read_inputs(config, objects, history, rules_of(folder.last_record())),
                 grader=grader,

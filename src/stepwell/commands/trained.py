@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,8 @@ from stepwell.data.forms import QuestionForm, with_labels_of
 from stepwell.data.reading import read_sources
 from stepwell.data.settings import DataSettings
 from stepwell.data.sources import split_options
-from stepwell.grading.settings import REFERENCE
+from stepwell.envs.settings import BUILTIN
+from stepwell.grading.settings import ENVIRONMENT, REFERENCE
 from stepwell.rollouts.settings import EXPORT_NOTE, ModelConfig, PromptSettings
 from stepwell.runs.config import FORMAT_VERSION, PYTHON_OBJECT, check_version
 from stepwell.runs.folder import RunFolder, run_at
@@ -29,6 +30,9 @@ from stepwell.runs.migrations import Rules, labels_as_math, rules_of, trained_by
 
 Config = TypeVar("Config", bound=ModelConfig)
 ASKING = (*PromptSettings.model_fields, "answer_format")
+EPISODES = ("max_turns", "tool_output")
+OWN_CODE = {"reward": "score", "measure": "score", "tool": "answer", "environment": "play"}
+"""The settings that name the user's code, and what a run does with it."""
 TOKENIZER_CONFIG = "tokenizer_config.json"
 COLUMNS = tuple(name for name in DataSettings.model_fields if name.endswith("_column"))
 READING = (*COLUMNS, "kind", "choice_answers", "decimal")
@@ -65,7 +69,14 @@ class Trained:
         """What an export keeps. It names no file, so the way back to the run's questions is left in the cache."""
         settings = {name: self.settings[name] for name in (*ASKING, "eval_max_new_tokens") if name in self.settings}
         settings |= self._reading()
-        settings |= {"reward": [PYTHON_OBJECT]} if self.own_reward else {}
+        if self.own_reward:
+            settings["reward"] = [ENVIRONMENT if self.settings["reward"] == [ENVIRONMENT] else PYTHON_OBJECT]
+        if self.settings.get("tool") or self.settings.get("environment"):
+            settings |= {name: self.settings[name] for name in EPISODES}
+            settings["tool"] = [
+                spec if spec in self._builtin_tools else PYTHON_OBJECT for spec in self.settings["tool"]
+            ]
+            settings["environment"] = self.settings.get("environment") and PYTHON_OBJECT
         note: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "settings": settings,
@@ -91,6 +102,8 @@ class Trained:
         database = (saved_config(self.run).values if self.run and self.is_export else self.settings).get("database")
         if database and exists(database):
             values["database"] = database
+        if self.settings.get("tool") or self.settings.get("environment"):
+            values |= {name: self.settings[name] for name in EPISODES} | {"tool": self._builtin_tools}
         if config.stated.keys() & {"max_new_tokens", "eval_max_new_tokens"}:
             values.pop("max_prompt_tokens", None)
         if length := self.settings.get("eval_max_new_tokens"):
@@ -107,10 +120,17 @@ class Trained:
                 values[name] = stated.pop()
         return values
 
-    def warn_of_lost_code(self, stated: Mapping[str, Any]) -> None:
-        for name in ("reward", "measure"):
-            if self.settings.get(name) and not stated.get(name):  # Opening a run must never run code that it names.
-                log.warning("The run had its own %s. Pass --%s again to score in the same way.", name, name)
+    def warn_of_lost_code(self, stated: Mapping[str, Any], names: Collection[str] = OWN_CODE) -> None:
+        """Opening a run must never run code that it names."""
+        had = {**self.settings, "tool": self.settings.get("tool", []) != self._builtin_tools}
+        for name in names:
+            if had.get(name) and had[name] != [ENVIRONMENT] and not stated.get(name):
+                verb = OWN_CODE[name]
+                log.warning("The run had its own %s. Pass --%s again to %s in the same way.", name, name, verb)
+
+    @property
+    def _builtin_tools(self) -> list[str]:
+        return [spec for spec in self.settings.get("tool", ()) if spec.startswith(BUILTIN)]
 
     def history(self) -> History:
         if self.is_export and not self.run:

@@ -8,12 +8,7 @@ from typing import Any
 import torch
 
 from stepwell.core import describe, log
-
-MISTAKES = (
-    *(ValueError, TypeError, LookupError, ArithmeticError),
-    *(SyntaxError, NameError, AttributeError, AssertionError, FileNotFoundError),
-)
-"""What a bad call leads to. Any other exception is no fault of the model's."""
+from stepwell.envs.outages import MISTAKES
 
 
 class Outages:

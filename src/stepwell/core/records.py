@@ -79,6 +79,14 @@ class Task:
     def labelled(self) -> bool:
         return self.answer is not None or self.suite is not None or self.gym_item is not None
 
+    def followed_by(self, opening: str) -> "Task":
+        """As in TRL, what an environment says first is added to the last turn of the prompt."""
+        if not opening:
+            return self
+        *earlier, last = self.messages or [{"content": ""}]
+        messages = self.messages and (*earlier, last | {"content": last["content"] + opening})
+        return replace(self, question=self.question + opening, messages=messages)
+
     def without_labels(self) -> "Task":
         """A copy built from the question alone, so that no new field can leak an answer."""
         return Task(

@@ -24,12 +24,21 @@ def file_of(spec: str) -> str:
     return spec.rpartition(":")[0]
 
 
-def load_object(spec: str, flag: str, form: str) -> Any:
-    """What `FILE.py:NAME` names."""
+def load_object(spec: str, flag: str, form: str, modules: dict[str, Any] | None = None) -> Any:
+    """What `FILE.py:NAME` names. Calls with the same `modules` run each file only once."""
     file, _, name = spec.rpartition(":")
     path = absolute(file)
     if not file or not name.isidentifier():
         raise InputError(f"{flag} {spec!r} names no {form.lower()}. Write it as FILE.py:{form}.")
+    modules = {} if modules is None else modules
+    module = modules[str(path)] = modules.get(str(path)) or _run_file(file, flag)
+    if not hasattr(module, name):
+        raise InputError(f"{flag}: {file} has no {form.lower()} {name!r}.{suggestion(name, vars(module))}")
+    return getattr(module, name)
+
+
+def _run_file(file: str, flag: str) -> Any:
+    path = absolute(file)
     module_spec = importlib.util.spec_from_file_location(f"{MODULE_PREFIX}{derive_seed(str(path))}", path)
     if not path.is_file() or module_spec is None:
         raise InputError(f"{flag}: there is no Python file {file}.")
@@ -41,9 +50,7 @@ def load_object(spec: str, flag: str, form: str) -> Any:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))  # Cached bytecode can miss a quick edit.
     except (Exception, SystemExit) as error:
         raise InputError(f"{flag}: importing {file} failed{where(error)} ({describe(error)}).") from error
-    if not hasattr(module, name):
-        raise InputError(f"{flag}: {file} has no {form.lower()} {name!r}.{suggestion(name, vars(module))}")
-    return getattr(module, name)
+    return module
 
 
 def _forget_edited(path: Path) -> None:

@@ -29,6 +29,7 @@ class Question(NamedTuple):
     calls: str | None = None
     """The calls that were made next, as JSON."""
     templated: bool = False
+    recording: tuple[Message, ...] = ()
 
 
 def last_question(turns: list[Message]) -> Question:
@@ -42,6 +43,20 @@ def last_question(turns: list[Message]) -> Question:
     calls = [call["function"] for turn in replies for call in turn.get("tool_calls", ())]
     reply = replies[-1]["content"] if replies else None
     return Question(text, asked, reply, calls_text(calls) if calls else None)
+
+
+def recorded_question(turns: list[Message], *, is_game: bool) -> Question:
+    """The turns after the last question are an episode. In a game without calls, all after the first are."""
+    asked = [n for n, turn in enumerate(turns, 1) if turn["role"] == "user"]
+    last_reply = max((n for n, turn in enumerate(turns, 1) if turn["role"] == "assistant"), default=0)
+    has_calls = any("tool_calls" in turn for turn in turns)
+    end = (asked[0] if is_game and not has_calls else asked[-1]) if asked else len(turns)
+    recording = tuple(turns[end:last_reply])
+    # Beside tools, a lone reply is only the answer. Imitating it would teach the model to go without them.
+    if not recording or recording[0]["role"] != "assistant" or not (is_game or has_calls):
+        return last_question(turns)._replace(calls=None)
+    reply = None if is_game or "tool_calls" in recording[-1] else recording[-1]["content"]
+    return last_question(turns[:end])._replace(reply=reply, recording=recording)
 
 
 def each_question(turns: list[Message], start: int) -> list[Question]:

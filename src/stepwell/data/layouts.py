@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stepwell.core import InputError, Message, Task, derive_seed
 from stepwell.data.answers import scalar_text
 from stepwell.data.columns import Columns, find, has_column
 from stepwell.data.damage import refuse_broken_text
-from stepwell.data.exchanges import Question, each_question, last_question, templated_question
+from stepwell.data.exchanges import Question, each_question, last_question, recorded_question, templated_question
 from stepwell.data.fields import Fields, fields_of
 from stepwell.data.options import Options, read_options
 from stepwell.data.question_columns import QuestionColumns, are_puzzles
@@ -24,6 +24,9 @@ from stepwell.data.suites import read_suite
 from stepwell.data.tools import Tool, lifted_tools, read_tools
 from stepwell.data.turns import reply_turns, with_earlier_turns, with_written_calls
 from stepwell.kinds import KINDS
+
+Episodes = Literal["tools", "environment"] | None
+"""With either, a recorded conversation is one task, and the tools that run are the only ones on offer."""
 
 
 class Layout(NamedTuple):
@@ -60,8 +63,9 @@ class RowReader:
         questions_only: bool,
         responses: str | None,
         refined: bool,
+        episodes: Episodes,
     ) -> None:
-        self.report = report
+        self.report, self.episodes = report, episodes
         self.columns = Columns(settings, report)
         self.references = ReferenceReader(settings, self.columns, report, refined)
         self.refined = refined
@@ -98,7 +102,8 @@ class RowReader:
         if fields.declares_kind and isinstance(found, list) and len(found) == 1:
             found = templated_question(found[0]["content"]) or found  # As `select` writes it.
         is_plain = isinstance(found, Question) and not found.templated
-        layout = Layout(row, place, fields, kind, database, read_tools(row, self.columns), is_plain)
+        tools = read_tools(row, self.columns)
+        layout = Layout(row, place, fields, kind, database, () if self.episodes else tools, is_plain)
         if isinstance(found, Question) and found.templated:
             questions = [found]
         else:
@@ -127,12 +132,15 @@ class RowReader:
         if layout.is_plain and (start or len(turns)) == 1 and len(turns) <= 2:
             return layout._replace(fields=fields), [last_question(turns)._replace(messages=None)]
         tools = layout.tools
-        if fields.reply_answers and turns[0]["role"] == "system":
+        if (fields.reply_answers or self.episodes) and turns[0]["role"] == "system":
             # The model's own template shows the tools, so they would stand twice.
             system, defined = lifted_tools(turns[0]["content"])
             turns, tools = [turns[0] | {"content": system}, *turns[1:]], tools or defined
-        if fields.reply_answers:
+        if fields.reply_answers or self.episodes:
             turns = [with_written_calls(turn, tools) for turn in turns]
+        if self.episodes:
+            question = recorded_question(turns, is_game=self.episodes == "environment")
+            return layout._replace(fields=fields, tools=()), [question]
         # A prompt's earlier calls are only its history.
         last_role = turns[-1]["role"]
         is_finished = last_role == "assistant" or (last_role == "tool" and (start or "prompt" not in fields.question))
@@ -201,6 +209,7 @@ class RowReader:
             database=database.name if database else None,
             schema=schema,
             family=family,
+            recording=question.recording,
             columns=row if self.keep_columns else None,
         )
         task = with_schema_shown(task) if kind == "json" else task

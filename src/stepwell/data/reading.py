@@ -12,12 +12,13 @@ from stepwell.data.columns import (
     has_column,
     is_blank,
 )
-from stepwell.data.layouts import RowReader
+from stepwell.data.games import Shown, States
+from stepwell.data.layouts import Episodes, RowReader
 from stepwell.data.limits import excess, row_error
 from stepwell.data.nesting import flattened
 from stepwell.data.options import Options
 from stepwell.data.question_columns import refuse_empty_questions
-from stepwell.data.report import Report, RowProblem
+from stepwell.data.report import Report, RowProblem, Rows
 from stepwell.data.settings import DataSettings
 from stepwell.data.source_kinds import settled
 from stepwell.data.sources import Source, each_source, open_source
@@ -66,6 +67,7 @@ def read_sources(
     questions_only: bool = False,
     optional: Collection[str] = (),
     refined: bool = True,
+    episodes: Episodes = None,
 ) -> list[Reading]:
     """With `questions_only`, entries line up with the rows, and an answer that can't be read costs no question.
 
@@ -80,7 +82,8 @@ def read_sources(
         reader = RowReader(
             source.settings,
             source.report,
-            keep_columns=keep_columns,
+            keep_columns=keep_columns or episodes == "environment",
+            episodes=episodes,
             questions_only=questions_only,
             responses=responses,
             refined=refined,
@@ -91,6 +94,9 @@ def read_sources(
             log.info("%s has no column %r, as the run's data had.", source.report.source, getattr(settings, dropped[0]))
             return read(spec, settings.model_copy(update=dict.fromkeys(dropped)), id_prefix)
         _check_found(reader, seen, needs_solutions=split == "train" and len(specs) == 1)
+        if episodes == "environment":
+            states = States(split)
+            entries = [states.added_to(entry) if isinstance(entry, Task) else entry for entry in entries]
         return Reading(entries, source.report)
 
     # Ids from different sources would collide.
@@ -106,9 +112,11 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
     declared: set[int] = set()
     seen_columns: dict[Any, Any] = {}
     rows = _checked_rows(source, keep_empty=reader.questions_only)
+    if reader.episodes == "environment":
+        rows = _as_games(rows, reader, source.settings)
     opening = list(islice(rows, SAMPLE_ROWS))
     sample = [row for _, row in opening if isinstance(row, Mapping)]
-    guesses_question = "question" not in reader.columns.named
+    guesses_question = "question" not in reader.columns.named and reader.episodes != "environment"
     asking = reader.preview(sample)
     for number, (place, row) in enumerate(chain(opening, rows), 1):
         if isinstance(row, Task):
@@ -157,6 +165,17 @@ def _read(source: Source, reader: RowReader, id_prefix: str) -> tuple[list[Task 
     if report.unlabelled == report.kinds.total():
         report.answer_like.update(name for name in report.unused if may_hold_answers(name, filled(sample, name)))
     return entries, seen_columns
+
+
+def _as_games(rows: Rows, reader: RowReader, settings: DataSettings) -> Iterator[tuple[str, Any]]:
+    """A row needs no question, since the environment may ask its own."""
+    for number, (place, row) in enumerate(rows, 1):
+        shown = Shown(row, settings) if isinstance(row, Mapping) else row
+        if isinstance(shown, Shown) and not shown.has_question:
+            answer = reader.columns.get(shown, "answer")[1]
+            answer = None if answer is None else str(answer)
+            shown = Task(id=reader.identify(row, number), question="", answer=answer, columns=row)
+        yield place, shown
 
 
 def _checked_rows(source: Source, *, keep_empty: bool) -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ from stepwell.data.arithmetic import SPLITS, arithmetic_rows
 from stepwell.data.arrow import numbered, object_rows
 from stepwell.data.files import SUFFIXES, file_rows
 from stepwell.data.folders import problem_rows
+from stepwell.data.games import SEEDS, seed_rows
 from stepwell.data.nesting import BFCL_ANSWERS, with_bfcl_answers
 from stepwell.data.report import Report, Rows
 from stepwell.data.settings import DataSettings
 
 GYM_PREFIXES = ("gym:", "reasoning-gym:", "reasoning_gym:")
+GENERATORS: dict[str, Callable[..., Iterator[Any]]] = {"builtin:arithmetic": arithmetic_rows, SEEDS: seed_rows}
 SAVED_MARKS = ("state.json", "dataset_dict.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -141,11 +143,11 @@ def _generated_rows(name: str, split: str, texts: dict[str, str]) -> Rows:
             raise InputError(f"{name}: {key} must be a whole number, not {texts[key]!r}.")
     if name.startswith(GYM_PREFIXES):
         return numbered(_gym_tasks(name.partition(":")[2], split, options))
-    if name != "builtin:arithmetic":
-        raise InputError(f"Unknown generator {name!r}. The built-in one is builtin:arithmetic.")
+    if name not in GENERATORS:
+        raise InputError(f"Unknown generator {name!r}. The built-in ones are {' and '.join(GENERATORS)}.")
     for key in options.keys() - {"size", "seed"}:
         raise InputError(f"{name} has no option {key!r}. It takes size, seed, split and limit.")
-    return numbered(arithmetic_rows(split, **options))
+    return numbered(GENERATORS[name](split, **options))
 
 
 def _option_value(text: str) -> Any:

@@ -113,10 +113,10 @@ def conversation(task: Task) -> list[str]:
 
 
 def subject(task: Task) -> str:
-    """What a question is asked about. With other tools, or of another database, it is another task."""
+    """What a question is asked about. With other tools, another database or another state, it is another task."""
     tools = sorted(json.dumps(tool, sort_keys=True, default=str) for tool in task.tools)
     tables = task.database or ("".join(task.schema.split()).casefold() if task.kind == "sql" else "")
-    return f"\n{derive_seed(tools, tables):x}" if tools or tables else ""
+    return (f"\n{derive_seed(tools, tables):x}" if tools or tables else "") + (task.state and f"\n{task.state}")
 
 
 def _without_markup(text: str) -> str:

@@ -17,6 +17,10 @@ KeysValues = dict[int, tuple[Tensor, Tensor]]
 """Keys and values by layer, each [key heads, tokens, head size]."""
 
 
+def length_of(states: KeysValues) -> int:
+    return next(iter(states.values()))[0].shape[1] if states else 0
+
+
 @dataclass(frozen=True)
 class Layer:
     index: int

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias, prefers_float32
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, length_of, mask_bias, prefers_float32
 
 
 class DecodeCache:
@@ -17,7 +17,7 @@ class DecodeCache:
         self, tokens: int, most_rows: int, prefix: KeysValues, device: torch.device, *, fixed_shapes: bool
     ) -> None:
         self.prefix = prefix
-        self.prefix_length = next(iter(prefix.values()))[0].shape[1] if prefix else 0
+        self.prefix_length = length_of(prefix)
         self.rows = self.width = 0
         self._tokens, self._fixed_shapes, self._device = tokens, fixed_shapes, device
         self._roomy_width = tokens // most_rows

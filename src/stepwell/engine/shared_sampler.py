@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from stepwell.core import Progress, Sampling, StepwellError, Tokens, log
-from stepwell.engine.attention import KeysValues
+from stepwell.engine.attention import KeysValues, length_of
 from stepwell.engine.bursts import Bursts, Repeat, repeat_plainly
+from stepwell.engine.continuations import NOT_KEPT, ContinuedAttention, KeptStates
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.hardware import is_out_of_memory, release_memory
 from stepwell.engine.policy import Policy
@@ -26,6 +27,11 @@ WIDTH_STEP = 16
 BURSTS_PER_WIDTH = 4
 BURST_ROWS_STEP = 16
 """Idle rows fill a burst up to a multiple of this, so that its shape seldom changes."""
+KEPT_SHARE = 0.25
+"""Of the cache's size, for states that are kept between turns."""
+
+Prefilled = tuple[list[list[int]], Tensor, KeysValues]
+"""Each prompt's places in the states, the output of its last token, and the states."""
 
 
 @dataclass
@@ -38,6 +44,8 @@ class Branch:
     samples: dict[int, np.random.Generator]
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    past: KeysValues = field(default_factory=dict)
+    """The states of the prompt's earlier turns, until they are in its row."""
 
     @property
     def length(self) -> int:
@@ -63,24 +71,31 @@ class SharedSampler:
     burst_tokens: int = 1
     """Above one, each sample has a row of its own, and the host looks at the tokens only this often."""
     repeat: Repeat = repeat_plainly
+    _kept: KeptStates | None = field(default=None, init=False, repr=False)
 
     def sample(
         self, requests: Sequence[Request], sampling: Sampling, stops: StopRule, progress: Progress
     ) -> list[list[Completion]]:
+        earlier, self._kept = self._kept, None
         if not requests:
             return []
+        if earlier and not all(r.follows and r.prompt[: len(earlier.prefix)] == earlier.prefix for r in requests):
+            earlier = None
         kind = _BurstDecoding if self.burst_tokens > 1 else _Decoding
         reported = 0
         while True:
-            decoding = kind(self, requests, sampling, stops, reported)
+            decoding = kind(self, requests, sampling, stops, reported, earlier)
             try:
                 with self.policy.for_sampling(), self.policy.shared_attention():
-                    return decoding.run(progress)
+                    completions = decoding.run(progress)
+                self._kept = decoding.kept if decoding.kept.sequences else None
+                return completions
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
             reported, rows, tokens = decoding.reported, decoding.rows, decoding.cache_tokens
             del decoding
+            earlier = None
             self._use_less_memory(rows, tokens)
 
     def _use_less_memory(self, rows: int, tokens: int) -> None:
@@ -97,8 +112,15 @@ class _Decoding:
     in_bursts = False
 
     def __init__(
-        self, sampler: SharedSampler, requests: Sequence[Request], sampling: Sampling, stops: StopRule, reported: int
+        self,
+        sampler: SharedSampler,
+        requests: Sequence[Request],
+        sampling: Sampling,
+        stops: StopRule,
+        reported: int,
+        earlier: KeptStates | None,
     ) -> None:
+        self.requests = requests
         self.reported = reported
         """How many samples `progress` has been told of, in this attempt or an earlier one."""
         self.sampler, self.policy, self.sampling, self.stops = sampler, sampler.policy, sampling, stops
@@ -107,13 +129,21 @@ class _Decoding:
         shared = min(common_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
         # A fused kernel can't attend to a prefix that lies apart.
         shared = shared if shared >= SHORTEST_PREFIX and not self.in_bursts else 0
-        self.prefix = prompts[0][:shared]
+        shared = len(earlier.prefix) if earlier else shared
+        room = int(KEPT_SHARE * sampler.cache_tokens)
+        self.kept = KeptStates(prompts[0][:shared], earlier.prefix_states if earlier else {}, room)
+        pasts = earlier.sequences if earlier else {}
         self.width_step = BURSTS_PER_WIDTH * sampler.burst_tokens if self.in_bursts else WIDTH_STEP
         self.widest = _round_up(max(map(len, prompts)) - shared + sampling.max_new_tokens, self.width_step)
         self.rows = max(1, min(sampler.max_rows, sum(request.count for request in requests)))
         self.cache_tokens = max(self.widest, min(sampler.cache_tokens, self.rows * self.widest))
         self.waiting = deque(
-            Branch(index, request.prompt[shared:], {sample: request.noise(sample) for sample in range(request.count)})
+            Branch(
+                index,
+                request.prompt[shared:],
+                {sample: request.noise(sample) for sample in range(request.count)},
+                past=pasts.get(request.prompt[shared : request.follows], {}),
+            )
             for index, request in enumerate(requests)
             if request.count
         )
@@ -121,7 +151,9 @@ class _Decoding:
         self.finished: list[dict[int, Completion]] = [{} for _ in requests]
 
     def run(self, progress: Progress) -> list[list[Completion]]:
-        prefix = self._prefill([self.prefix], {})[2] if self.prefix else {}
+        if self.kept.prefix and not self.kept.prefix_states:
+            self.kept.prefix_states = self._prefill([self.kept.prefix], {})[2]
+        prefix = self.kept.prefix_states
         self.cache = DecodeCache(self.cache_tokens, self.rows, prefix, self.policy.device, fixed_shapes=self.in_bursts)
         ended = 0
         while self.live or self.waiting:
@@ -136,11 +168,16 @@ class _Decoding:
         hidden = [self._decode()] if self.live else []
         return self._advance(hidden + self._refill())
 
-    def _prefill(self, prompts: list[Tokens], prefix: KeysValues) -> tuple[TokenTree, Tensor, KeysValues]:
+    def _prefill(self, prompts: list[Tokens], prefix: KeysValues) -> Prefilled:
         tree = TokenTree(prompts)
         pattern = TreeAttention(tree, self.policy.device, prefix=prefix, record=True)
         hidden = self.policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)
-        return tree, hidden[[path[-1] for path in tree.paths]], pattern.recorded or {}
+        return tree.paths, hidden[[path[-1] for path in tree.paths]], pattern.recorded or {}
+
+    def _continue(self, prompts: list[Tokens], pasts: list[KeysValues]) -> Prefilled:
+        pattern = ContinuedAttention(prompts, pasts, self.cache.prefix, self.policy.device)
+        hidden = self.policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)
+        return pattern.paths, hidden[pattern.last_tokens], pattern.recorded
 
     def _decode(self) -> Tensor:
         self.cache.prepare([branch.length - 1 for branch in self.live], [1] * len(self.live))
@@ -192,9 +229,11 @@ class _Decoding:
     def _refill(self) -> list[Tensor]:
         hidden = []
         for batch in _batches(self._admit(), PREFILL_TOKENS.get(self.policy.device.type, DEFAULT_PREFILL_TOKENS)):
-            tree, last, states = self._prefill([(*b.prompt, *b.tokens) for b in batch], self.cache.prefix)
-            self.cache.store_prompts(len(self.live), tree.paths, states)
-            self.live += batch
+            prompts, pasts = [(*b.prompt, *b.tokens) for b in batch], [branch.past for branch in batch]
+            prefilled = self._continue(prompts, pasts) if pasts[0] else self._prefill(prompts, self.cache.prefix)
+            paths, last, states = prefilled
+            self.cache.store_prompts(len(self.live), paths, states)
+            self.live += [replace(branch, past={}) for branch in batch]
             hidden.append(last)
         return hidden
 
@@ -207,18 +246,22 @@ class _Decoding:
         survivors, ended = list(enumerate(self.live[:first])), 0
         for row, (branch, tokens, logprobs) in enumerate(drawn, first):
             for child in _split(branch, tokens, logprobs, apart=self.in_bursts):
-                if self._retire(child):
+                if self._retire(child, row):
                     ended += len(child.samples)
                 else:
                     survivors.append((row, child))
         self._reseat(survivors)
         return ended
 
-    def _retire(self, branch: Branch) -> bool:
+    def _retire(self, branch: Branch, row: int) -> bool:
         """Files the branch's completion if it has ended."""
         if finish := finish_reason(branch.tokens, self.sampling, self.stops):
             completion = Completion(tuple(branch.tokens), tuple(branch.logprobs), finish)
             self.finished[branch.request].update(dict.fromkeys(branch.samples, completion))
+            if self.requests[branch.request].goes_on and NOT_KEPT < branch.length <= self.kept.room:
+                self.kept.room -= branch.length
+                states = self.cache.read_row(row, branch.length - NOT_KEPT)
+                self.kept.sequences[*branch.prompt, *branch.tokens] = states
         return bool(finish)
 
     def _reseat(self, survivors: list[tuple[int, Branch]]) -> None:
@@ -267,7 +310,7 @@ class _BurstDecoding(_Decoding):
             for token, logprob in zip(tokens[row], logprobs[row], strict=True):
                 check_finite([logprob])
                 branch.append(token, logprob)
-                if self._retire(branch):
+                if self._retire(branch, row):
                     break
             else:
                 survivors.append((row, branch))
@@ -283,11 +326,12 @@ def _batches(branches: list[Branch], tokens: int) -> list[list[Branch]]:
     """Each ends once it has so many tokens. What a prompt shares with the one before is run once, and counts once."""
     batches: list[list[Branch]] = []
     used = tokens
-    for branch in branches:
-        if used >= tokens:
+    for branch in sorted(branches, key=lambda branch: bool(branch.past)):
+        if used >= tokens or bool(branch.past) != bool(batches[-1][0].past):
             batches.append([])
             used = 0
-        used += branch.length - (common_length(batches[-1][-1].prompt, branch.prompt) if batches[-1] else 0)
+        shared = common_length(batches[-1][-1].prompt, branch.prompt) if batches[-1] else 0
+        used += branch.length - (length_of(branch.past) or shared)
         batches[-1].append(branch)
     return batches
 

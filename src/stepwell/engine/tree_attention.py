@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from stepwell.engine.attention import KeysValues, Layer, fused_attention, mask_bias
+from stepwell.engine.attention import KeysValues, Layer, fused_attention, length_of, mask_bias
 from stepwell.engine.tree import TokenTree
 
 MASKED_TOKENS = 256
@@ -20,7 +20,7 @@ class TreeAttention:
     ) -> None:
         self.prefix = prefix
         self.recorded: KeysValues | None = {} if record else None
-        offset = next(iter(prefix.values()))[0].shape[1] if prefix else 0
+        offset = length_of(prefix or {})
 
         # The prefix counts as a chain of nodes above the roots.
         size = offset + len(tree.tokens)
@@ -74,14 +74,14 @@ def with_heads_for(layer: Layer, query: Tensor, states: Tensor) -> Tensor:
 
 def _attend_block(layer: Layer, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
-        return _attend_branch(layer, query, key, value)
+        return attend_branch(layer, query, key, value)
     if layer.softcap is None:
         return fused_attention(layer, query, key, value, bias)
     return layer.weights(query @ key.mT, bias) @ value
 
 
-def _attend_branch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """A block this long is one branch. Its attention is plainly causal, with the queries at the end."""
+def attend_branch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Along one branch attention is plainly causal, with the queries at the end."""
     length = query.shape[2]
     before = key.shape[2] - length
     if layer.softcap is None and (layer.window or key.shape[2]) >= key.shape[2] and before <= length:

@@ -56,6 +56,8 @@ class Evaluator:
             "trained_on": digest(sorted(task_key(task) for task in tasks if task.key in self.trained_on)),
             **task_digests(tasks, self.model.renderer, columns=bool(s.reward or s.measure)),
         }
+        if self.model.environments:
+            digests["episodes"] = self.model.environments.digest
         return {
             "digests": digests,
             "sampling": {"samples": self.samples, **asdict(self.sampling)},
@@ -77,11 +79,11 @@ class Evaluator:
 
             for start in range(done - done % size, len(tasks), size) if done < len(tasks) else ():
                 batch, seed = tasks[start : start + size], derive_seed(self.seed, "evaluation", start)
-                groups = scored(self.reward, self.model.rollouts(batch, self.samples, seed, progress=progress))
+                groups = scored(self.reward, self.model.whole_rollouts(batch, self.samples, seed, progress))
                 greedy: Sequence[Any] = groups if self.sampling.temperature == 0 else [None] * len(groups)
                 if self._adds_greedy:
                     cold = self.model.at_temperature(0)
-                    greedy = scored(self.reward, cold.rollouts(batch, 1, seed, progress=progress))
+                    greedy = scored(self.reward, cold.whole_rollouts(batch, 1, seed, progress))
                 pairs = list(zip(groups, greedy, strict=True))[max(0, done - start) :]
                 results = [self._result(group, best) for group, best in pairs]
                 if not start and not any(group.rewards for group in groups):

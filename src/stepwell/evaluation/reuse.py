@@ -131,6 +131,7 @@ def continued(path: Path, wanted: Evaluation, tasks: list[Task]) -> Evaluation:
             f"the {part} settings differ": found.protocol.get(part) != wanted.protocol[part]
             for part in ("sampling", "grading", "prompt")
         },
+        "the tools or the environment differ": found.digests.get("episodes") != wanted.digests.get("episodes"),
         "the prompts differ": found.digests.get("tokens") != wanted.digests["tokens"],
     }
     if cause := next((cause for cause, holds in causes.items() if holds), None):

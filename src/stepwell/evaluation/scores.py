@@ -4,11 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, zip_longest
 from statistics import fmean
 from typing import Any, cast
 
-from stepwell.core import Group, Rollout, StepwellError, Summary, Task, Verdict, derive_seed, mean_or_none
+from stepwell.core import Group, Rollout, StepwellError, Summary, Task, Transcript, Verdict, derive_seed, mean_or_none
 from stepwell.data.overlap import question_key
 from stepwell.evaluation.intervals import Estimate, accuracy_interval, mean_interval
 from stepwell.grading.settings import AnswerFormat
@@ -47,6 +47,8 @@ class QuestionResult:
     """Whether the model's run, or one before it, trained on this question. It then doesn't count as held out."""
     parts: dict[str, dict[str, float]] = field(default_factory=dict)
     """Under "fields" or "labels", the share of the responses that got each right."""
+    transcripts: list[dict[str, Any]] = field(default_factory=list)
+    """Of episodes."""
 
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
@@ -69,6 +71,7 @@ class QuestionResult:
             greedy=_correct(greedy)[0] if greedy else None,
             presumed=any(isinstance(verdict, Presumed) for verdict in group.verdicts),
             parts=_parts(group, voting.answer_format),
+            transcripts=[transcript.saved() for transcript in group.transcripts],
         )
 
     @property
@@ -85,9 +88,8 @@ class QuestionResult:
 
     def group(self, task: Task) -> Group:
         """The responses again, with their rewards but without marks."""
-        rollouts = (
-            Rollout(text=text, finish=cast(Any, end)) for text, end in zip(self.responses, self.finish, strict=True)
-        )
+        each = zip_longest(self.responses, self.finish, [Transcript(**saved) for saved in self.transcripts])
+        rollouts = (Rollout(text=text, finish=cast(Any, end), transcript=episode) for text, end, episode in each)
         rows = zip(self.rewards, self.reasons, self.well_formed, strict=True)
         verdicts = (Verdict(score=score, reason=reason, well_formed=formed) for score, reason, formed in rows)
         return Group(task=task, rollouts=tuple(rollouts), verdicts=tuple(verdicts))

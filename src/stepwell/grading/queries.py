@@ -64,7 +64,7 @@ def handle(file: str | None, schema: str, reference: str, query: str | None, sec
     if query is None or query == reference:
         return True, "the same query as the reference"
     try:
-        given = _run(file, schema, query, seconds, len(wanted.rows))
+        given = run_query(file, schema, query, seconds, len(wanted.rows))
     except QueryFailed as error:
         return False, f"the query fails ({error})"
     if wanted.filled and not given.filled:
@@ -81,13 +81,13 @@ def handle(file: str | None, schema: str, reference: str, query: str | None, sec
 
 @lru_cache(maxsize=4)
 def _reference_result(file: str | None, schema: str, reference: str, seconds: float) -> Result:
-    result = _run(file, schema, reference, seconds, MOST_ROWS)
+    result = run_query(file, schema, reference, seconds, MOST_ROWS)
     if len(result.rows) > MOST_ROWS:
         raise QueryFailed(f"it gives over {MOST_ROWS:,} rows")
     return result
 
 
-def _run(file: str | None, schema: str, query: str, seconds: float, most_rows: int) -> Result:
+def run_query(file: str | None, schema: str, query: str, seconds: float, most_rows: int) -> Result:
     """Each query gets a new connection, so that none can affect another. It stops one row after `most_rows`."""
     deadline = time.process_time() + seconds
     read: set[str] = set()

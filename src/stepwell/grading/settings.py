@@ -17,7 +17,8 @@ from stepwell.core.settings import (
 )
 from stepwell.core.user_code import file_of
 
-REFERENCE = "reference"
+REFERENCE, ENVIRONMENT = "reference", "environment"
+"""The terms of a reward that name no file."""
 
 Weights = Annotated[tuple[Annotated[float, Field(ge=-LARGEST, le=LARGEST)], ...], Listed]
 AnswerFormat = Literal["any", "marked", "boxed"]

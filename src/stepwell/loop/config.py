@@ -6,6 +6,7 @@ from typing import Self
 from stepwell.core import ModelFacts, Sampling
 from stepwell.data.settings import DataSettings
 from stepwell.engine.settings import AdapterSettings, BackendSettings, ServingSettings, UpdateSettings
+from stepwell.envs.settings import EpisodeSettings
 from stepwell.grading.settings import RewardSettings
 from stepwell.loop.settings import RateSettings, RefillSettings, RunAskingSettings, RunSettings, StepSettings
 from stepwell.rollouts.settings import ModelConfig, PolicyConfig, PromptSettings, usual_length, usual_temperature
@@ -27,6 +28,7 @@ class RunConfig(
     AdapterSettings,
     UpdateSettings,
     ServingSettings,
+    EpisodeSettings,
     RewardSettings,
     DataSettings,
 ):

@@ -61,6 +61,10 @@ def _advice(metrics: Metrics) -> str:
         return "No response could be scored; rollouts.jsonl gives the reasons."
     if metrics["success" if "success" in metrics else "reward"] >= 1:
         return "The model solves everything. Use harder problems, or raise --temperature."
+    if "turns" in metrics and metrics["cut_off"] > 0.5:
+        return "Most episodes are cut off. Raise --max-turns, --max-new-tokens or --max-prompt-tokens."
+    if metrics.get("turns") == 1 and not metrics["calls"]:
+        return "Every episode ends at its first reply. Add recorded episodes to the data, which are imitated first."
     if metrics["cut_off"] > 0.5:
         return "Most responses are cut off. Raise --max-new-tokens, or try --no-thinking or --reply-start."
     if metrics["well_formed"] < 0.5:

@@ -40,6 +40,8 @@ class Method:
     needs_targets: bool = False
     votes: bool = False
     """Whether it asks the targets themselves, and scores them without answers."""
+    is_single_turn: bool = False
+    """Whether it writes a part of the reply, which would teach the model to go without its tools."""
     selective: bool = False
     """Whether it passes over most of the tasks that it is offered."""
 

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from stepwell.core import InputError, Reward, Summary, Task, log
 from stepwell.core.settings import Settings
 from stepwell.data.forms import QuestionForm, with_labels_of
+from stepwell.data.layouts import Episodes
 from stepwell.data.overlap import distinct, hold_out, shares_questions, without_questions
 from stepwell.data.reading import Reading, read_sources
 from stepwell.data.settings import DataSettings
+from stepwell.envs.settings import EpisodeSettings
 from stepwell.loop.config import RunConfig
 from stepwell.rewards.choosing import scorable
 from stepwell.runs.history import History
@@ -88,7 +90,7 @@ def _asked(task: Task) -> str:
 def _graded(task: Task) -> str:
     suite = task.suite
     tests = suite and ([test.tier for test in suite.tests], suite.setup, suite.function, suite.stub, suite.seconds)
-    return ascii((task.other_answers, task.choices, tests, _plain(task.columns)))
+    return ascii((task.other_answers, task.choices, tests, _plain(task.columns), *task.recording))
 
 
 def _plain(value: Any) -> Any:
@@ -143,11 +145,12 @@ def read_inputs(
     return Inputs(data, evaluation, targets, rules, history, unread)
 
 
-def read_as_given(source: Any, config: DataSettings, **options: Any) -> list[Reading]:
+def read_as_given(source: Any, config: EpisodeSettings, **options: Any) -> list[Reading]:
     """A column that only the model's run named may be missing from a file."""
     optional = config.derived & DataSettings.model_fields.keys()
     settings = config.part(DataSettings)
-    readings = read_sources(source, settings, optional=optional, **options)
+    episodes: Episodes = "environment" if config.environment else "tools" if config.tool else None
+    readings = read_sources(source, settings, optional=optional, episodes=episodes, **options)
     for warning in (warning for reading in readings for warning in reading.report.warnings()):
         log.warning("%s", warning)
     return readings

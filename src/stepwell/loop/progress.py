@@ -17,6 +17,8 @@ def step_line(metrics: Metrics, steps: int, mean_seconds: float) -> str:
     reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
     silent = 1 if metrics["zero_variance_fraction"] is None else metrics["zero_variance_fraction"]
     sampled = f"reward {reward}  groups with signal {1 - silent:4.0%}  " if has_replies(metrics) else ""
+    if "turns" in metrics:
+        sampled += f"{metrics['turns']:.1f} turns  "
     if not sampled and "cross_entropy" in metrics:
         sampled = f"imitating, cross-entropy {metrics['cross_entropy']:.3f}  "
     return (

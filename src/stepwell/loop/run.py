@@ -237,6 +237,8 @@ class Run:
             summary["minutes"] = self.plan.minutes
         if self.record.before:
             summary |= self.evaluations.change(self.record.before, self.record.before_shares, *self._evaluate(None))
+        if environments := self.context.model.environments:
+            summary["episodes"] = environments.summary()
         if self.problems.labelling:
             summary["labelling"] = self.problems.labelling
         packages = {name: version(name) for name in ("stepwell", "torch", "transformers", "peft", "math-verify")}
@@ -263,4 +265,5 @@ def _rollout_line(step: int, group: Group) -> Row:
         **({"successes": [verdict.success for verdict in group.verdicts]} if group.successes else {}),
         "reasons": [verdict.reason for verdict in group.verdicts],
         "finish": [rollout.finish for rollout in group.rollouts],
+        **({"transcripts": [episode.saved() for episode in group.transcripts]} if group.transcripts else {}),
     }

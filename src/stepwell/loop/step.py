@@ -30,6 +30,7 @@ from stepwell.loop.context import ExtraWork
 from stepwell.loop.method import Recipe
 from stepwell.loop.overlap import Overlap
 
+EPISODE_FIGURES = ("turns", "calls", "tool_errors")
 CUT_OFF_VERDICTS = {
     "zero": Verdict.binary(False, "cut off", well_formed=False),
     "mask": Verdict.unscorable("cut off"),
@@ -192,6 +193,7 @@ def _overruled(group: Group, cut_off: Verdict) -> Group:
 
 def group_metrics(groups: Sequence[Group]) -> Metrics:
     verdicts = [verdict for group in groups for verdict in group.verdicts]
+    episodes = [episode for group in groups for episode in group.transcripts]
     usable = [verdict for verdict in verdicts if verdict.score is not None]
     return {
         "reward": mean_or_none([reward for group in groups for reward in group.rewards]),
@@ -203,4 +205,5 @@ def group_metrics(groups: Sequence[Group]) -> Metrics:
         "unscorable": len(verdicts) - len(usable),
         "well_formed": mean_or_none([verdict.well_formed for verdict in usable]),
         "cut_off": mean_or_none([rollout.finish == "length" for group in groups for rollout in group.rollouts]),
+        **{name: fmean(getattr(episode, name) for episode in episodes) for name in EPISODE_FIGURES if episodes},
     }

@@ -93,7 +93,7 @@ def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig
         # Samples at 1 are mostly far worse than the greedy reply, which leaves few groups with signal.
         temperature=1.0 if method.votes else 0.7,
         discount_constants=graded,
-        mending=graded,
+        mending=graded and not config.has_episodes,
         rehearsal=graded and method.selective,
         short_first=True,
         coverage=True,
@@ -160,7 +160,7 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     measures_length = races and "max_new_tokens" in config.derived
     roomy = replace(context, model=context.model.at_length(longest_limit(context))) if measures_length else context
     known = accepted_replies(roomy) if may_imitate else {}
-    is_settled = bool(known) and all(answers_are_replies(tasks) for tasks, _ in known.values())
+    is_settled = bool(known) and all(answers_are_replies(tasks) or tasks[0].recording for tasks, _ in known.values())
     all_known = [task for tasks, _ in known.values() for task in tasks]
     start = Race(context, longest_reply(all_known, context) if is_settled else None).start()
 
@@ -169,7 +169,7 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     taught = [task for tasks in imitated.values() for task in tasks]
     measured: dict[str, Any] = {
         "race": races,
-        "mending": not config.reward and not imitated and start.usual_tokens <= SHORT_REPLY,
+        "mending": not (config.reward or config.has_episodes or imitated) and start.usual_tokens <= SHORT_REPLY,
         "rehearsal": not config.reward and not imitated and is_far,
     }
     if races:
@@ -186,7 +186,8 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
         reasons["imitate"] = "the data has replies that the grader accepts, and those cost less than sampling"
     if imitated or "imitate" in part_names(config.method):
         measured["imitated_kinds"] = sorted(imitated)
-        if any(kind_of(task).needs_working for task in context.data) and "lr" not in config.stated:
+        works_alone = not config.has_episodes and any(kind_of(task).needs_working for task in context.data)
+        if works_alone and "lr" not in config.stated:
             measured["imitation_lr"] = WORKING_RATE * config.usual_learning_rate(context.facts)
         # Retrieval chooses what to practise, and a pass over everything would ignore that.
         measured |= {"imitation_epochs": 0} if config.targets or not (imitated or is_far) else {}
@@ -203,6 +204,8 @@ def _picker_for(context: Context, *, seeks: bool) -> Reasons:
 
 def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, context: Context) -> bool:
     """Never at the price of reasoning that helps, nor where the user's reward doesn't prefer them."""
+    if tasks[0].recording:  # They were recorded for this, and show calls that sampling may never find.
+        return True
     scores = [score for group in start.groups for score in group.rewards]
     earned = median(verdict.score or 0 for verdict in verdicts)
     if context.config.reward and scores and (earned < max(scores) or earned == min(scores)):

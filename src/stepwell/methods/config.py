@@ -7,6 +7,7 @@ from pydantic import create_model
 
 from stepwell.core import InputError, log
 from stepwell.core.settings import MANY, Settings, flag, rules, validated
+from stepwell.data.games import SEEDS
 from stepwell.loop import Method, RunConfig
 from stepwell.methods.algorithms.grpo import GRPO
 from stepwell.methods.curricula.staged import StagedSettings
@@ -23,11 +24,14 @@ _PARTS: tuple[type[Settings], ...] = (
     *(part for part in METHOD_SETTINGS if not issubclass(RunConfig, part)),
 )
 TrainConfig = cast(type[RunConfig], create_model("TrainConfig", __base__=_PARTS))
+SINGLE_TURN_SETTINGS = ("overlap", "distill_from", "distill_url", "mending")
 RULES = {name: rules(field) for name, field in TrainConfig.model_fields.items()}
 
 
 def train_config(stated: Mapping[str, Any], derived: Mapping[str, Any] | None = None) -> RunConfig:
     config = validated(TrainConfig, stated).by_default(**derived or {})
+    if config.environment and not (config.data or config.targets):
+        config = config.without(["data"]).by_default(data=[SEEDS])
     return config.by_default(steps=MANY) if config.minutes else config
 
 
@@ -55,5 +59,9 @@ def check_inputs(config: RunConfig, method: Method) -> None:
         raise InputError("--per-target makes many runs, so --minutes can't fit it. Give --steps.")
     if config.minutes and StagedSettings in method.settings and not config.stated.keys() & {"steps", "switch_step"}:
         raise InputError("With --minutes, the number of steps is not known beforehand. Give --switch-step too.")
+    if config.has_episodes and (name := next(filter(config.stated.get, SINGLE_TURN_SETTINGS), None)):
+        raise InputError(f"{flag(name)} works on single replies, so it can't go with --tool or --environment.")
+    if config.has_episodes and method.is_single_turn:
+        raise InputError(f"--method {config.method} works on single replies. Leave out --tool and --environment.")
     if config.stated.get("mini_batches", 1) > config.prompts_per_step:
         raise InputError("--mini-batches can't exceed --prompts-per-step, since a mini-batch holds whole groups.")

@@ -14,6 +14,7 @@ from stepwell.core.terminal import printable
 from stepwell.data.forms import QuestionForm
 from stepwell.data.sources import hub_name, source_name
 from stepwell.kinds.base import sides_of
+from stepwell.reports.card_loop import loop_code
 from stepwell.reports.sentences import accuracy_line, caveats, change_line, headline
 from stepwell.reports.tables import counted
 from stepwell.runs.config import PYTHON_OBJECT
@@ -57,6 +58,7 @@ class Card:
             "stops": [*filter(None, s.get("stop", ())), *([] if s["chat"] else ["\nQuestion:"])],
             "sides": sides_of(self.form.instruction),
             "results": self._results(),
+            "loop_code": loop_code(s, self.summary, self.form) if self.weights == "export" else "",
         }
         write_text(folder / FILE, template.render(metadata=metadata.to_yaml(), s=s, **vars(self), **parts))
 

@@ -1,6 +1,7 @@
 """The user's reward functions, called as TRL or verl calls them."""
 
 import asyncio
+import copy
 import inspect
 import math
 import threading
@@ -17,6 +18,7 @@ from stepwell.core.user_code import object_name, where
 
 NO_VALUE = "the reward function gave no finite value"
 TRL_KEYWORDS = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
+EPISODE_KEYWORD = "environments"
 
 Pairs = Sequence[tuple[Task, Rollout]]
 
@@ -53,7 +55,7 @@ class FunctionReward(Reward):
                 )
 
     def _keywords(self, tasks: Sequence[Task]) -> list[str]:
-        return [*map(str, _column_names(map(_row, tasks))), *TRL_KEYWORDS]
+        return [*map(str, _column_names(map(_row, tasks))), *TRL_KEYWORDS, *[EPISODE_KEYWORD] * bool(tasks[0].state)]
 
     def begin_step(self, step: int, steps: int) -> None:
         self._step = SimpleNamespace(global_step=step - 1, max_steps=steps)
@@ -70,23 +72,29 @@ class FunctionReward(Reward):
             self._owner.load_state_dict(state)
 
     def verdicts(self, groups: Sequence[Group]) -> list[list[Verdict]]:
-        pairs = [(group.task, rollout) for group in groups for rollout in group.rollouts]
+        """An episode that was broken off may have no turn at all, so the function never sees one."""
+        pairs = [(group.task, rollout) for group in groups for rollout in group.rollouts if not rollout.unscorable]
         verdicts = iter(self._score(pairs) if pairs else ())
-        return [[next(verdicts) for _ in group.rollouts] for group in groups]
+        return [
+            [Verdict.unscorable(r.unscorable) if r.unscorable else next(verdicts) for r in group.rollouts]
+            for group in groups
+        ]
 
     def _score(self, pairs: Pairs) -> list[Verdict]:
         rows = [_row(task) for task, _ in pairs]
         names = [*_column_names(rows), *self._required]  # Of mixed data, these rows may all lack a column.
         arguments = {
             **{str(name): [row.get(name) for row in rows] for name in names},
-            "prompts": [[dict(turn) for turn in t.messages] if t.messages else t.question for t, _ in pairs],
-            "completions": [[{"role": "assistant", "content": r.text}] if t.messages else r.text for t, r in pairs],
+            "prompts": [_prompt(*pair) for pair in pairs],
+            "completions": [_completion(*pair) for pair in pairs],
             "completion_ids": [list(rollout.token_ids) for _, rollout in pairs],
             "trainer_state": self._step,
             "log_metric": lambda name, value: self._logged[name].append(float(value)),
             "log_extra": lambda column, values: None,
         }
-        form = "a list of messages" if pairs[0][0].messages else "text"
+        if episodes := [rollout.transcript for _, rollout in pairs if rollout.transcript]:
+            arguments[EPISODE_KEYWORD] = [episode.environment for episode in episodes]
+        form = "a list of messages" if pairs[0][0].messages or episodes else "text"
         [result] = self._call([arguments], f"As in TRL, each completion takes the form of its prompt, here {form}.")
         try:
             verdicts = [_verdict(value) for value in result]
@@ -139,14 +147,28 @@ class VerlReward(FunctionReward):
             raise self._misreturned("a number, or a dict with a score", result) from error
 
 
+def _prompt(task: Task, rollout: Rollout) -> Any:
+    if not (task.messages or rollout.transcript):
+        return task.question
+    task = task.followed_by(rollout.transcript.opening) if rollout.transcript else task
+    return [dict(turn) for turn in task.messages or [{"role": "user", "content": task.question}]]
+
+
+def _completion(task: Task, rollout: Rollout) -> Any:
+    if rollout.transcript:
+        return copy.deepcopy(list(rollout.transcript.messages))
+    return [{"role": "assistant", "content": rollout.text}] if task.messages else rollout.text
+
+
 def _verl_arguments(task: Task, rollout: Rollout) -> Row:
     row = _row(task)
     nested = {name: value for name, value in row.items() if isinstance(value, Mapping)}
+    turns = rollout.transcript and rollout.transcript.turns
     return {
         "data_source": row.get("data_source"),
         "solution_str": rollout.text,
         "ground_truth": nested.get("reward_model", {}).get("ground_truth", row.get("ground_truth", task.answer)),
-        "extra_info": {**nested.get("extra_info", {}), "num_turns": None, "rollout_reward_scores": {}},
+        "extra_info": {**nested.get("extra_info", {}), "num_turns": turns, "rollout_reward_scores": {}},
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 import torch
@@ -14,7 +15,6 @@ from stepwell.core import (
     Keep,
     NoReply,
     Progress,
-    Rollout,
     Sample,
     Sampling,
     Task,
@@ -26,6 +26,9 @@ from stepwell.core.facts import LARGE_MODEL
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Completion, Request, Sampler
 from stepwell.engine.vllm.sampler import VllmSampler
+from stepwell.envs.environments import Environments
+from stepwell.envs.outages import TRIES
+from stepwell.rollouts.episodes import Episode, EpisodeLoop, Start, group_of
 from stepwell.rollouts.renderer import Renderer
 
 REPLY_BATCH = 32
@@ -41,6 +44,7 @@ class LocalModel:
     sampling: Sampling
     max_prompt_tokens: int
     identity: str = ""
+    environments: Environments | None = None
 
     def at_temperature(self, temperature: float) -> Self:
         return replace(self, sampling=replace(self.sampling, temperature=temperature))
@@ -55,20 +59,34 @@ class LocalModel:
     ) -> list[Group]:
         if not (tasks and count):
             return [Group(task=task, rollouts=()) for task in tasks]
-        guidance = guidance or [Guidance()] * len(tasks)
-        requests, sampling = self._requests(tasks, count, seed, guidance)
-        completions = self.sampler.sample(requests, sampling, self.renderer.stops, progress)
-        return [self._group(*parts) for parts in zip(tasks, guidance, requests, completions, strict=True)]
+        starts = self._starts(tasks, seed, guidance)
+        return self._loop(self._sampling_after(guidance)).groups(starts, count, progress)
+
+    def whole_rollouts(self, tasks: Sequence[Task], count: int, seed: int, progress: Progress) -> list[Group]:
+        """Asks again after an outage. Leaving out just the episodes that called a tool would bias a result."""
+        groups = self.rollouts(tasks, count, seed, progress=progress)
+        for _ in range(TRIES - 1):
+            hit = [place for place, group in enumerate(groups) if any(r.unscorable for r in group.rollouts)]
+            for place, group in zip(hit, self.rollouts([tasks[place] for place in hit], count, seed), strict=True):
+                groups[place] = group
+        return groups
 
     def greedy_under(self, asked: Sequence[tuple[Renderer, Task]], progress: Progress = unwatched) -> list[Group]:
         """One reply to each task, under that task's own renderer. They all share one batch."""
-        requests = [Request(renderer.encode(task), 1, seed=0) for renderer, task in asked]
-        sampling = replace(self.sampling, temperature=0)
-        completions = self.sampler.sample(requests, sampling, self.renderer.stops, progress)
-        return [
-            replace(self, renderer=renderer)._group(task, Guidance(), request, completion)
-            for (renderer, task), request, completion in zip(asked, requests, completions, strict=True)
-        ]
+        starts = [Start(renderer, task, seed=0) for renderer, task in asked]
+        return self._loop(replace(self.sampling, temperature=0)).groups(starts, 1, progress) if starts else []
+
+    def _loop(self, sampling: Sampling) -> EpisodeLoop:
+        def sample(requests: Sequence[Request], progress: Progress) -> list[list[Completion]]:
+            return self.sampler.sample(requests, sampling, self.renderer.stops, progress)
+
+        return EpisodeLoop(sample, self.environments, self.max_prompt_tokens)
+
+    def within(self, environments: Environments | None) -> Self:
+        """Its rollouts are then whole episodes."""
+        if not environments:
+            return self
+        return replace(self, renderer=self.renderer.offering(environments.schemas), environments=environments)
 
     def at_length(self, max_new_tokens: int) -> Self:
         return replace(self, sampling=replace(self.sampling, max_new_tokens=max_new_tokens))
@@ -79,33 +97,25 @@ class LocalModel:
     ) -> Iterator[Iterator[dict[int, Group]]]:
         """A server samples meanwhile, so the weights may change to no effect. Groups come by place, as they end."""
         assert isinstance(self.sampler, VllmSampler)
-        requests, sampling = self._requests(tasks, count, seed, guidance)
-        with self.sampler.started(requests, sampling, self.renderer.stops) as arrivals:
-            yield (
-                {i: self._group(tasks[i], guidance[i], requests[i], completions) for i, completions in arrived.items()}
-                for arrived in arrivals
-            )
+        starts = self._starts(tasks, seed, guidance)
+        requests = [Request(start.prompt(), count, start.seed) for start in starts]
 
-    def _requests(
-        self, tasks: Sequence[Task], count: int, seed: int, guidance: Sequence[Guidance]
-    ) -> tuple[list[Request], Sampling]:
-        prompts = [self.renderer.encode(task) + given.prefill for task, given in zip(tasks, guidance, strict=True)]
+        def group(place: int, completions: Sequence[Completion]) -> Group:
+            episodes = [Episode(starts[place], requests[place].prompt) for _ in completions]
+            for episode, completion in zip(episodes, completions, strict=True):
+                episode.add(completion)
+            return group_of(episodes)
+
+        with self.sampler.started(requests, self._sampling_after(guidance), self.renderer.stops) as arrivals:
+            yield ({place: group(place, own) for place, own in arrived.items()} for arrived in arrivals)
+
+    def _starts(self, tasks: Sequence[Task], seed: int, guidance: Sequence[Guidance]) -> list[Start]:
+        guided = enumerate(zip(tasks, guidance or [Guidance()] * len(tasks), strict=True))
+        return [Start(self.renderer, task, derive_seed(seed, place), given) for place, (task, given) in guided]
+
+    def _sampling_after(self, guidance: Sequence[Guidance]) -> Sampling:
         written = max((len(given.prefill) for given in guidance if not given.is_hint), default=0)
-        sampling = replace(self.sampling, max_new_tokens=max(1, self.sampling.max_new_tokens - written))
-        return [Request(prompt, count, derive_seed(seed, i)) for i, prompt in enumerate(prompts)], sampling
-
-    def _group(self, task: Task, guidance: Guidance, request: Request, completions: Sequence[Completion]) -> Group:
-        prompt = request.prompt[: len(request.prompt) - len(guidance.prefill)]
-        rollouts = tuple(
-            Rollout(
-                text=self.renderer.completion_text(prompt, guidance.prefill + completion.token_ids),
-                finish=completion.finish,
-                token_ids=completion.token_ids,
-                logprobs=completion.logprobs,
-            )
-            for completion in completions
-        )
-        return Group(task=task, prompt_ids=request.prompt, rollouts=rollouts, hinted=guidance.is_hint)
+        return replace(self.sampling, max_new_tokens=max(1, self.sampling.max_new_tokens - written))
 
     def reply_to_each(self, tasks: Sequence[Task], keep: Keep, prefill: str = "") -> None:
         model = self
@@ -150,6 +160,21 @@ class LocalModel:
             return None
         sample = Sample.of(self.renderer.encode(task), (*tokens, self.renderer.end_token), weight)
         return replace(sample, task_key=task.key)
+
+    def recorded(self, task: Task, weight: float = 1.0) -> Sample | None:
+        """A recorded episode to imitate, in the tokens that the loop would give it. Only its replies carry loss."""
+        renderer = self.renderer
+        tokens = renderer.encode(task)
+        mask = (False,) * len(tokens)
+        for is_reply, alike in groupby(task.recording, lambda turn: turn["role"] == "assistant"):
+            turns = list(alike)
+            added = renderer.turn_tokens(turns[-1]) if is_reply else renderer.between_turns(tokens[-1], turns)
+            if is_reply and (len(added) > self.sampling.max_new_tokens or len(tokens) > self.max_prompt_tokens):
+                return None
+            tokens, mask = tokens + added, mask + (is_reply and turns[-1].get("weight") != 0,) * len(added)
+        advantages = (weight,) * sum(mask)
+        sample = Sample(tokens=tokens, mask=mask, advantages=advantages, loss="cross_entropy", task_key=task.key)
+        return sample if advantages else None
 
     def fits(self, task: Task) -> bool:
         return not self._is_huge(task) and len(self.renderer.encode(task)) <= self.max_prompt_tokens

@@ -21,8 +21,10 @@ STOP_SEARCH_TOKENS = 32
 PROMPT_END_TOKENS = 48
 CHEAP_CHARACTERS = 50_000
 LEAST_SHARE_OF_WORDS = 0.9
+_REPLY, _RESULT = "@reply@", "@result@"
+_CALL_ID = "call00000"
 _QUESTION: Message = {"role": "user", "content": "?"}
-_EXCHANGE: list[Message] = [_QUESTION, {"role": "assistant", "content": "@reply@"}]
+_EXCHANGE: list[Message] = [_QUESTION, {"role": "assistant", "content": _REPLY}]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class PromptFormat:
     stop_strings: tuple[str, ...] = ()
     today: date = field(default_factory=date.today)
     """For templates that write the date, which must not change the prompts at midnight."""
+    tools: tuple[dict[str, Any], ...] = ()
+    """Those that really run. They replace any that a task lists."""
 
 
 def chat_template(tokenizer: Any, form: PromptFormat) -> Any:
@@ -67,6 +71,39 @@ class Renderer:
         other.form = replace(self.form, instructions=instructions, reply_start=reply_start)
         return other
 
+    def offering(self, tools: Sequence[dict[str, Any]]) -> "Renderer":
+        """A copy for episodes. A template that can't show their turns is refused here."""
+        if not self.form.chat:
+            raise InputError("Tools and environments need a model with a chat template. Leave out --no-chat.")
+        other = copy.copy(self)
+        other.form = replace(self.form, tools=tuple(tools))
+        turn = {"role": "tool" if tools else "user", "content": _RESULT}
+        if _RESULT not in self._decode(other.between_turns(self.end_token, [turn])):
+            raise InputError("The model's chat template doesn't show what follows a reply, so it can't take turns.")
+        return other
+
+    def between_turns(self, last_token: int, turns: Sequence[Message]) -> Tokens:
+        """From a reply's last token to the next reply. The template writes it after a stand-in for the conversation."""
+        reply: Message = {"role": "assistant", "content": _REPLY}
+        turns = [self._control.marked_data(turn) for turn in turns]
+        if turns[0]["role"] == "tool":
+            call = {"name": turns[0].get("name") or self.form.tools[0]["function"]["name"], "arguments": {"a": _REPLY}}
+            reply |= {"content": "", "tool_calls": [{"id": _CALL_ID, "type": "function", "function": call}]}
+            turns = [{"name": call["name"], **turn, "tool_call_id": _CALL_ID} for turn in turns]
+        text = self._apply_template([_QUESTION, reply, *turns], self.form.tools, add_generation_prompt=True)
+        tokens = self._control.encode(text.partition(_REPLY)[2] + self.form.reply_start, bare=True)
+        # Some templates close an earlier turn with another token than the last.
+        closing = self.stop_ids.intersection(tokens) or self._special_ids
+        end = next((place for place, token in enumerate(tokens) if token in closing), len(tokens))
+        return tuple(tokens[end + (last_token in self.stop_ids) :])
+
+    def turn_tokens(self, turn: Message) -> Tokens:
+        """A recorded reply with its calls, as the model would write it, and its end."""
+        calls = written(call["function"] for call in turn.get("tool_calls", ()))
+        text = "\n".join(filter(None, [turn["content"], calls]))
+        tokens = self.reply_tokens(text.removeprefix(self.form.reply_start))
+        return tokens if tokens and tokens[-1] in self.stop_ids else (*tokens, self.end_token)
+
     def messages(self, task: Task) -> list[Message]:
         turns = conversation(task, self.form.instructions)
         return turns if task.templated else with_system_prompt(turns, self.form.system_prompt)
@@ -75,7 +112,7 @@ class Renderer:
         start = self.form.reply_start
         if task.templated:
             return task.question + start
-        prompt = self._apply_template(self.messages(task), task.tools, add_generation_prompt=True)
+        prompt = self._apply_template(self.messages(task), task.tools or self.form.tools, add_generation_prompt=True)
         _require_question(prompt, task)
         return prompt + (start if self.form.chat or not start else f" {start}")
 
@@ -92,7 +129,7 @@ class Renderer:
             labels=tuple(map(marked, task.labels)),
             schema=marked(task.schema),
             shared_schema=marked(task.shared_schema),
-            tools=tuple(self._control.marked_data(task.tools)),
+            tools=tuple(self._control.marked_data(self.form.tools or task.tools)),
         )
         return tuple(self._control.encode(self.render(task), bare=self.form.chat))
 
@@ -245,7 +282,7 @@ class Renderer:
         """The token that closes the template's assistant turn, which configs often forget to list."""
         if not self.form.chat:
             return set()
-        _, found, ending = self._apply_template(_EXCHANGE, add_generation_prompt=False).partition("@reply@")
+        _, found, ending = self._apply_template(_EXCHANGE, add_generation_prompt=False).partition(_REPLY)
         tokens = self.tokenizer(ending.strip(), add_special_tokens=False).input_ids if found else []
         return set([token for token in tokens if token not in self._mark_ids][:1]) & self._special_ids
 

@@ -78,7 +78,7 @@ class HistoryLog:
 
 
 _IDENTIFYING = ("question", "kind", "answer", "description", "choices", "messages")
-_OPTIONAL = ("tools", "database", "schema", "family")
+_OPTIONAL = ("tools", "database", "schema", "family", "state")
 
 
 def _task(row: Row) -> Task:

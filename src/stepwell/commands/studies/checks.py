@@ -1,10 +1,9 @@
 """What can be found wrong with a study's arms before any model is loaded."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.commands.reward import build_reward
+from stepwell.commands.episodes import opened_reward
 from stepwell.commands.studies.plan import VOTE, ArmPlan, Plan, blaming
 from stepwell.core import InputError, Task, derive_seed
 from stepwell.evaluation.scores import task_key
@@ -58,7 +57,7 @@ def check_arm(arm: ArmPlan, rules: Rules = Rules.CURRENT) -> Checked:
         raise InputError("It needs data to train on.")
     check_inputs(config := without_idle(config, method), method)
     check_trackers(config.track)
-    with closing(build_reward(config.part(RewardSettings), {}, config.device)) as reward:
+    with opened_reward(config, {}, config.device) as (config, reward, _):
         inputs = read_inputs(config, {}, History(), rules)
         problems = problems_of(inputs, config, reward, votes=method.votes, needs_corpus=method.needs_corpus)
     data = f"{derive_seed(problems.fingerprints()):016x}"

@@ -112,4 +112,6 @@ def _charts(run: RunFolder) -> list[Chart]:
     return over_steps("Hints", "Help fades as the model solves more alone.", list(run.table("metrics")), names)
 
 
-HINTS = Method(algorithms=(Hinting,), preparations=(_need_solutions,), sections=(Section(charts=_charts),))
+HINTS = Method(
+    algorithms=(Hinting,), preparations=(_need_solutions,), sections=(Section(charts=_charts),), is_single_turn=True
+)

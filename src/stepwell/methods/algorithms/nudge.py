@@ -42,4 +42,4 @@ class Nudging(Algorithm):
         return [Sample.of(model.renderer.encode(task), self.prefill, WEIGHT) for task in tasks]
 
 
-NUDGE = Method(algorithms=(Nudging,), preparations=(_need_numbers,))
+NUDGE = Method(algorithms=(Nudging,), preparations=(_need_numbers,), is_single_turn=True)

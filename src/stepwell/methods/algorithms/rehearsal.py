@@ -1,7 +1,7 @@
 """Imitates the model's own right replies in a few later steps. One use wastes what took many rollouts to find."""
 
 import random
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from stepwell.core import Sample, State, Step, derive_seed
@@ -27,6 +27,15 @@ class Memory:
     replies: list[tuple[int, ...]]
     step: int
     uses: int = 0
+    masks: list[tuple[bool, ...]] = field(default_factory=list)
+    """A reply may be a whole episode with its prompt. These then say which of its tokens the model wrote."""
+
+    def sample(self, rng: random.Random) -> Sample:
+        place = rng.choice(range(len(self.replies)))
+        sample = Sample.of(self.prompt, self.replies[place], WEIGHT)
+        if not self.masks:
+            return sample
+        return replace(sample, mask=self.masks[place], advantages=(WEIGHT,) * sum(self.masks[place]))
 
 
 class Rehearsal(Algorithm):
@@ -43,7 +52,7 @@ class Rehearsal(Algorithm):
         for key in rng.sample(list(self.memories), min(config.prompts_per_step, len(self.memories))):
             memory = self.memories[key]
             memory.uses += 1
-            rehearsed.append(Sample.of(memory.prompt, rng.choice(memory.replies), WEIGHT))
+            rehearsed.append(memory.sample(rng))
         self._remember(step)
         return rehearsed
 
@@ -53,11 +62,14 @@ class Rehearsal(Algorithm):
             if task.key not in self.keys or group.hinted or is_guessable(task):
                 continue
             pairs = zip(group.rollouts, group.verdicts, strict=True)
-            right = [rollout.token_ids for rollout, verdict in pairs if verdict.solved and rollout.finish == "stop"]
+            right = [rollout for rollout, verdict in pairs if verdict.solved and rollout.finish == "stop"]
             if self.aids.mending and (mended := mended_sample(group, self.context)):
                 self.memories[task.key] = Memory(mended.prompt, [mended.targets], step.number)
+            elif episodes := [rollout.transcript for rollout in right if rollout.transcript]:
+                tokens, masks = [own.tokens for own in episodes], [own.mask for own in episodes]
+                self.memories[task.key] = Memory((), tokens, step.number, masks=masks)
             elif right:
-                self.memories[task.key] = Memory(group.prompt_ids, right, step.number)
+                self.memories[task.key] = Memory(group.prompt_ids, [r.token_ids for r in right], step.number)
         self.memories = {
             key: own
             for key, own in self.memories.items()

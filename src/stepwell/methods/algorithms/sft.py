@@ -26,7 +26,11 @@ class Supervised(Algorithm):
 
 def _only_known(config: RunConfig, method: Method, problems: Problems) -> Problems:
     is_current = problems.rules == Rules.CURRENT
-    known = with_known_replies(problems.train) if is_current else [task for task in problems.train if task.solution]
+    known = (
+        with_known_replies(problems.train, config) if is_current else [task for task in problems.train if task.solution]
+    )
+    if not known and config.has_episodes:
+        raise InputError(f"With tools or an environment, --method {config.method} needs recorded conversations.")
     if not known:
         raise InputError(
             f"--method {config.method} needs answers or worked solutions. "

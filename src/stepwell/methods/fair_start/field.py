@@ -61,7 +61,9 @@ def entrants(tasks: Sequence[Task], context: Context, *, imitating: bool) -> lis
     config, kind = context.config, kind_of(tasks[0])
     usual = context.model.renderer.form.instructions.get(tasks[0].kind, "")
     rivals: Sequence[Prompt] = FOR_ANY_REWARD if config.reward else kind.prompts(usual)
-    if config.reward and imitating and usual:
+    if config.has_episodes:  # An opening, or a call for brevity, would keep the model from its tools.
+        rivals = ()
+    elif config.reward and imitating and usual:
         rivals = (Prompt(leading(usual)), *rivals)
     if "instruction" in config.stated or all(task.messages or task.templated for task in tasks):
         rivals = [replace(prompt, instruction=None, style="any") for prompt in rivals]

@@ -26,8 +26,9 @@ def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig
 
 
 def _need_replies(config: RunConfig, method: Method, problems: Problems) -> Problems:
-    if not (config.part(ImitationSettings).distills or with_known_replies(problems.train)):
-        raise InputError(f"--method {config.method} needs answers, worked solutions or --distill-from.")
+    if not (config.part(ImitationSettings).distills or with_known_replies(problems.train, config)):
+        needs = "recorded conversations" if config.has_episodes else "answers, worked solutions or --distill-from"
+        raise InputError(f"--method {config.method} needs {needs}.")
     return problems
 
 

@@ -37,7 +37,7 @@ class Imitation(Algorithm):
     def __init__(self, context: Context) -> None:
         self.context, self.settings = context, context.config.part(ImitationSettings)
         config = context.config
-        known = [task for task in with_known_replies(context.data) if task.kind in self.settings.imitated_kinds]
+        known = [task for task in with_known_replies(context.data, config) if task.kind in self.settings.imitated_kinds]
         if known:
             check_lengths(known, context)
         self.known = {task.key for task in known}

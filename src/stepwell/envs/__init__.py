@@ -1,0 +1,1 @@
+"""Tools and environments: whatever answers the model between its turns."""
