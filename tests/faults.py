@@ -51,7 +51,9 @@ class First(stepwell.Curriculum):
     def propose(self, count):
         return self.tasks[:count]
 """
-SUMS = [{"question": f"{n + 10}+20?", "answer": n % 4 + 1, "solution": f"={n % 4 + 1}"} for n in range(12)]
+SUMS = [
+    {"question": f"{n + 10}+20?", "answer": n % 4 + 1, "solution": f"={n % 4 + 1}", "level": n % 2} for n in range(12)
+]
 # Every reply begins with the right sum and ends wrongly, so there is one to mend and then to rehearse.
 MISCALCULATED = [{"question": f"{letter * 2} 5+7?", "answer": 12} for letter in "abcdefghijkl"]
 CASES = [{"type": "assert", "input": f"assert f() > {n}", "label": tier} for n, tier in enumerate(("basic", "edge"), 1)]
@@ -79,6 +81,7 @@ RUNS = {
     "goldilocks": LABELLED | {"teacher_model": "model"},
     "uniform": LABELLED | {"lora_rank": 0, "lr": 1e-4, "kl": 0.1, "eval_every": 2},
     "dapo": LABELLED,
+    "levels": LABELLED,
     "ttc": LABELLED | RETRIEVED,
     "ttrl": VOTED,
     "ttcs": WRITTEN | {"synthesizer_prompt": "{question}~"},

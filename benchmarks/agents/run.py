@@ -65,7 +65,7 @@ def run(arm: str, seed: int, out: Path, split: str, minutes: float | None, setti
     import stepwell
 
     if arm.startswith("look-ups"):
-        model, tools, minutes = GRANITE, [look_ups.look_up], minutes or 10
+        model, tools, minutes = GRANITE, [look_ups.look_up], minutes or 4
         data, test = look_ups.rows("train", 700, 0.4), look_ups.rows(split, 150, 1)
     else:
         model, tools, minutes = SMOL, ["builtin:calculator"] * (arm == "words-calculator"), minutes or 4

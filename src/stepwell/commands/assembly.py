@@ -57,6 +57,7 @@ class Loader:
             network=model.policy.model,
             tokenizer=model.renderer.tokenizer,
             objects={name: object_identity(self.objects[name]) for name in OWN_CODE if name in self.objects},
+            may_train_on=lambda tasks: problems.not_held_out(list(filter(model.fits, tasks))),
             facts=facts,
             model=model,
             learner=learner,

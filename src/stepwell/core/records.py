@@ -57,6 +57,8 @@ class Task:
     """Tasks with the same family, such as the calls of one conversation, fall on one side of every split."""
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
     """The source row, for the user's reward function and environment."""
+    level: int | None = None
+    """How hard its generator or its file says that it is."""
     state: str = ""
     """A digest of what an environment starts from. Tasks with one prompt and different states are different tasks."""
     recording: tuple[Message, ...] = field(default=(), hash=False)
@@ -103,6 +105,7 @@ class Task:
             schema=self.schema,
             shared_schema=self.shared_schema,
             family=self.family,
+            level=self.level,
             state=self.state,
             columns=self.columns if self.state else None,  # An environment can't start without them.
         )

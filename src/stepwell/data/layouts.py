@@ -1,5 +1,6 @@
 """One row, in any known layout, into its tasks. Only a conversation with several calls has more than one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,8 @@ from stepwell.data.suites import read_suite
 from stepwell.data.tools import Tool, lifted_tools, read_tools
 from stepwell.data.turns import reply_turns, with_earlier_turns, with_written_calls
 from stepwell.kinds import KINDS
+
+_LEVEL = re.compile(r"(?:level ?)?(-?\d{1,9})(?:\.0)?", re.IGNORECASE)
 
 Episodes = Literal["tools", "environment"] | None
 """With either, a recorded conversation is one task, and the tools that run are the only ones on offer."""
@@ -210,10 +213,17 @@ class RowReader:
             schema=schema,
             family=family,
             recording=question.recording,
+            level=self.level(row),
             columns=row if self.keep_columns else None,
         )
         task = with_schema_shown(task) if kind == "json" else task
         return Draft(task, None if options and options.right else options, reference.array, bool(layout.kind))
+
+    def level(self, row: Mapping[Any, Any]) -> int | None:
+        """MATH writes "Level 3"."""
+        label, value = find(row, ("level",))
+        number = label not in (None, *self.columns.taken) and _LEVEL.fullmatch(str(value).strip())
+        return int(number[1]) if number else None
 
     def _solution(
         self, row: Mapping[Any, Any], paths: tuple[str, ...], reference: Reference, reply: str | None

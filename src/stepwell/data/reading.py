@@ -174,7 +174,9 @@ def _as_games(rows: Rows, reader: RowReader, settings: DataSettings) -> Iterator
         if isinstance(shown, Shown) and not shown.has_question:
             answer = reader.columns.get(shown, "answer")[1]
             answer = None if answer is None else str(answer)
-            shown = Task(id=reader.identify(row, number), question="", answer=answer, columns=row)
+            shown = Task(
+                id=reader.identify(row, number), question="", answer=answer, columns=row, level=reader.level(row)
+            )
         yield place, shown
 
 

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from stepwell.core import InputError, derive_seed, describe
+from stepwell.core import InputError, describe
 from stepwell.core.atomic import exists
-from stepwell.core.records import GymItem, Task
-from stepwell.core.settings import suggestion, validated
-from stepwell.data.arithmetic import SPLITS, arithmetic_rows
+from stepwell.core.records import Task
+from stepwell.core.settings import validated
+from stepwell.data.arithmetic import arithmetic_rows
 from stepwell.data.arrow import numbered, object_rows
 from stepwell.data.files import SUFFIXES, file_rows
 from stepwell.data.folders import problem_rows
 from stepwell.data.games import SEEDS, seed_rows
+from stepwell.data.gym import gym_tasks
 from stepwell.data.nesting import BFCL_ANSWERS, with_bfcl_answers
 from stepwell.data.report import Report, Rows
 from stepwell.data.settings import DataSettings
@@ -142,7 +143,7 @@ def _generated_rows(name: str, split: str, texts: dict[str, str]) -> Rows:
         if not isinstance(options.get(key, 0), int):
             raise InputError(f"{name}: {key} must be a whole number, not {texts[key]!r}.")
     if name.startswith(GYM_PREFIXES):
-        return numbered(_gym_tasks(name.partition(":")[2], split, options))
+        return numbered(gym_tasks(name.partition(":")[2], split, options))
     if name not in GENERATORS:
         raise InputError(f"Unknown generator {name!r}. The built-in ones are {' and '.join(GENERATORS)}.")
     for key in options.keys() - {"size", "seed"}:
@@ -155,30 +156,6 @@ def _option_value(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
-
-
-def _gym_tasks(name: str, split: str, options: dict[str, Any]) -> Iterator[Task]:
-    try:
-        from reasoning_gym.factory import DATASETS, create_dataset
-    except ImportError as error:
-        raise InputError('gym: sources need reasoning-gym. In the checkout, run: pip install ".[gym]"') from error
-    if name not in DATASETS:
-        raise InputError(f"reasoning-gym has no generator {name!r}.{suggestion(name, DATASETS)}")
-    # It seeds item i with seed + i, so nearby seeds would share items between the splits.
-    config = {"size": SPLITS.get(split, 200), **options, "seed": derive_seed(split, options.get("seed", 0)) % 2**31}
-    try:
-        entries = list(create_dataset(name, **config))
-    except (TypeError, ValueError, AssertionError) as error:
-        raise InputError(f"gym:{name} refused its options ({describe(error)}).") from error
-    for index, entry in enumerate(entries):
-        yield Task(
-            id=str(index + 1),
-            question=entry["question"].strip(),
-            answer=None if entry["answer"] is None else str(entry["answer"]),
-            kind="gym",
-            gym_item=GymItem(name, json.dumps(config), index),
-            columns=entry,
-        )
 
 
 def hub_name(spec: str) -> str | None:

@@ -49,6 +49,7 @@ class QuestionResult:
     """Under "fields" or "labels", the share of the responses that got each right."""
     transcripts: list[dict[str, Any]] = field(default_factory=list)
     """Of episodes."""
+    level: int | None = None
 
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":
@@ -71,6 +72,7 @@ class QuestionResult:
             greedy=_correct(greedy)[0] if greedy else None,
             presumed=any(isinstance(verdict, Presumed) for verdict in group.verdicts),
             parts=_parts(group, voting.answer_format),
+            level=task.level,
             transcripts=[transcript.saved() for transcript in group.transcripts],
         )
 
@@ -166,10 +168,11 @@ def _figures(results: Sequence[QuestionResult]) -> Summary | None:
         "cut_off": fmean(finish == "length" for result in results for finish in result.finish),
         "greedy": estimate([result.greedy for result in results]),
     }
-    for heading, named in _by_part([result.parts for result in results]).items():
+    levels = [{"levels": {str(r.level): r.share}} for r in results if r.level is not None and r.share is not None]
+    for heading, named in _by_part([*(result.parts for result in results), *levels]).items():
         figures[heading] = {
             name: {"accuracy": fmean(shares), "interval": accuracy_interval(shares), "questions": len(shares)}
-            for name, shares in sorted(named.items())
+            for name, shares in sorted(named.items(), key=lambda pair: int(pair[0]) if heading == "levels" else pair[0])
         }
     if seen:
         figures |= {"trained_on": len(seen), "held_out": not results[0].trained_on}

@@ -1,6 +1,6 @@
 """What a method's parts may draw on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,8 @@ class CurriculumContext:
     tokenizer: Any
     objects: dict[str, str] = field(default_factory=dict)
     """By setting, what tells the user's Python objects from those of other runs."""
+    may_train_on: Callable[[Sequence[Task]], list[Task]] = lambda _: []
+    """Of tasks that are made during the run, those that fit and are not held out."""
 
 
 @dataclass(frozen=True, kw_only=True)

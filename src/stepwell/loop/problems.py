@@ -50,6 +50,9 @@ class Problems:
             return set()
         return History([*self.train, *self.history.trained]).seen_keys(self.evaluation)
 
+    def not_held_out(self, tasks: Sequence[Task]) -> list[Task]:
+        return without_questions(tasks, [*self.evaluation, *self.validation])
+
     def within_limit(self, model: "LocalModel", *, votes: bool) -> "Problems":
         train = model.within_limit(self.train, "training")
         evaluation = model.within_limit(self.evaluation, "evaluation")

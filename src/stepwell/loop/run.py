@@ -260,6 +260,7 @@ def _rollout_line(step: int, group: Group) -> Row:
         "step": step,
         "id": group.task.id,
         "question": group.task.question,
+        **({} if group.task.level is None else {"level": group.task.level}),
         "responses": [rollout.text for rollout in group.rollouts],
         "rewards": [verdict.score for verdict in group.verdicts],
         **({"successes": [verdict.success for verdict in group.verdicts]} if group.successes else {}),

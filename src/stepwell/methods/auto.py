@@ -185,7 +185,7 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     if imitated and "imitate" not in part_names(config.method):
         reasons["imitate"] = "the data has replies that the grader accepts, and those cost less than sampling"
     if imitated or "imitate" in part_names(config.method):
-        measured["imitated_kinds"] = sorted(imitated)
+        measured |= {"imitated_kinds": sorted(imitated), "swap_values": 0 < len(taught) <= SMALL_SET}
         works_alone = not config.has_episodes and any(kind_of(task).needs_working for task in context.data)
         if works_alone and "lr" not in config.stated:
             measured["imitation_lr"] = WORKING_RATE * config.usual_learning_rate(context.facts)

@@ -19,6 +19,7 @@ from stepwell.methods.algorithms.rehearsal import REHEARSAL
 from stepwell.methods.algorithms.sft import SFT
 from stepwell.methods.curricula.dapo import DAPO
 from stepwell.methods.curricula.goldilocks import GOLDILOCKS
+from stepwell.methods.curricula.levels import LEVELS
 from stepwell.methods.curricula.own import own_method
 from stepwell.methods.curricula.staged import in_turn
 from stepwell.methods.curricula.ttc import TTC
@@ -36,6 +37,7 @@ METHODS = {
     "goldilocks": GOLDILOCKS,
     "uniform": UNIFORM,
     "dapo": DAPO,
+    "levels": LEVELS,
     "hints": HINTS,
     "sft": SFT,
     "imitate": IMITATE,

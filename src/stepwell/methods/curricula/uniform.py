@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from stepwell.core import Picker, State, Task, derive_seed
-from stepwell.loop import Method
+from stepwell.data.gym import fresh
+from stepwell.loop import CurriculumContext, Method
 
 
 class InOrder(Picker):
@@ -49,5 +50,19 @@ def _shuffle(seed: int, epoch: int, size: int) -> np.ndarray:
     return np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(size)
 
 
-UNIFORM = Method(picker=lambda context, tasks: Uniform(tasks, context.config.seed))
+class Endless(Uniform):
+    """After the first epoch, a generator's task gives way to a fresh one."""
+
+    def __init__(self, tasks: Sequence[Task], seed: int, context: CurriculumContext) -> None:
+        super().__init__(tasks, seed)
+        self._may_train_on = context.may_train_on
+
+    def propose(self, count: int) -> list[Task]:
+        draws = list(enumerate(super().propose(count), self._drawn - count))
+        made = {draw: fresh(task, draw) for draw, task in draws if draw >= len(self.tasks) and task.gym_item}
+        allowed = self._may_train_on(list(made.values())) if made else []
+        return [made[draw] if made.get(draw) in allowed else task for draw, task in draws]
+
+
+UNIFORM = Method(picker=lambda context, tasks: Endless(tasks, context.config.seed, context))
 IN_ORDER = Method(picker=lambda _, tasks: InOrder(tasks))

@@ -21,6 +21,7 @@ from stepwell.methods.algorithms.demonstrations import (
 from stepwell.methods.curricula.uniform import Uniform
 from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.methods.imitation.stronger_model import StrongerModel, Usage
+from stepwell.methods.imitation.swaps import Swaps
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
@@ -41,6 +42,7 @@ class Imitation(Algorithm):
         if known:
             check_lengths(known, context)
         self.known = {task.key for task in known}
+        self.swaps = Swaps(known) if self.settings.swap_values else None
         self.stronger = StrongerModel(config, config.max_new_tokens) if self.settings.distills else None
         if self.stronger and len(known) < len(context.data):
             self.stronger.model  # noqa: B018 - A model that can't be loaded is refused before any training.
@@ -98,7 +100,12 @@ class Imitation(Algorithm):
 
     def _sample(self, task: Task, weight: float = 1.0) -> Sample | None:
         if task.key in self.known:
-            return known_sample(task, self.context, weight)
+            rng = random.Random(derive_seed(self.context.config.seed, "swaps", self.done, task.key))
+            is_repeated = self.done > len(self.order.tasks) and self.learning_rate is not None
+            sample = known_sample(
+                self.swaps.variant(task, rng) if self.swaps and is_repeated else task, self.context, weight
+            )
+            return sample and replace(sample, task_key=task.key)
         return reply_sample(task, self.learnt.get(task.key, ""), self.context, weight)
 
     def _unasked(self, tasks: Sequence[Task]) -> list[Task]:

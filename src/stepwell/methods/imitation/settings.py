@@ -17,6 +17,12 @@ class ImitationSettings(Settings):
     imitation_lr: float = setting(
         2e-3, "Peak rate of those passes. Default: --lr if given, or 2 to 8 times its default.", derived=True, ge=0
     )
+    swap_values: bool = setting(
+        False,
+        "After the first pass, swap values that stand in both question and answer. Default: auto decides.",
+        derived=True,
+        expert=True,
+    )
     distill_from: PathText | None = setting(
         None, "A stronger model to learn from: a local one, or the endpoint's name for it.", path=str
     )
