@@ -8,6 +8,7 @@ import subprocess
 import sys
 from datetime import timedelta
 
+import agents
 import chat_server
 import pytest
 import tiny
@@ -69,6 +70,7 @@ RUNS = {
     "one group": {"method": "dapo", "prompts_per_step": 1},
     "tarot": {"method": "tarot", "data": CODE, "reply_start": tiny.CODE_START, "max_new_tokens": 1},
     "ttcs": TTCS,
+    "episodes": {"method": "uniform", "data": "builtin:seeds?size=9", "environment": f"{agents.__file__}:Digits"},
     "full": FULL,
     "sharded overlap": FULL | {"shard": True, "overlap": True, "method": "uniform", "prompts_per_step": 3, "top_k": 3},
     "sharded": FULL | {"shard": True, "kl": 0.1, "micro_batch_tokens": 20, "prompts_per_step": 3} | CHECKED,

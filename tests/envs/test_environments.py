@@ -3,9 +3,11 @@ import threading
 import time
 
 import agents
+import chat_server
 import pytest
 import tiny
 from agents import Digits, Safe, call, results
+from vllm_stand_in import Engine, Server
 
 import stepwell
 from stepwell.data.reading import read_sources
@@ -168,3 +170,12 @@ def test_the_exports_card_plays_a_game(game, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(card.split("```python")[1].split("```")[0], {})
     assert "1+2?" in capsys.readouterr().out
+
+
+def test_a_vllm_server_samples_episodes(game):
+    with chat_server.serving(Server) as server:
+        server.engine = Engine(game["model"])
+        stepwell.train(**game | {"method": "uniform", "vllm_url": server.url})
+    lines = tiny.lines(game["out"] / "metrics.jsonl")
+    gaps = [line["logprob_gap"] for line in lines if line["updates"]]
+    assert gaps and max(gaps) < 1e-4 and lines[0]["turns"] > 1

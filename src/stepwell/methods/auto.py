@@ -153,24 +153,16 @@ def _can_race(config: RunConfig, job: Job, problems: Problems) -> bool:
 
 def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple[dict[str, Any], Reasons]:
     """Settings and further methods, from a probe of the untrained model."""
-    config = context.config
+    config, names = context.config, part_names(context.config.method)
     races = can_race and config.stated.get("race", True)
     context = replace(context, config=config.model_copy(update={"race": races}))
-    may_imitate = "imitate" in part_names(config.method) or not any(method.algorithms for method in named)
-    measures_length = races and "max_new_tokens" in config.derived
-    roomy = replace(context, model=context.model.at_length(longest_limit(context))) if measures_length else context
-    known = accepted_replies(roomy) if may_imitate else {}
-    is_settled = bool(known) and all(answers_are_replies(tasks) or tasks[0].recording for tasks, _ in known.values())
-    all_known = [task for tasks, _ in known.values() for task in tasks]
-    start = Race(context, longest_reply(all_known, context) if is_settled else None).start()
+    start, taught = _probe(context, may_imitate="imitate" in names or not any(method.algorithms for method in named))
 
-    imitated = {kind: tasks for kind, (tasks, verdicts) in known.items() if _imitates(tasks, verdicts, start, context)}
-    is_far = start.is_out_of_reach
-    taught = [task for tasks in imitated.values() for task in tasks]
+    learns_alone = not (config.reward or taught)
     measured: dict[str, Any] = {
         "race": races,
-        "mending": not (config.reward or config.has_episodes or imitated) and start.usual_tokens <= SHORT_REPLY,
-        "rehearsal": not config.reward and not imitated and is_far,
+        "mending": learns_alone and not config.has_episodes and start.usual_tokens <= SHORT_REPLY,
+        "rehearsal": learns_alone and start.is_out_of_reach,
     }
     if races:
         # A stronger model's replies may be longer than the policy's.
@@ -182,18 +174,37 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
         measured["validation"] = min(VALIDATION_QUESTIONS, max(ENOUGH_QUESTIONS, affordable))
 
     reasons: Reasons = {}
-    if imitated and "imitate" not in part_names(config.method):
+    if imitates := bool(taught) or "imitate" in names:
+        measured |= _imitation_settings(start, context, taught)
+    if imitates and "imitate" not in names:
         reasons["imitate"] = "the data has replies that the grader accepts, and those cost less than sampling"
-    if imitated or "imitate" in part_names(config.method):
-        measured |= {"imitated_kinds": sorted(imitated), "swap_values": 0 < len(taught) <= SMALL_SET}
-        works_alone = not config.has_episodes and any(kind_of(task).needs_working for task in context.data)
-        if works_alone and "lr" not in config.stated:
-            measured["imitation_lr"] = WORKING_RATE * config.usual_learning_rate(context.facts)
-        # Retrieval chooses what to practise, and a pass over everything would ignore that.
-        measured |= {"imitation_epochs": 0} if config.targets or not (imitated or is_far) else {}
-    if not any(method.picker for method in named) and "sft" not in part_names(config.method):
-        reasons |= _picker_for(context, seeks=is_far and "imitated_kinds" not in measured)
+    if not any(method.picker for method in named) and "sft" not in names:
+        reasons |= _picker_for(context, seeks=start.is_out_of_reach and not imitates)
     return measured, reasons
+
+
+def _probe(context: Context, *, may_imitate: bool) -> tuple[Start, list[Task]]:
+    """How the model starts, and the tasks whose known replies it should imitate."""
+    measures_length = context.config.race and "max_new_tokens" in context.config.derived
+    roomy = replace(context, model=context.model.at_length(longest_limit(context))) if measures_length else context
+    known = list(accepted_replies(roomy).values()) if may_imitate else []
+    is_settled = bool(known) and all(answers_are_replies(tasks) or tasks[0].recording for tasks, _ in known)
+    all_known = [task for tasks, _ in known for task in tasks]
+    start = Race(context, longest_reply(all_known, context) if is_settled else None).start()
+    return start, [task for tasks, verdicts in known if _imitates(tasks, verdicts, start, context) for task in tasks]
+
+
+def _imitation_settings(start: Start, context: Context, taught: Sequence[Task]) -> dict[str, Any]:
+    config = context.config
+    measured: dict[str, Any] = {"imitated_kinds": sorted({task.kind for task in taught})}
+    measured["swap_values"] = 0 < len(taught) <= SMALL_SET
+    works_alone = not config.has_episodes and any(kind_of(task).needs_working for task in context.data)
+    if works_alone and "lr" not in config.stated:
+        measured["imitation_lr"] = WORKING_RATE * config.usual_learning_rate(context.facts)
+    # Retrieval chooses what to practise, and a pass over everything would ignore that.
+    if config.targets or not (taught or start.is_out_of_reach):
+        measured["imitation_epochs"] = 0
+    return measured
 
 
 def _picker_for(context: Context, *, seeks: bool) -> Reasons:

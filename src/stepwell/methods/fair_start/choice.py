@@ -12,6 +12,7 @@ from stepwell.rollouts.settings import usual_length
 
 FOLLOWS_INSTRUCTIONS, MANY_REPLIES = 0.5, 200
 """Below this accuracy, and with more replies than that to imitate, a model learns faster from the bare question."""
+SHORTEST_TURN = 128
 
 
 def prompt_settings(start: Start, context: Context, imitated: Sequence[Task]) -> dict[str, Any]:
@@ -42,6 +43,8 @@ def length_settings(start: Start, context: Context, imitated: Sequence[Task], *,
     needed = with_room(longest_reply(imitated, context)) if imitated else start.needed_tokens
     if not (may_shorten or imitated):
         needed = max(needed, start.limit)
+    if config.has_episodes and not imitated:  # A model that has yet to learn its calls shows nothing of their length.
+        needed = max(needed, SHORTEST_TURN)
     length = min(needed, longest_limit(context))
     if imitated and answers_are_replies(imitated):  # Beyond any answer's length, an untrained model only rambles.
         return {"max_new_tokens": length}

@@ -42,7 +42,13 @@ class Swaps:
     def swappable(self, task: Task) -> dict[str, str]:
         """The slot of each value that stands once in the question, and inside no other value."""
         slots = _slots(task)
-        if task.solution or task.other_answers or task.templated or self._derived & {slot for slot, _ in slots}:
+        if (
+            task.solution
+            or task.recording
+            or task.other_answers
+            or task.templated
+            or self._derived & {slot for slot, _ in slots}
+        ):
             return {}
         values = {value for _, value in slots}
         earlier = " ".join(str(turn) for turn in (task.messages or ())[:-1])
