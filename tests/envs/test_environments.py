@@ -174,7 +174,7 @@ def test_the_exports_card_plays_a_game(game, tmp_path, monkeypatch, capsys):
 
 def test_a_vllm_server_samples_episodes(game):
     with chat_server.serving(Server) as server:
-        server.engine = Engine(game["model"])
+        server.engine, server.takes_adapters = Engine(game["model"]), True
         stepwell.train(**game | {"method": "uniform", "vllm_url": server.url})
     lines = tiny.lines(game["out"] / "metrics.jsonl")
     gaps = [line["logprob_gap"] for line in lines if line["updates"]]
