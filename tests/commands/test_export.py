@@ -176,6 +176,8 @@ def test_a_push_makes_a_private_repository_and_a_failed_one_loses_nothing(short,
         hub.url = hub.url.removesuffix("/v1")
         for name, value in {"ENDPOINT": hub.url, "HF_HUB_DISABLE_XET": True, "HF_HUB_OFFLINE": False}.items():
             monkeypatch.setattr(huggingface_hub.constants, name, value)
+        # Telemetry would ask the mock for a list of agents, and keep its answer in the user's own cache.
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
         assert huggingface_hub.HfApi().endpoint == hub.url
         monkeypatch.setenv("HF_TOKEN", "hf_mock")
         with pytest.raises(InputError, match="USER/MODEL"):
