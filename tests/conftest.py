@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Tiny models gain nothing from threads, and child processes must compute exactly as this one does.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -75,3 +76,17 @@ def scripted_run(quick, tutored_model, tmp_path_factory, monkeypatch):
         return scripted.train(monkeypatch, reply, **quick | {"data": data, "out": out} | settings)
 
     return train
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs a command, and gives its status, output and errors."""
+    from stepwell.cli import main
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stepwell", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

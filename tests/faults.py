@@ -105,7 +105,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
         *("stepwell.cli", "stepwell.loop.run", "stepwell.rollouts.engines", "stepwell.reports.pages"),
-        *("transformers.models.llama.modeling_llama", "plotly.offline", "pytest"),
+        *("transformers.models.llama.modeling_llama", "pytest"),
         *("networkx", "torch._inductor.compile_fx"),  # bitsandbytes wants them. It may start CUDA, so it must wait.
     ]
 )

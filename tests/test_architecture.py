@@ -107,7 +107,7 @@ def test_no_method_asks_whether_it_runs_under_auto():
 def test_the_loop_and_the_reports_name_no_method():
     settings = {name for part in METHOD_SETTINGS for name in part.model_fields if "_" in name} - {"refill_budget"}
     names = {*METHODS, *method_modules(), *settings, "guard", "synthesizer", "teacher"}
-    names -= {"validation"}  # It is a split of the data too.
+    names -= {"validation", "levels"}  # One is a split of the data too, and the other a heading of the results.
     files = [*SOURCE.glob("loop/**/*.py"), *SOURCE.glob("reports/**/*.py")]
     assert {(file.name, word) for file in files for word in naming(file, names)} == {
         ("config.py", "auto"),  # It is a value of --sampler.

@@ -10,11 +10,12 @@ import pytest
 import tiny
 import typer
 
-from stepwell.cli import app, main
+from stepwell.cli import app
 from stepwell.commands.cli import reference
 from stepwell.commands.cli.help import OVERVIEWS
 
-SETTINGS_PAGE = Path(__file__).parents[2] / "docs/settings.md"
+ROOT = Path(__file__).parents[2]
+SETTINGS_PAGE = ROOT / "docs/settings.md"
 FOR_EXPERTS = """
 phase-reset synthesizer-reward synthesizer-box synthesizer-group-size synthesizer-temperature synthesizer-questions
 capability-power reference-penalty cluster-penalty real-share pool-size consistency-votes
@@ -30,17 +31,6 @@ ROWS = [
     {"id": "c", "question": "\x1b[2J[bold]é", "response": "1"},
     {"id": "d", "question": "Write f.", "test_list": ["assert f()"], "response": "f = lambda: 0"},
 ]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["stepwell", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture
@@ -127,8 +117,14 @@ def test_help_on_a_method(run):
     assert (status, "Did you mean 'sampling'?" in errors) == (2, True)
 
 
-def test_the_settings_page_is_current():
-    assert SETTINGS_PAGE.read_text(encoding="utf-8") == reference.reference(), f"Run: {reference.COMMAND}"
+def test_a_flag_of_trl_is_answered_with_ours(run):
+    status, _, errors = run("train", "--max_completion_length", 8)
+    assert (status, errors) == (2, "Error: No such option: --max_completion_length. Did you mean --max-new-tokens?\n")
+
+
+def test_the_files_that_follow_from_the_settings_are_current():
+    for path, text in reference.generated().items():
+        assert (ROOT / path).read_text(encoding="utf-8") == text, f"Run: {reference.COMMAND}"
 
 
 def test_grade_prints_a_line_for_every_row(run, rows):

@@ -1,6 +1,6 @@
 """A run's accuracy and verdict under the user's own rewards."""
 
-import json
+import re
 from statistics import fmean
 
 import pytest
@@ -22,10 +22,9 @@ def four(completions, **_):
     return [0.5 * (text == "4") for text in completions]
 
 
-def curves(run):
-    page = (run / "report.html").read_text(encoding="utf-8")
-    figures = json.loads(page.rpartition("const figures = ")[2].partition(";\n")[0])
-    return {curve["name"]: curve["y"] for figure in figures for curve in figure["data"]}
+def tips(run):
+    """What the report's charts say of each point."""
+    return re.findall("<title>(.*?)</title>", (run / "report.html").read_text(encoding="utf-8"))
 
 
 @pytest.fixture
@@ -42,7 +41,7 @@ def test_a_learnt_format_is_not_called_accuracy(recipe):
     for line in tiny.lines(recipe["out"] / "metrics.jsonl"):
         assert line["reward"] == pytest.approx(line["reward/formatted"] + line["reward/four"])
     assert {entry[1] for entry in load_checkpoint(recipe["out"] / "checkpoints").state["curriculum"]["replay"]} == {0}
-    assert curves(recipe["out"])["formatted"] == [0.5] * 8
+    assert [tip.split(": ")[1] for tip in tips(recipe["out"]) if tip.startswith("formatted,")] == ["0.5"] * 8
 
 
 def test_without_answers_the_mean_reward_goes_by_its_own_name(recipe, tmp_path):
@@ -75,7 +74,7 @@ def test_a_reward_that_only_looked_binary_is_no_measure_of_either_evaluation(rec
 def test_an_evaluation_marked_by_its_total_is_marked_again_on_resuming(recipe):
     recipe |= {"reward": [formatted, formatted], "steps": 1}
     stepwell.train(**recipe)
-    assert (curves(recipe["out"])["too easy"], curves(recipe["out"])["too hard"]) == ([0], [1])
+    assert {tip.split(",")[0] for tip in tips(recipe["out"]) if tip.startswith("too ")} == {"too hard"}
     head, *rows = tiny.lines(first := recipe["out"] / "evaluations/00000000.jsonl")
     tiny.write_lines(
         first, [head, *({k: v for k, v in row.items() if k != "presumed"} | {"correct": [True]} for row in rows)]

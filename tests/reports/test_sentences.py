@@ -39,9 +39,9 @@ def test_no_gain_beyond_format_is_claimed_from_a_few_answers():
 
 
 def test_response_length_is_charted_for_older_runs_too():
-    totals = [{"step": step, "rollouts": count, "generated_tokens": 40} for step, count in enumerate([4, 0, 8], 1)]
-    [chart] = length_chart(upgraded_metrics([*totals[:2], totals[2] | {"response_tokens": 7}]))
-    assert [chart.figure["data"][0][axis] for axis in "xy"] == [[1, 3], [10, 7]]
+    totals = [{"step": step, "rollouts": count, "generated_tokens": 40} for step, count in enumerate([4, 0, 8, 2], 1)]
+    [chart] = length_chart(upgraded_metrics([*totals[:2], totals[2] | {"response_tokens": 7}, totals[3]]))
+    assert [(point.x, point.y) for point in chart.series[0].points] == [(1, 10), (3, 7), (4, 20)]
 
 
 def test_a_run_says_what_it_did_not_do_and_what_it_left_out():

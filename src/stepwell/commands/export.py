@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepwell.commands.hub import check_repository, upload
+from stepwell.commands.ollama import modelfile
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, log
 from stepwell.core.atomic import check_free, exists, new_folder, sole_writer
@@ -36,6 +37,7 @@ def export(
     dtype: str = "float32",
     checkpoint: PathLike | int | None = None,
     push: str | None = None,
+    ollama: bool = False,
 ) -> Path:
     """Writes the trained model to a new folder: its adapter merged, its prompt in the chat template, and a card.
 
@@ -43,6 +45,7 @@ def export(
     - `dtype`: any but float32 rounds the smallest updates away.
     - `checkpoint` takes the weights from "last", a step's number or a checkpoint's folder, and not from the result.
     - `push` names a repository on the Hugging Face Hub to upload to. A new one is private.
+    - `ollama` adds a Modelfile with the same prompt, stops and sampling, for `ollama create`.
     """
     show_messages()
     folder, destination = RunFolder(run), Path(os.path.realpath(Path(out).expanduser()))
@@ -69,9 +72,13 @@ def export(
         merged.model.generation_config = _generation_config(renderer, trained.settings)
         name, settings = push or destination.name, trained.settings
         card = Card(name=name, weights="export", settings=settings, summary=merged.summary, form=form, dtype=dtype)
+        tokenizer = _prompting_tokenizer(renderer, form, trained.note(form))
         with new_folder(destination, replace=False) as partial:
+            if ollama:
+                text = modelfile(tokenizer, merged.model.generation_config, settings, merged.summary, form)
+                (partial / "Modelfile").write_text(text, encoding="utf-8", newline="")
             merged.model.to(getattr(torch, dtype)).save_pretrained(partial)
-            _prompting_tokenizer(renderer, form, trained.note(form)).save_pretrained(partial)
+            tokenizer.save_pretrained(partial)
             copy_processor(merged.model, settings["model"], partial)
             card.write(partial)
     if push:

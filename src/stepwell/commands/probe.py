@@ -7,16 +7,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from stepwell.commands.assembly import Loader
 from stepwell.commands.configuration import Request, read_request, taking_over
 from stepwell.commands.episodes import opened_reward
+from stepwell.commands.notebook import listing_settings
 from stepwell.commands.objects import separate
 from stepwell.commands.probing.advice import advice
 from stepwell.core import InputError, Summary, Task
 from stepwell.core.reward import scored
 from stepwell.core.terminal import show_messages
+from stepwell.core.trl_names import in_own_names
 from stepwell.loop import Context
 from stepwell.loop.problems import read_inputs
 from stepwell.methods.auto import recipe_for
@@ -25,16 +27,24 @@ from stepwell.methods.job import Job
 from stepwell.rewards.guessing import is_guessable
 from stepwell.runs.folder import RunFolder
 
+if TYPE_CHECKING:
+    from stepwell.commands.keywords import TrainKeywords
 
+
+@listing_settings
 def probe(
-    model: Any = None, data: Any = None, *, config: str | os.PathLike[str] | None = None, **settings: Any
+    model: Any = None,
+    data: Any = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **settings: "Unpack[TrainKeywords]",
 ) -> dict[str, Any]:
     """Says from a small sample whether the data is within the model's reach, which method fits, and what a step costs.
 
     It takes what `train` takes, changes no model and writes nothing.
     """
     show_messages()
-    values, objects = separate({"model": model, "data": data, **settings})
+    values, objects = separate(in_own_names({"model": model, "data": data, **settings}))
     objects = {name: copy.deepcopy(own) if name == "model" else own for name, own in objects.items()}
     with TemporaryDirectory() as scratch:
         request = read_request(values | {"out": scratch}, config)

@@ -5,16 +5,18 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from stepwell.commands.assembly import Loader
 from stepwell.commands.configuration import Request, read_request, run_config, taking_over
 from stepwell.commands.episodes import opened_reward
+from stepwell.commands.notebook import RunSummary, listing_settings
 from stepwell.commands.objects import separate
 from stepwell.commands.per_target import train_per_target
 from stepwell.commands.report import report
 from stepwell.core import StepwellError, Summary, log
 from stepwell.core.terminal import forgiving_output, show_messages
+from stepwell.core.trl_names import in_own_names
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.loop import RunConfig, more_steps
 from stepwell.loop.problems import read_inputs
@@ -24,13 +26,16 @@ from stepwell.methods.auto import recipe_for
 from stepwell.methods.curricula.ttc.settings import TtcSettings
 from stepwell.methods.job import Job
 from stepwell.methods.registry import find_method
+from stepwell.reports.sentences import training_text
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.migrations import rules_of
 
 if TYPE_CHECKING:
+    from stepwell.commands.keywords import TrainKeywords
     from stepwell.rollouts.engines import Engines
 
 
+@listing_settings
 @forgiving_output()
 def train(
     model: Any = None,
@@ -38,9 +43,9 @@ def train(
     *,
     config: str | os.PathLike[str] | None = None,
     resume: bool = False,
-    **settings: Any,
+    **settings: "Unpack[TrainKeywords]",
 ) -> dict[str, Any]:
-    """Trains a model, and returns what it writes to summary.json.
+    """Trains a model, logs the verdict, and returns what it writes to summary.json.
 
     The keywords are the flags of `stepwell train`. Some also take objects:
 
@@ -50,9 +55,20 @@ def train(
     - `tools`: a list of functions. `environment`: a class.
     - `method`: a `Curriculum`, or a function that makes one from the training tasks.
     """
+    summary = run_training({"model": model, "data": data, **settings}, config, resume)
+    if not launched_rank():
+        log.info("%s", verdict_text(summary))
+    return RunSummary(summary)
+
+
+def verdict_text(summary: Summary) -> str:
+    return training_text(summary, find_method(summary["method"]).sections)
+
+
+def run_training(settings: Mapping[str, Any], config: str | os.PathLike[str] | None, resume: bool) -> Summary:
     started = time.monotonic()
     show_messages()
-    values, objects = separate({"model": model, "data": data, **settings})
+    values, objects = separate(in_own_names(settings))
     request = read_request(values, config)
     if launched_rank() is None:
         return _train(request, objects, resume, started, None)

@@ -7,6 +7,7 @@ from typing import ClassVar
 from stepwell.core.open_records import Metrics, State, Summary, Tables
 from stepwell.core.records import Group, Task, Verdict
 from stepwell.core.reward import Reward
+from stepwell.core.sample import Sample
 
 Gate = Callable[[Group], bool]
 """Whether a scored group reaches the update. A step samples more in place of those that don't."""
@@ -17,8 +18,12 @@ class Step:
     number: int
     sampled: Sequence[Group]
     admitted: Sequence[Group]
-    trained: Sequence[Task] = ()
-    """The tasks that were sampled or imitated. They are known once the update is made."""
+    imitated: Sequence[tuple[Task, Sample]] = ()
+    """These are known once the update is made."""
+
+    @property
+    def trained(self) -> list[Task]:
+        return [*(group.task for group in self.sampled), *(task for task, _ in self.imitated)]
 
     def place_of(self, group: Group) -> int | None:
         """Among the admitted groups. Samples with that number share a mini-batch, and so their prompt."""

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.fields import FieldInfo
 
 from stepwell.core.errors import InputError
+from stepwell.core.trl_names import counterpart
 
 
 class Settings(BaseModel):
@@ -161,35 +162,6 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-TRL_NAMES = {
-    "beta": "kl",
-    "chat_template_kwargs": "chat_template_args",
-    "epsilon_high": "clip_high",
-    "epsilon_low": "clip_low",
-    "eval_dataset": "eval",
-    "eval_steps": "eval_every",
-    "learning_rate": "lr",
-    "lora_r": "lora_rank",
-    "lr_scheduler_type": "lr_schedule",
-    "mask_truncated_completions": "truncated",
-    "max_completion_length": "max_new_tokens",
-    "max_prompt_length": "max_prompt_tokens",
-    "max_steps": "steps",
-    "max_tokens": "max_new_tokens",
-    "model_name_or_path": "model",
-    "num_generations": "group_size",
-    "num_generations_eval": "eval_samples",
-    "output_dir": "out",
-    "processing_class": "tokenizer",
-    "report_to": "track",
-    "reward_funcs": "reward",
-    "save_steps": "save_every",
-    "scale_rewards": "advantage",
-    "train_dataset": "data",
-    "use_vllm": "sampler",
-    "vllm_server_base_url": "vllm_url",
-}
-"""Names in TRL and the libraries around it, each with the setting that does its job here."""
 TYPO = 0.8
 """How like a setting an unknown name must be. One that is less so tends to mean something else."""
 
@@ -203,7 +175,9 @@ def validated(kind: type[S], values: Mapping[str, Any], origin: str | None = Non
     where = f"{origin}: " if origin else ""
     for name in values:
         if name not in kind.model_fields:
-            hint = suggestion(TRL_NAMES.get(name, name), kind.model_fields, 1 if name in TRL_NAMES else TYPO)
+            own, remark = counterpart(name)
+            hint = suggestion(own or name, kind.model_fields, 1 if own else TYPO)
+            hint += f" {remark}" if hint and remark else ""
             raise InputError(f"{where}Unknown setting {name!r}.{hint}")
     try:
         return kind(**values)

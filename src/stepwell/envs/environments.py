@@ -90,7 +90,8 @@ class Environments:
 
     def summary(self) -> Summary:
         builtin = [name for name, tool in self.tools.items() if tool.is_builtin]
-        return {"tools": list(self.tools), "builtin": builtin, "methods": self.methods, "takes_text": self.takes_text}
+        names = {"tools": list(self.tools), "builtin": builtin, "methods": self.methods}
+        return names | {"takes_text": self.takes_text, "schemas": list(self.schemas)}
 
     def open(self, task: Task) -> Environment:
         tools = {

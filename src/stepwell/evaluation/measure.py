@@ -92,7 +92,8 @@ class Evaluator:
 
     def _result(self, group: Group, greedy: Group | None) -> QuestionResult:
         result = QuestionResult.of(group, greedy, self._dataset(group.task), Voting(self.grading.answer_format))
-        return replace(result, trained_on=group.task.key in self.trained_on)
+        prompt = self.model.renderer.render(group.task)
+        return replace(result, trained_on=group.task.key in self.trained_on, full_prompt=prompt)
 
     def regraded(self, results: Sequence[QuestionResult], tasks: Sequence[Task]) -> list[QuestionResult]:
         """Saved responses under today's reward. Their tokens are not saved, so those come from the text."""

@@ -50,6 +50,8 @@ class QuestionResult:
     transcripts: list[dict[str, Any]] = field(default_factory=list)
     """Of episodes."""
     level: int | None = None
+    full_prompt: str = ""
+    """As the model got it. Older files don't have it."""
 
     @classmethod
     def of(cls, group: Group, greedy: Group | None, dataset: str, voting: Voting) -> "QuestionResult":

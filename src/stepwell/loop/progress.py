@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from stepwell.core import Group, Metrics
+from stepwell.reports.examples import one_line
 
 SHOW_EVERY = 10
-WIDTH = 110
 
 
 def has_replies(metrics: Metrics) -> bool:
@@ -33,10 +33,4 @@ def sample_reply(groups: Sequence[Group]) -> str | None:
         return None
     score = group.verdicts[0].score
     reward = "unscorable" if score is None else f"reward {score:.2f}"
-    return f"  asked: {_ends(group.task.question)}\n  reply: {_ends(group.rollouts[0].text)}  ({reward})"
-
-
-def _ends(text: str) -> str:
-    """On one line. The end is kept too, since that holds the question or the answer."""
-    line = " ".join(text.split())
-    return line if len(line) <= WIDTH else f"{line[: WIDTH // 2]} … {line[-WIDTH // 2 :]}"
+    return f"  asked: {one_line(group.task.question)}\n  reply: {one_line(group.rollouts[0].text)}  ({reward})"

@@ -12,7 +12,7 @@ from operator import or_
 from signal import SIGINT
 from typing import Literal
 
-from stepwell.core import Group, Row, RunInterrupted, StepwellError, Summary, Tables, log
+from stepwell.core import Group, Row, RunInterrupted, Sample, StepwellError, Summary, Tables, Task, log
 from stepwell.core.atomic import new_folder
 from stepwell.core.terminal import progress_bar
 from stepwell.core.user_code import user_function, where
@@ -30,6 +30,7 @@ from stepwell.loop.step import Trainer
 from stepwell.loop.tracking import trackers
 from stepwell.reports.card import Card
 from stepwell.reports.sentences import headline
+from stepwell.rollouts.renderer import Renderer
 from stepwell.runs.config import FORMAT_VERSION, saved_values
 from stepwell.runs.folder import RunFolder
 from stepwell.runs.history import History, HistoryLog
@@ -176,14 +177,15 @@ class Run:
         return bool(done)
 
     def _step(self) -> None:
-        number = self.record.step + 1
+        number, renderer = self.record.step + 1, self.context.model.renderer
         with progress_bar(
             f"Responses of step {number}", self.config.prompts_per_step * self.config.group_size
         ) as advance:
             metrics, step = self.trainer.step(number, advance)
         # What a run with targets trains on without a reference is a target, or a variant of one.
         self.history.add(task for task in step.trained if task.labelled or not self.problems.targets)
-        self.folder.append("rollouts.jsonl", (_rollout_line(number, group) for group in step.sampled))
+        self.folder.append("rollouts.jsonl", (_rollout_line(number, group, renderer) for group in step.sampled))
+        self.folder.append("imitated.jsonl", (_imitated_line(number, *pair, renderer) for pair in step.imitated))
         self.folder.append("metrics.jsonl", [metrics])
         self.record.step, self.record.side_steps = number, 0
         for name in COSTS:
@@ -255,12 +257,21 @@ class Run:
         }
 
 
-def _rollout_line(step: int, group: Group) -> Row:
+def _task_line(step: int, task: Task, prompt: str) -> Row:
+    level = {} if task.level is None else {"level": task.level}
+    return {"step": step, "id": task.id, "question": task.question, **level, "full_prompt": prompt}
+
+
+def _imitated_line(step: int, task: Task, sample: Sample, renderer: Renderer) -> Row:
+    line = _task_line(step, task, renderer.decode(sample.prompt))  # The sample may be of a variant of the task.
+    if task.recording:
+        return line | {"messages": task.recording}
+    return line | {"reply": renderer.completion_text(sample.prompt, sample.targets)}
+
+
+def _rollout_line(step: int, group: Group, renderer: Renderer) -> Row:
     return {
-        "step": step,
-        "id": group.task.id,
-        "question": group.task.question,
-        **({} if group.task.level is None else {"level": group.task.level}),
+        **_task_line(step, group.task, renderer.render(group.task)),
         "responses": [rollout.text for rollout in group.rollouts],
         "rewards": [verdict.score for verdict in group.verdicts],
         **({"successes": [verdict.success for verdict in group.verdicts]} if group.successes else {}),

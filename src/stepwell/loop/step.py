@@ -60,7 +60,8 @@ class Trainer:
         if samples and not any(group.rollouts for group in step.sampled):
             self.context.plan.note_reply_length(fmean(len(sample.targets) for sample in samples))
 
-        step = replace(step, trained=self._trained(step, samples))
+        imitated = [(self._tasks[sample.task_key], sample) for sample in samples if sample.task_key in self._tasks]
+        step = replace(step, imitated=imitated)
         for hook in self.hooks:
             figures |= hook.after_step(step)
         metrics = {
@@ -118,10 +119,6 @@ class Trainer:
         tasks = self._overlap.propose(partial(self._propose, config.prompts_per_step))
         seed = self._seed(number + 1, 0)
         return figures | self._overlap.sample_during(update, seed, self._guidance(tasks, seed), progress)
-
-    def _trained(self, step: Step, samples: Sequence[Sample]) -> list[Task]:
-        imitated = (self._tasks[sample.task_key] for sample in samples if sample.task_key in self._tasks)
-        return [*(group.task for group in step.sampled), *imitated]
 
     @property
     def _wants_tasks(self) -> bool:

@@ -1,65 +1,68 @@
-"""Charts, as Plotly's own JSON."""
+"""What a chart shows. `drawing` lays it out."""
 
-import html
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 Lines = Sequence[Mapping[str, Any]]
+Style = Literal["line", "guide", "bars", "dots"]
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
 COST_AXES = {"rollouts": "rollouts", "seconds": "seconds of training"}
+FEWEST_POINTS = 3
+"""A line between two points would show a course that nobody measured."""
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    interval: Sequence[float] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: Sequence[Point]
+    style: Style = "line"
+    """Bars are stacked. A guide is a dotted line to compare with."""
+    colour: str = ""
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     caption: str
-    figure: dict[str, Any]
+    series: Sequence[Series]
+    x: str
+    shares: bool
 
 
-def line_of(name: str, x: Iterable[Any], y: Iterable[Any], **style: Any) -> dict[str, Any]:
-    # Plotly reads some HTML in names.
-    points = list(x)
-    mode = "lines+markers" if len(points) < 40 else "lines"
-    return {"name": html.escape(name, quote=False), "x": points, "y": list(y), "mode": mode, **style}
+def line_of(name: str, x: Iterable[float], y: Iterable[float | None], style: Style = "line") -> Series:
+    return Series(name, [Point(place, value) for place, value in zip(x, y, strict=True) if value is not None], style)
 
 
-def chart_of(title: str, caption: str, traces: list[dict[str, Any]], x: str, *, shares: bool = True) -> list[Chart]:
-    """Nothing, if there is nothing to draw."""
-    traces = [trace for trace in traces if any(value is not None for value in trace["y"])]
-    layout = {
-        "xaxis": {"title": {"text": x}, "rangemode": "tozero"},
-        "yaxis": {"rangemode": "tozero", **({"tickformat": ".0%"} if shares else {})},
-        "colorway": COLOURS,
-        "showlegend": len(traces) > 1,
-        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
-        "margin": {"l": 50, "r": 15, "t": 30, "b": 45},
-    }
-    return [Chart(title, caption, {"data": traces, "layout": layout})] if traces else []
+def chart_of(title: str, caption: str, series: Iterable[Series], x: str, *, shares: bool = True) -> list[Chart]:
+    """Nothing, if there is too little to draw."""
+    drawn = [own for own in series if own.points]
+    is_enough = any(len(own.points) >= FEWEST_POINTS or own.style in ("bars", "dots") for own in drawn)
+    return [Chart(title, caption, drawn, x, shares)] if is_enough else []
 
 
 def accuracy_charts(curves: Mapping[str, Lines], measure: str) -> list[Chart]:
-    def with_bars(name: str, curve: Lines, cost: str) -> dict[str, Any]:
-        bars = {
-            "array": [point["interval"][1] - point[measure] for point in curve],
-            "arrayminus": [point[measure] - point["interval"][0] for point in curve],
-        }
-        costs, values = ([point[key] for point in curve] for key in (cost, measure))
-        return line_of(name, costs, values, error_y={"type": "data", "thickness": 1, **bars})
-
     caption = "Bars are 95% intervals over questions. The cost includes discarded and extra rollouts."
     title, shares = ("Accuracy", True) if measure == "accuracy" else ("Mean reward", False)
-    return [
-        chart
-        for cost, axis in COST_AXES.items()
-        for lines in [[with_bars(name, curve, cost) for name, curve in curves.items()]]
-        for chart in chart_of(f"{title} against {cost}", caption, lines, axis, shares=shares)
-    ]
+    charts = []
+    for cost, axis in COST_AXES.items():
+        series = [
+            Series(name, [Point(at[cost], at[measure], at["interval"]) for at in curve if at[cost] is not None])
+            for name, curve in curves.items()
+        ]
+        charts += chart_of(f"{title} against {cost}", caption, series, axis, shares=shares)
+    return charts
 
 
 def reward_chart(metrics: Lines) -> list[Chart]:
@@ -74,35 +77,25 @@ def reward_chart(metrics: Lines) -> list[Chart]:
     return chart_of("Training reward", caption, curves, "rollouts", shares=False)
 
 
+def loss_chart(metrics: Lines) -> list[Chart]:
+    caption = "Cross-entropy on the imitated replies. Near 0, the model already writes them."
+    return over_steps("Imitation loss", caption, metrics, ["cross_entropy"], shares=False)
+
+
 def length_chart(metrics: Lines) -> list[Chart]:
-    sampled = [line for line in metrics if line["rollouts"]]
-    lengths = [line["response_tokens"] for line in sampled]
-    curve = line_of("tokens", (line["step"] for line in sampled), lengths)
     caption = "Mean tokens in a training response. Near --max-new-tokens, responses are being cut off."
-    return chart_of("Response length", caption, [curve], "step", shares=False)
+    sampled = [line for line in metrics if line["rollouts"]]
+    return over_steps("Response length", caption, sampled, ["response_tokens"], shares=False)
 
 
-def difficulty_chart(groups: Iterable[Mapping[str, Any]]) -> list[Chart]:
-    # Only the figures are kept, since a long run's responses may not fit in memory.
-    scored = [(g["step"], own, _known(g.get("successes", ()))) for g in groups if (own := _known(g["rewards"]))]
-    best = max((max(rewards) for _, rewards, _ in scored), default=0)
-    kinds = defaultdict(list)
-    for step, rewards, successes in scored:
-        solved = fmean(successes) > 0.5 if successes else rewards[0] > 0 and rewards[0] >= best / 2
-        kinds[step].append("useful" if len(set(rewards)) > 1 else "too easy" if solved else "too hard")
-    traces = [
-        line_of(name, kinds, (own.count(name) / len(own) for own in kinds.values()))
-        | {"stackgroup": "groups", "mode": "lines", "line": {"color": colour, "width": 0}, "fillcolor": colour}
-        for name, colour in (("useful", COLOURS[2]), ("too hard", COLOURS[1]), ("too easy", COLOURS[5]))
-    ]
-    return chart_of("Groups by difficulty", "Only a group whose rewards differ teaches anything.", traces, "step")
+def episode_chart(metrics: Lines) -> list[Chart]:
+    caption = "Means over the episodes of a step."
+    return over_steps("Turns and tool calls", caption, metrics, ["turns", "calls", "tool_errors"], shares=False)
 
 
-def _known(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
-
-
-def over_steps(title: str, caption: str, lines: Lines, names: Sequence[str], x: str = "step") -> list[Chart]:
+def over_steps(
+    title: str, caption: str, lines: Lines, names: Sequence[str], x: str = "step", *, shares: bool = True
+) -> list[Chart]:
     steps = [line["step"] for line in lines]
-    traces = [line_of(name.replace("_", " "), steps, (line.get(name) for line in lines)) for name in names]
-    return chart_of(title, caption, traces, x)
+    series = [line_of(name.replace("_", " "), steps, (line.get(name) for line in lines)) for name in names]
+    return chart_of(title, caption, series, x, shares=shares)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,12 @@ from stepwell.core import InputError, describe
 from stepwell.core.atomic import exists, write_text
 from stepwell.core.terminal import printable
 from stepwell.evaluation.records import Evaluation
-from stepwell.reports import charts, examples
+from stepwell.reports import charts, practice
+from stepwell.reports.browser import replies_of
+from stepwell.reports.charts import Chart
 from stepwell.reports.comparison import learning_curve, measure_of
+from stepwell.reports.drawing import colours, svg
+from stepwell.reports.gains import gains
 from stepwell.reports.sections import Section
 from stepwell.reports.sentences import breakdown_tables, signal_lines, training_text, verdict_of
 from stepwell.reports.tables import Table, percent, tables, verdicts
@@ -21,6 +26,15 @@ from stepwell.runs.migrations import upgraded_metrics, upgraded_summary
 
 GENERATOR = '<meta name="generator" content="Stepwell">'
 COMPARISON = "Comparison"
+NO_CURVE = "For a curve on the held-out questions, train with --eval-every."
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    note: str = ""
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
 
 
 def run_page(folder: RunFolder, sections: Sequence[Section], out: Path) -> Path:
@@ -49,24 +63,32 @@ def _run_parts(folder: RunFolder, sections: Sequence[Section]) -> dict[str, Any]
             f"{measure.capitalize()} after step {point['steps']:.0f}: {percent(point)}"
             for point in curve[:1] + curve[1:][-1:]
         ]
-    drawn = [
-        *charts.accuracy_charts({"accuracy": curve} if len(curve) > 1 else {}, measure),
+    visits = practice.visits_of(folder)
+    curves = [
+        *charts.accuracy_charts({"accuracy": curve}, measure),
+        *charts.loss_chart(metrics),
         *charts.reward_chart(metrics),
         *charts.length_chart(metrics),
-        *charts.difficulty_chart(folder.table("rollouts")),
+        *charts.episode_chart(metrics),
         *(chart for section in sections for chart in section.charts(folder)),
     ]
-    has_both = len(evaluations) > 1 and not evaluations[0].cost["steps"]
+    practised = Part(
+        "What was practised",
+        practice.practice_line(visits),
+        practice.practice_charts(visits, settings.get("data", ())),
+        [*practice.most_practised(visits), *(table for section in sections for table in section.tables(folder))],
+    )
     return {
         "title": f"{folder.path.resolve().name}: {settings['method']} on {Path(settings['model']).name}",
         "verdict": verdict,
         "lines": [*lines, *signal_lines(metrics)],
-        "charts": drawn,
-        "texts": [
-            *breakdown_tables(summary or {}),
-            *(table for section in sections for table in section.tables(folder)),
-            *(examples.responses(evaluations[0], evaluations[-1]) if has_both else ()),
+        "gains": gains(summary or {}),
+        "parts": [
+            Part("Results in detail", tables=breakdown_tables(summary or {})),
+            practised,
+            Part("How training went", NO_CURVE if 0 < len(curve) < charts.FEWEST_POINTS else "", curves),
         ],
+        "replies": replies_of(folder),
         "settings": Table("Settings", ["setting", "value"], [[name, str(value)] for name, value in settings.items()]),
     }
 
@@ -75,12 +97,12 @@ def comparison_page(comparison: dict[str, Any], out: Path) -> Path:
     check_outside_runs(out)
     first, *more = verdicts(comparison)
     drawn = charts.accuracy_charts({arm["name"]: arm["curve"] for arm in comparison["arms"]}, comparison["measure"])
-    return _write(out, title=COMPARISON, verdict=first, lines=more, figures=tables(comparison), charts=drawn)
+    parts = [Part("Results against cost", charts=drawn)]
+    return _write(out, title=COMPARISON, verdict=first, lines=more, figures=tables(comparison), parts=parts)
 
 
-def _write(path: Path, *, figures: Sequence[Table] = (), **parts: Any) -> Path:
+def _write(path: Path, **parts: Any) -> Path:
     from jinja2 import Environment
-    from plotly.offline import get_plotlyjs
 
     kind = "comparison" if parts["title"] == COMPARISON else "report"
     if exists(path) and (found := _kind_of_page(path)) != kind:
@@ -88,8 +110,8 @@ def _write(path: Path, *, figures: Sequence[Table] = (), **parts: Any) -> Path:
         raise InputError(f"{path} already exists, and is {what}. Choose another name.")
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    write_text(path, template.render(figures=figures, plotly=get_plotlyjs(), **parts))
+    template, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "browser.js"))
+    write_text(path, environment.from_string(template).render(svg=svg, colours=colours, script=script, **parts))
     return path
 
 

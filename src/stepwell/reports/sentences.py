@@ -19,7 +19,7 @@ LEFT_OUT = {
     "unscorable_eval": "as unscorable",
     "trained_on_eval": "because an earlier run trained on them",
 }
-BREAKDOWNS = {"datasets": "source", "fields": "field", "labels": "label"}
+BREAKDOWNS = {"datasets": "source", "fields": "field", "labels": "label", "levels": "level"}
 PARTS_NAMED = 5
 SILENT_STEPS = 5
 """So many steps running without a learning signal are worth a warning."""
@@ -47,7 +47,7 @@ def accuracy_line(result: Summary) -> str:
 
 def evaluation_text(result: Summary) -> str:
     lines = [f"{headline(result)[0]}: {accuracy_line(result)}", *_other_figures(result), *_trained_on(result)]
-    lines += [_weakest(result, heading) for heading in ("fields", "labels") if result.get(heading)]
+    lines += [_weakest(result, heading) for heading in ("fields", "labels", "levels") if result.get(heading)]
     for name, own in result.get("datasets", {}).items():
         lines.append(f"{name}: {accuracy_line(result | own) if own else 'nothing could be scored'}")
         lines += [f"  {line}" for line in [*_other_figures(result | own), *_trained_on(own)]] if own else []
@@ -55,20 +55,24 @@ def evaluation_text(result: Summary) -> str:
 
 
 def _ranked(result: Summary, heading: str) -> list[tuple[str, Summary]]:
-    """The weakest first."""
+    """The weakest first. Levels keep their own order."""
     measured = [item for item in result.get(heading, {}).items() if item[1] and item[1]["accuracy"] is not None]
+    if heading == "levels":
+        return sorted(measured, key=lambda item: int(item[0]))
     return sorted(measured, key=lambda item: (item[1]["accuracy"], -item[1]["questions"]))
 
 
 def _weakest(result: Summary, heading: str) -> str:
     ranked = _ranked(result, heading)
-    named = (f"{name} {part['accuracy']:.0%} of {part['questions']:,}" for name, part in ranked[:PARTS_NAMED])
-    some = f", the weakest {PARTS_NAMED} of {len(ranked)}" if len(ranked) > PARTS_NAMED else ""
+    shown = ranked if heading == "levels" else ranked[:PARTS_NAMED]
+    colon = ":" if heading == "levels" else ""
+    named = (f"{name}{colon} {part['accuracy']:.0%} of {part['questions']:,}" for name, part in shown)
+    some = f", the weakest {len(shown)} of {len(ranked)}" if len(shown) < len(ranked) else ""
     return f"By {BREAKDOWNS[heading]}{some}: {', '.join(named)}."
 
 
 def breakdown_tables(summary: Summary) -> list[Table]:
-    """Of a run's accuracy by source, by field and by label."""
+    """Of a run's accuracy by source, field, label and level."""
     before, after, found = summary.get("before") or {}, summary.get("after") or {}, []
     for heading, noun in BREAKDOWNS.items():
         earlier = {name: percent(part) for name, part in _ranked(before, heading)}
@@ -143,6 +147,12 @@ def verdict_of(summary: Summary) -> str:
 def points(change: Summary) -> str:
     gain, low, high = (100 * value for value in (change["accuracy"], *change["interval"]))
     return f"{gain:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+
+
+def gain_figure(change: Summary) -> str:
+    if "accuracy" in change:
+        return points(change)
+    return "{:+.3f} in mean reward (95% interval {:+.3f} to {:+.3f})".format(change["reward"], *change["interval"])
 
 
 def change_line(summary: Summary) -> str:

@@ -46,7 +46,9 @@ def _weight_scale(policy: Policy) -> float:
     """The median over layers, each from a few of its rows. Packed weights can't be read, and count as usual."""
     layers = [m for name, m in policy.decoder.named_modules() if isinstance(m, LINEAR) and "lora_" not in name]
     weights = [layer.weight.detach()[:SCALE_ROWS] for layer in layers if layer.weight.is_floating_point()]
-    scales = [float(weight.float().square().mean().sqrt()) for weight in weights if weight.itemsize > 1]
+    scales = [
+        float(weight.float().square().mean().sqrt()) for weight in weights if weight.itemsize > 1 and not weight.is_meta
+    ]
     return median(scales or [USUAL_WEIGHT_SCALE])
 
 

@@ -78,7 +78,7 @@ class Renderer:
         other = copy.copy(self)
         other.form = replace(self.form, tools=tuple(tools))
         turn = {"role": "tool" if tools else "user", "content": _RESULT}
-        if _RESULT not in self._decode(other.between_turns(self.end_token, [turn])):
+        if _RESULT not in self.decode(other.between_turns(self.end_token, [turn])):
             raise InputError("The model's chat template doesn't show what follows a reply, so it can't take turns.")
         return other
 
@@ -227,17 +227,17 @@ class Renderer:
             return True
         if not self.stop_strings:
             return False
-        tail = self._decode(tokens[-max(STOP_SEARCH_TOKENS, *map(len, self.stop_strings)) :])
+        tail = self.decode(tokens[-max(STOP_SEARCH_TOKENS, *map(len, self.stop_strings)) :])
         return any(stop in tail for stop in self.stop_strings)
 
     def completion_text(self, prompt: Tokens, completion: Tokens) -> str:
         """Without the tokens that frame a turn. Other special tokens, such as those that mark a call, stay."""
         start = self.form.reply_start
-        prompt_end = self._decode(prompt[-PROMPT_END_TOKENS - len(start.encode()) :]) or self._usual_prompt
+        prompt_end = self.decode(prompt[-PROMPT_END_TOKENS - len(start.encode()) :]) or self._usual_prompt
         # Some tokenizers drop the leading space of whatever they decode, so decode from inside the prompt.
         context = list(prompt[-4:]) if self.form.reply_start else []
         visible = [token for token in completion if token not in self._hidden_ids]
-        text = self._decode(context + visible).removeprefix(self._decode(context))
+        text = self.decode(context + visible).removeprefix(self.decode(context))
         for stop in self.stop_strings:
             text = text.partition(stop)[0]
         # Some templates open the thinking block themselves. Graders must know that it is open.
@@ -249,13 +249,13 @@ class Renderer:
         if not getattr(self.tokenizer, "response_template", None) or read_calls(text).calls:
             return ""
         try:
-            message = self.tokenizer.parse_response(self._decode(completion), prefix=prompt_end)
+            message = self.tokenizer.parse_response(self.decode(completion), prefix=prompt_end)
             calls = calls_in(message.get("tool_calls"))
         except Exception:  # It raises many kinds of error, and we can't read the reply either.
             return ""
         return f"{message.get('content') or ''}\n{written(calls)}".lstrip() if calls else ""
 
-    def _decode(self, tokens: Sequence[int]) -> str:
+    def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
     def _apply_template(self, turns: list[Message], tools: Sequence[Any] = (), *, add_generation_prompt: bool) -> str:

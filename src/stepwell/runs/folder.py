@@ -18,7 +18,7 @@ from stepwell.runs.config import config_text, read_config
 from stepwell.runs.jsonl import append_lines, read_lines
 from stepwell.runs.migrations import upgraded_record
 
-LOGS = ("metrics.jsonl", "rollouts.jsonl")
+LOGS = ("metrics.jsonl", "rollouts.jsonl", "imitated.jsonl")
 LOCK = ".lock"
 RECORD, WEIGHTS, STATE = "record.json", "weights.safetensors", "state.pt"
 """The files of a checkpoint."""

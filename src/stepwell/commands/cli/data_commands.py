@@ -1,4 +1,4 @@
-"""The commands that work on a file of problems, without torch."""
+"""The commands that work on a file of problems. Only `inspect --model` loads torch."""
 
 import json
 from collections import Counter
@@ -9,42 +9,45 @@ import typer
 
 from stepwell.commands.cli.options import with_settings
 from stepwell.commands.grade import GradeSettings, grade_rows
-from stepwell.core import StepwellError
-from stepwell.core.settings import validated
+from stepwell.commands.preview import InspectSettings, Preview, read_without_model
+from stepwell.core import Row, StepwellError, Task
 from stepwell.core.terminal import console, printable
 from stepwell.data.explanations import kind_lines
-from stepwell.data.reading import Reading, read_sources
-from stepwell.data.settings import DataSettings
+from stepwell.data.reading import Reading
 
 SOURCES = typer.Argument(metavar="FILE", help="Files, Hub names or generators.")
 PREVIEW_CHARACTERS = 300
 NAMES_LISTED = 30
+OPTIONAL_FIELDS = ("choices", "labels", "solution", "messages", "tools", "templated", "database", "schema", "family")
 
 
-@with_settings(DataSettings)
+@with_settings(InspectSettings)
 def inspect(
     sources: list[str] = SOURCES,
     as_json: bool = typer.Option(False, "--json", help="Print each task as a line of JSON."),
     **flags: Any,
 ) -> None:
-    """Show how a file of problems is understood."""
-    for reading in read_sources(sources, validated(DataSettings, flags)):
+    """Show how a file of problems is understood, and with --model the prompt."""
+    preview = Preview.of(flags) if "model" in flags else None
+    for reading in preview.read(sources) if preview else read_without_model(sources, flags):
         if not as_json:
             print(printable(_overview(reading, flags.get("kind"))))
+            if preview:
+                print(printable(preview.text(reading.tasks)))
             continue
-        for warning in reading.report.warnings():
+        for warning in () if preview else reading.report.warnings():  # A preview has logged them.
             console.print(f"Warning: {printable(warning)}", style="yellow")
-        for task in reading.tasks:
-            line: dict[str, Any] = {"id": task.id, "kind": task.kind, "question": task.question, "answer": task.answer}
-            extras: dict[str, Any] = {
-                "other_answers": task.other_answers,
-                "tests": task.suite and len(task.suite.tests),
-            }
-            extras |= {"choices": task.choices, "labels": task.labels, "solution": task.solution}
-            extras |= {
-                name: getattr(task, name) for name in ("messages", "tools", "templated", "database", "schema", "family")
-            }
-            print(json.dumps(line | {name: value for name, value in extras.items() if value}, default=str))
+        shown = preview.rows(reading.tasks) if preview else [{}] * len(reading.tasks)
+        for task, as_shown in zip(reading.tasks, shown, strict=True):
+            print(json.dumps(_fields(task) | as_shown, default=str))
+
+
+def _fields(task: Task) -> Row:
+    line: Row = {"id": task.id, "kind": task.kind, "question": task.question, "answer": task.answer}
+    line |= {} if task.level is None else {"level": task.level}
+    extras: Row = {"other_answers": task.other_answers, "tests": task.suite and len(task.suite.tests)}
+    extras |= {name: getattr(task, name) for name in OPTIONAL_FIELDS}
+    return line | {name: value for name, value in extras.items() if value}
 
 
 def _overview(reading: Reading, declared: str | None) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 from typer.core import TyperCommand
 
 from stepwell.core import InputError
-from stepwell.core.settings import suggestion
+from stepwell.core.settings import flag, suggestion
+from stepwell.core.trl_names import counterpart
 from stepwell.methods.registry import METHODS
 
 ALL = "all"
@@ -55,7 +56,14 @@ class TopicalHelp(TyperCommand):
         following = args[args.index("--help") + 1 :] if "--help" in args else []
         if following and not following[0].startswith("-"):
             ctx.meta["topic"], args = following[0].lower(), ["--help"]
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Typer doesn't export the class of its error for an unknown option.
+            given = getattr(error, "option_name", "")
+            own, remark = counterpart(given.lstrip("-").replace("-", "_"))
+            if not any(option.name == own for option in self.params):
+                raise
+            raise InputError(f"No such option: {given}. Did you mean {flag(own)}? {remark}".rstrip()) from None
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         if wanted := ctx.meta.get("topic"):
@@ -80,7 +88,7 @@ class TopicalHelp(TyperCommand):
         return topics
 
     def _methods(self) -> dict[str, set[str]]:
-        own = {name: {flag for part in m.settings for flag in part.model_fields} for name, m in METHODS.items()}
+        own = {name: {field for part in m.settings for field in part.model_fields} for name, m in METHODS.items()}
         return own if any(option.name == "method" for option in self.params) else {}
 
     def _write_topic(self, ctx: Any, formatter: Any, wanted: str) -> None:

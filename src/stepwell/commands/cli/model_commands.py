@@ -9,16 +9,19 @@ import typer
 import stepwell
 from stepwell.commands.answer import AnswerConfig
 from stepwell.commands.cli.options import with_settings
+from stepwell.commands.configuration import read_request
 from stepwell.commands.evaluate import EvalConfig
 from stepwell.commands.select import SelectConfig
 from stepwell.commands.tiers import tiers_text
+from stepwell.commands.train import run_training, verdict_text
 from stepwell.core.terminal import console, forgiving_output, printable
 from stepwell.engine.ranks.launch import launched_rank
 from stepwell.evaluation.answer_files import json_line
 from stepwell.methods.config import TrainConfig
-from stepwell.methods.registry import find_method
 from stepwell.methods.tarot.tiering.settings import TiersConfig
-from stepwell.reports.sentences import evaluation_text, training_text
+from stepwell.reports.examples import replies_text
+from stepwell.reports.sentences import evaluation_text
+from stepwell.runs.folder import RunFolder
 
 
 @with_settings(TrainConfig)
@@ -30,12 +33,14 @@ def train(
 ) -> None:
     """Train a model on a curriculum of problems."""
     try:
-        summary = stepwell.train(config=config, resume=resume, **flags)
+        summary = run_training(flags, config, resume)
     except stepwell.RunInterrupted as stop:
         console.print(printable(str(stop)))
         raise typer.Exit(128 + stop.signal_number) from None
     if not launched_rank():
-        print(printable(training_text(summary, find_method(summary["method"]).sections)))
+        print(printable(verdict_text(summary)))
+        if "after" in summary:
+            print(printable(replies_text(RunFolder(read_request(flags, config).values["out"]))), end="")
 
 
 @with_settings(EvalConfig)
@@ -81,6 +86,8 @@ def export(
     dtype: str = typer.Option("float32", help="Or bfloat16 or float16, which round the smallest updates away."),
     checkpoint: str | None = typer.Option(None, help="Export this, not the result: last, a step, or its folder."),
     push: str | None = typer.Option(None, help="Also upload to this Hub repository. A new one is private."),
+    ollama: bool = typer.Option(False, "--ollama", help="Also write a Modelfile, for `ollama create`."),
 ) -> None:
     """Write a run's result as a plain Hugging Face model, with its prompt and a card."""
-    print(printable(str(stepwell.export(run, out, model=model, dtype=dtype, checkpoint=checkpoint, push=push))))
+    written = stepwell.export(run, out, model=model, dtype=dtype, checkpoint=checkpoint, push=push, ollama=ollama)
+    print(printable(str(written)))

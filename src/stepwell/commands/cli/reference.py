@@ -1,24 +1,25 @@
-"""Prints docs/settings.md."""
+"""Writes the two files that follow from the settings: docs/settings.md and the types of `train`'s keywords."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from stepwell.cli import app
-from stepwell.commands.cli.help import keyword
+from stepwell.commands.cli.keyword_types import keyword_types
 
-COMMAND = "python -m stepwell.commands.cli.reference > docs/settings.md"
+COMMAND = "python -m stepwell.commands.cli.reference"
 HEAD = f"""# Settings
 
-Look up any flag here. `stepwell train --help TOPIC` shows all but those for experts, which few runs need.
-A flag is also a keyword in Python, with underscores, and
-for `train` a key in a `--config` file. `--no-NAME` turns a switch off. `probe` takes the settings of `train`. This page
-is made by `{COMMAND}`.
+Look up any flag here. `stepwell train --help TOPIC` shows all but those for experts, which few runs need. A flag is
+also a keyword in Python, with underscores, and for `train` a key in a `--config` file. `--no-NAME` turns a switch off.
+`probe` takes the settings of `train`. This page is made by `{COMMAND}`.
 """
 OTHERS = """## Other commands
 
-`inspect` and `grade` also have the flags on data, and `grade` those on code and rewards.
+`inspect` and `grade` also take the flags for [data files](#data-files). `inspect` takes those for [prompts](#prompts)
+too, and `grade` those for [rewards](#rewards) and [code tests](#code-tests).
 """
 LONGEST_LIST = 25
 WITH_SECTION = ("train", "eval", "answer", "select", "tiers")
@@ -43,7 +44,8 @@ def reference() -> str:
             continue
         parts.append(f"## {name}\n")
         if shared:
-            parts.append(f"It also has flags from above, on {', '.join(dict.fromkeys(map(keyword, shared)))}.\n")
+            headings = ", ".join(f'"{topic}"' for topic in dict.fromkeys(shared))
+            parts.append(f"`{name}` also takes flags that are described above, under {headings}.\n")
         if len(own) > LONGEST_LIST:
             parts += [f"### {topic}\n\n{_listed(lines)}" for topic, lines in topics.items()]
         else:
@@ -61,5 +63,11 @@ def _listed(lines: list[str]) -> str:
     return "".join(f"- {line}\n" for line in lines)
 
 
+def generated() -> dict[str, str]:
+    """By path in the repository."""
+    return {"docs/settings.md": reference(), "src/stepwell/commands/keywords.py": keyword_types(COMMAND)}
+
+
 if __name__ == "__main__":
-    print(reference(), end="")
+    for path, text in generated().items():
+        Path(path).write_text(text, encoding="utf-8")

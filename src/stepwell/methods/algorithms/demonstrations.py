@@ -7,6 +7,7 @@ from statistics import fmean
 
 from stepwell.core import Group, InputError, ModelFacts, Rollout, Sample, Task, Transcript, Verdict, log
 from stepwell.core.reward import scored, without_trace
+from stepwell.envs.settings import EpisodeSettings
 from stepwell.kinds import kind_of, worked_reply
 from stepwell.kinds.code import FENCE
 from stepwell.loop import Context, RunConfig
@@ -22,7 +23,7 @@ def imitation_rate(config: RunConfig, model: ModelFacts) -> float:
     return float(f"{RATE_FACTOR * config.usual_learning_rate(model):.2g}")
 
 
-def with_known_replies(tasks: Sequence[Task], config: RunConfig) -> list[Task]:
+def with_known_replies(tasks: Sequence[Task], config: EpisodeSettings) -> list[Task]:
     """Where a kind's answers must be worked out and some tasks show how, a bare answer would undo their lesson."""
     if config.has_episodes:  # Any other reply would teach the model to go without its tools.
         return [task for task in tasks if task.recording]

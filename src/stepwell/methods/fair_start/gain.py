@@ -9,7 +9,7 @@ from stepwell.evaluation.records import Evaluation
 from stepwell.kinds.base import Prompt
 from stepwell.loop import Context, Problems
 from stepwell.methods.fair_start.field import renderer_for
-from stepwell.reports.sentences import points
+from stepwell.reports.sentences import gain_figure
 from stepwell.runs.folder import RunFolder
 
 BATCHES = (16, 32, 80)
@@ -86,8 +86,5 @@ def sentences(summary: Summary) -> list[str]:
 
 
 def _gain_line(gain: Summary) -> str:
-    if "accuracy" in gain:
-        figure = points(gain)
-    else:
-        figure = "{:+.3f} in mean reward (95% interval {:+.3f} to {:+.3f})".format(gain["reward"], *gain["interval"])
+    figure = gain_figure(gain)
     return f"The prompt's gain over the plain one, untrained: {figure}, on {gain['questions']} held-out questions."
