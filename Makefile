@@ -11,8 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint gpu-bundle gpu-check
 
 demo: $(VENV)/.installed
-	$(BIN)/stepwell train --model HuggingFaceTB/SmolLM2-135M-Instruct --data builtin:arithmetic \
-		--eval builtin:arithmetic --steps 20 --max-new-tokens 24 --out $(OUT)
+	mkdir -p $(OUT)
+	$(BIN)/python examples/bookings.py > $(OUT)/bookings.jsonl
+	$(BIN)/stepwell train --model HuggingFaceTB/SmolLM2-135M-Instruct --data $(OUT)/bookings.jsonl \
+		--holdout 100 --steps 10 --max-new-tokens 64 --out $(OUT)/run
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --durations=20 $(ARGS)
