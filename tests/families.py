@@ -56,6 +56,7 @@ FAMILIES = {
     | {"mamba_num_heads": 4, "mamba_head_dim": 8, "n_groups": 2, "ssm_state_size": 8},
     "phi3": TEXT | {"original_max_position_embeddings": SHORT_POSITIONS, "rope_parameters": LONGROPE},
 }
+HYBRIDS = ("qwen3_5", "lfm2", "granitemoehybrid", "falcon_h1", "nemotron_h")
 
 
 def save(family, folder):

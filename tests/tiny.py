@@ -46,7 +46,7 @@ CONFIGS = {
 }
 PLAIN_ONLY = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
-    "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention"]},
+    "lfm2_moe": {**GROUPED, "layer_types": ["conv", "full_attention"], "num_dense_layers": 2},
 }
 
 

@@ -3,7 +3,9 @@
 import os
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
+import families
 import faults
 import pytest
 import tiny
@@ -24,6 +26,9 @@ PRETEND = DEVICE == "cuda" and not torch.cuda.is_available()
 LONG = 70 if PRETEND else 300
 
 
+AGENTS = Path(__file__).parents[1] / "envs/agents.py"
+
+
 @pytest.fixture(autouse=True)
 def device_without_fallbacks(caplog):
     """The engine answers a fault on its fast paths with a warning and a slower path, so the test would pass."""
@@ -41,6 +46,27 @@ def test_every_method_trains_and_resumes(method, tutored_model, tmp_path, monkey
         summary = stepwell.train(**settings | {"steps": steps}, resume=True)
     assert summary["cost"]["steps"] == 2
     assert all((line["logprob_gap"] or 0) < 0.05 for line in tiny.lines(tmp_path / "run/metrics.jsonl"))
+
+
+@pytest.mark.parametrize(
+    "play",
+    [
+        {"environment": f"{AGENTS}:Digits", "data": None, "reward": None},
+        {"tool": f"{AGENTS}:look_up", "reward": lambda completions, **_: [n % 2 for n in range(len(completions))]},
+    ],
+)
+def test_episodes_train(quick, tutored_model, play):
+    quick |= {"model": tutored_model, "device": DEVICE, "sampler": "own", "method": "uniform", "validation": 0}
+    stepwell.train(**quick | play | {"steps": 1})
+    [line] = tiny.lines(quick["out"] / "metrics.jsonl")
+    assert (line["turns"] > 1) == ("environment" in play)
+    assert line["logprob_gap"] < 0.05
+
+
+def test_a_second_model_teaches(quick, tutored_model):
+    rows = [{"question": f"{n}+10?", "answer": digit} for n in range(10, 12) for digit in "1234"]
+    quick |= {"data": rows, "reward": None, "device": DEVICE, "sampler": "own", "steps": 1, "validation": 0}
+    assert stepwell.train(**quick, distill_from=tutored_model, instruction="")["distillation"]["accepted"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +112,13 @@ def burst_sampler(family, dtype):
 def test_graphs_draw_what_plain_bursts_draw(family, dtype):
     sampler = burst_sampler(family, dtype)
     assert (sampler.repeat is not repeat_plainly) == (DEVICE == "cuda")
+    assert long_samples(sampler) == long_samples(replace(sampler, repeat=repeat_plainly))
+
+
+@pytest.mark.parametrize("family", families.HYBRIDS)
+def test_graphs_carry_recurrent_states_on(family, tmp_path):
+    policy = load_policy(families.save(family, tmp_path), choose_hardware(DEVICE, "bfloat16"), lora_rank=4)
+    sampler = choose_backend(policy, decode_burst=16).sampler
     assert long_samples(sampler) == long_samples(replace(sampler, repeat=repeat_plainly))
 
 

@@ -1,6 +1,7 @@
 """Today's model families as tiny random models, against their own forward methods."""
 
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -26,7 +27,7 @@ from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.sampling import Request
 from stepwell.rollouts.renderer import PromptFormat, Renderer
 
-PLAIN = {"qwen3_5", "qwen3_5_moe_text", "gpt_oss", "lfm2", "granitemoehybrid", "falcon_h1", "nemotron_h"}
+PLAIN = {"gpt_oss"}
 REQUESTS = [Request(prompt, 3, seed) for seed, prompt in enumerate([(5, 6, 7), (5, 6, 8, 9, 10, 11, 12, 13, 14, 15)])]
 SAMPLING = Sampling(max_new_tokens=10)
 
@@ -51,6 +52,16 @@ def own_logprobs(model, samples, padding=()):
         return logits.log_softmax(-1)[range(len(sample.targets)), sample.targets]
 
     return torch.cat([one(sample) for sample in samples])
+
+
+def model_of_card(folder):
+    """Runs the card's own example."""
+    code, names = (
+        (folder / "README.md").read_text().partition("```python\n")[2].removesuffix("```\n"),
+        {"name": str(folder)},
+    )
+    exec(re.sub(r"(?m)^name = .*", "", code), names)
+    return names["model"]
 
 
 def gradient(policy):
@@ -90,6 +101,10 @@ def test_each_family_trains_with_its_own_log_probabilities_and_gradient(family, 
 
     exported = load_model(str(stepwell.export(settings["out"], tmp_path / "exported")), torch.float32)
     assert torch.allclose(own_logprobs(exported, samples, (0,) * families.SHORT_POSITIONS), expected, atol=1e-3)
+
+    for folder, ours in ((adapter, policy.owner), (tmp_path / "exported", exported)):
+        found = model_of_card(folder)  # Qwen's tokenizer class adds a token, and PEFT a logit for it.
+        assert torch.allclose(own_logprobs(found, samples[:1]), own_logprobs(ours, samples[:1]), atol=5e-3)
 
 
 def test_phi_keeps_its_short_frequencies_in_a_short_run(tmp_path):

@@ -1,5 +1,7 @@
 """What only a pretend GPU can show: failed captures, and the memory of a card that isn't there."""
 
+from unittest import mock
+
 import pytest
 import tiny
 import torch
@@ -12,6 +14,9 @@ from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.loading import load_policy
 from stepwell.engine.passes import token_logprobs
 from stepwell.engine.sampling import Request
+from stepwell.engine.settings import AdapterSettings, LoadingSettings
+from stepwell.rollouts.engines import POLICY, Engines
+from stepwell.rollouts.settings import InferenceConfig
 
 
 @pytest.fixture
@@ -37,7 +42,7 @@ def test_a_model_that_waits_for_the_device_is_never_captured(gpu, caplog):
     waiting.decoder.norm.register_forward_pre_hook(lambda _, inputs: inputs if inputs[0].any() else None)
     assert choose_backend(waiting).sampler.repeat is repeat_plainly
     assert "can't use CUDA graphs" in caplog.text
-    assert (gpu.counts["captures"], gpu.strict) == (0, False)
+    assert (gpu.captures, gpu.strict) == (0, False)
 
 
 def test_the_cache_leaves_room_for_other_models(gpu, monkeypatch):
@@ -53,3 +58,12 @@ def test_the_plain_path_keeps_off_cudnn(gpu):
     backend.sampler.sample([Request((5, 6), 1, 0)], Sampling(max_new_tokens=1), lambda _: False, unwatched)
     token_logprobs(backend.update_pass, own, [Sample.of((5, 6), (7,))], 1.0)
     assert allowed == {False}
+
+
+@pytest.mark.parametrize("shard", [False, True])
+def test_sharded_layers_are_never_captured(gpu, tiny_model, shard):
+    world = mock.MagicMock(device=lambda name: name, together=lambda name, method, arguments, call: call())
+    engines = Engines({}, world)
+    facts = engines.load(LoadingSettings(model=tiny_model), AdapterSettings(lora_rank=0, shard=shard), "cuda", None)
+    engines.equip(POLICY, InferenceConfig().resolved(facts).policy_config())
+    assert bool(gpu.captures) != shard

@@ -5,6 +5,7 @@ import random
 import sys
 from dataclasses import replace
 
+import families
 import pytest
 import tiny
 import torch
@@ -16,9 +17,10 @@ from stepwell.core.facts import ModelFacts
 from stepwell.engine.backend import CACHE_SHARE_OF_SPARE_GPU_MEMORY
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.learner import Learner
+from stepwell.engine.loading import load_for_inference
 from stepwell.engine.policy import Policy
 from stepwell.engine.vllm import local
-from stepwell.engine.vllm.memory import GIB, WORKING_BYTES, budget, crowding
+from stepwell.engine.vllm.memory import GIB, SPARE_BYTES, WORKING_BYTES, budget, crowding
 from stepwell.methods.config import train_config
 
 
@@ -104,6 +106,16 @@ def test_it_is_taken_with_little_room_only_if_it_was_asked_for(auto, llm, tmp_pa
     assert (llm.started, "it would have room for" in caplog.text) == ([], True)
     stepwell.train(**auto | {"sampler": "vllm", "out": tmp_path / "asked"}, max_prompt_tokens=500)
     assert llm.started
+
+
+def test_a_hybrid_model_gets_no_more_sequences_than_it_has_states_for(llm, tmp_path, monkeypatch):
+    policy = load_for_inference(
+        families.save("granitemoehybrid", tmp_path), Hardware(torch.device("cpu"), torch.bfloat16)
+    )
+    free = SPARE_BYTES + WORKING_BYTES + 2 * policy.size + 20 * policy.state_bytes
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 24 * GIB))
+    local.LocalClient(policy, "", 0, {}).start(8, 0)
+    assert 10 < llm.started[0].options["max_num_seqs"] < 20
 
 
 def test_a_run_whose_memory_was_taken_goes_on_without_it(auto, llm):

@@ -64,6 +64,7 @@ def export(
     import torch
 
     from stepwell.commands.export_weights import copy_processor, merged_checkpoint, merged_result
+    from stepwell.engine.loading import needs_image_class
 
     with sole_writer(destination):
         moved = os.fspath(Path(model).expanduser()) if model else None
@@ -73,6 +74,7 @@ def export(
         name, settings = push or destination.name, trained.settings
         card = Card(name=name, weights="export", settings=settings, summary=merged.summary, form=form, dtype=dtype)
         tokenizer = _prompting_tokenizer(renderer, form, trained.note(form))
+        card = replace(card, with_images=needs_image_class(merged.model.config.model_type))
         with new_folder(destination, replace=False) as partial:
             if ollama:
                 text = modelfile(tokenizer, merged.model.generation_config, settings, merged.summary, form)

@@ -72,7 +72,7 @@ def mask_bias(visible: Tensor, distance: Tensor, window: int | None, dtype: torc
 
 def _window(config: Any, index: int) -> int | None:
     kinds = getattr(config, "layer_types", None)
-    if kinds and kinds[index] == "full_attention":
+    if kinds and kinds[index] in ("full_attention", "hybrid"):
         return None
     if kinds and kinds[index] != "sliding_attention":
         raise NotImplementedError(f"layers of type {kinds[index]}")

@@ -53,7 +53,10 @@ def shared_sampler(policy: Policy, rows: int | None = None, burst: int | None = 
     rows = rows or (128 if policy.device.type == "cpu" else 256)
     burst = burst or (CUDA_BURST_TOKENS if policy.device.type == "cuda" else 1)
     trained = sum(weight.numel() for weight in policy.parameters.values() if weight.dtype == torch.float32)
-    return SharedSampler(policy, rows, cache_tokens(policy, trained), burst)
+    tokens = cache_tokens(policy, trained)
+    if policy.state_bytes:
+        rows = max(1, min(rows, tokens * policy.cache_bytes_per_token // policy.state_bytes))
+    return SharedSampler(policy, rows, tokens, burst)
 
 
 def _with_graphs(sampler: SharedSampler) -> SharedSampler:
@@ -68,11 +71,12 @@ def _with_graphs(sampler: SharedSampler) -> SharedSampler:
 def fast_path_obstacle(sampler: SharedSampler) -> str | None:
     """Why the fast paths would be wrong for this model, or None if they match its own forward method."""
     policy = sampler.policy
-    # These mix tokens outside attention, or only far into a sequence, which a short trial might not show.
-    if other := set(getattr(policy.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-        return f"it has layers of type {min(other)}"
-    if not policy.model.is_backend_compatible():
-        return "its attention can't be replaced"
+    if not policy.mixers:  # The families that have those are known.
+        # These mix tokens outside attention, or only far into a sequence, which a short trial might not show.
+        if other := set(getattr(policy.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+            return f"it has layers of type {min(other)}"
+        if not policy.model.is_backend_compatible():
+            return "its attention can't be replaced"
     prompts = [tuple(token % policy.config.vocab_size for token in row) for row in ((9, 20, 31, 42, 15), (9, 20, 53))]
     try:
         requests = [Request(prompt, 2, seed=0) for prompt in prompts]
@@ -93,12 +97,17 @@ def fast_path_obstacle(sampler: SharedSampler) -> str | None:
 
 
 def cache_tokens(policy: Policy, trained_weights: int) -> int:
+    """Recurrent states get half of the cache's memory."""
+    return _cache_bytes(policy, trained_weights) // (2 if policy.state_bytes else 1) // policy.cache_bytes_per_token
+
+
+def _cache_bytes(policy: Policy, trained_weights: int) -> int:
     """A GPU is ours alone, and the update needs none of the cache's memory until sampling has ended."""
     total = policy.hardware.total_memory
     if policy.device.type != "cuda":
-        return int(CACHE_SHARE_OF_MEMORY * total) // policy.cache_bytes_per_token
+        return int(CACHE_SHARE_OF_MEMORY * total)
     weights = sum(weight.nbytes for weight in policy.model.parameters())
     held = max(weights, torch.cuda.memory_allocated(policy.device))  # A judge or a second model counts too.
     autocast_copy = policy.size * policy.hardware.dtype.itemsize if policy.model.dtype != policy.hardware.dtype else 0
     spare = total - held - autocast_copy - MOMENT_BYTES * trained_weights
-    return int(CACHE_SHARE_OF_SPARE_GPU_MEMORY * max(0, spare)) // policy.cache_bytes_per_token
+    return int(CACHE_SHARE_OF_SPARE_GPU_MEMORY * max(0, spare))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from stepwell.engine.attention import KeysValues, Layer, fused_attention, length_of, mask_bias, prefers_float32
+from stepwell.engine.mixers import RowStates
 
 
 class DecodeCache:
@@ -18,6 +19,7 @@ class DecodeCache:
     ) -> None:
         self.prefix = prefix
         self.prefix_length = length_of(prefix)
+        self.mixing = RowStates(most_rows)
         self.rows = self.width = 0
         self._tokens, self._fixed_shapes, self._device = tokens, fixed_shapes, device
         self._roomy_width = tokens // most_rows
@@ -65,6 +67,7 @@ class DecodeCache:
         if not moves:
             return
         sources, destinations = torch.tensor(moves, device=self._device).T
+        self.mixing.copy_rows(sources, destinations)
         for pair in self._states.values():
             for stored in pair:
                 _words(stored)[destinations] = _words(stored).index_select(0, sources)

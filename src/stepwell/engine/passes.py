@@ -76,7 +76,7 @@ class TreePass:
         """Runs what every prompt begins with once. The micro-batches' gradients meet at its keys and values."""
         prompts = [sample.prompt[:-1] for sample in samples]
         length = common_length(min(prompts), max(prompts))
-        if length < SHORTEST_PREFIX:
+        if length < SHORTEST_PREFIX or policy.mixers:
             yield self
             return
         pattern = TreeAttention(TokenTree([prompts[0][:length]]), policy.device, record=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from stepwell.engine.blocks import block_forwards
 from stepwell.engine.half_weights import HalfWeights
 from stepwell.engine.hardware import Hardware
 from stepwell.engine.linear import copied_forwards, unmerged_forwards
+from stepwell.engine.mixers import mixer_forwards, mixers_of, state_bytes
 
 Forwards = Iterable[tuple[Any, Callable[..., Any]]]
 """Modules, each with a stand-in for its forward method."""
@@ -42,6 +44,7 @@ class Policy:
         self.config = self.model.config.get_text_config()
         self.parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.decoder = text_decoder(self.model)
+        self.mixers = mixers_of(self.decoder)
         self.size: int = self.model.num_parameters()  # This counts packed weights in full.
         self._rotaries: Forwards = ()
         self._head_is_linear: bool | None = None
@@ -55,7 +58,15 @@ class Policy:
             head_size = getattr(layer, "head_dim", None) or layer.hidden_size // heads
             return (getattr(layer, "num_key_value_heads", None) or heads) * head_size
 
-        return 2 * sum(map(width, self.config.per_layer_config)) * self.hardware.dtype.itemsize
+        layers = self.config.per_layer_config
+        if self.mixers:
+            layers = compress(layers, (kind in ("full_attention", "hybrid") for kind in self.config.layer_types))
+        return max(1, 2 * sum(map(width, layers)) * self.hardware.dtype.itemsize)
+
+    @property
+    def state_bytes(self) -> int:
+        """What the recurrent layers keep of a sequence, whatever its length."""
+        return sum(map(state_bytes, self.mixers))
 
     @property
     def short_context(self) -> int | None:
@@ -91,7 +102,8 @@ class Policy:
         before = self.config._attn_implementation
         self.config._attn_implementation = IMPLEMENTATION
         try:
-            yield
+            with _replaced(mixer_forwards(self.mixers)):
+                yield
         finally:
             self.config._attn_implementation = before
 

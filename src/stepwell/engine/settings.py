@@ -109,7 +109,7 @@ class ServingSettings(Settings):
     topic = "vLLM"
     sampler: Literal["auto", "own", "vllm"] = setting(
         "own",
-        "Stepwell's own engine, or vLLM. Default with CUDA: auto, which is vLLM wherever that works.",
+        "Stepwell's own engine, or vLLM. Default with CUDA: auto, which is vLLM where it works and has room.",
         derived=True,
         varies="on resume",
     )

@@ -15,6 +15,7 @@ from stepwell.engine.bursts import Bursts, Repeat, repeat_plainly
 from stepwell.engine.continuations import NOT_KEPT, ContinuedAttention, KeptStates
 from stepwell.engine.decode_cache import DecodeCache
 from stepwell.engine.hardware import is_out_of_memory, release_memory
+from stepwell.engine.mixers import State
 from stepwell.engine.policy import Policy
 from stepwell.engine.sampling import Completion, Request, StopRule, check_finite, draw, finish_reason
 from stepwell.engine.tree import SHORTEST_PREFIX, TokenTree, common_length
@@ -30,8 +31,8 @@ BURST_ROWS_STEP = 16
 KEPT_SHARE = 0.25
 """Of the cache's size, for states that are kept between turns."""
 
-Prefilled = tuple[list[list[int]], Tensor, KeysValues]
-"""Each prompt's places in the states, the output of its last token, and the states."""
+Prefilled = tuple[list[list[int]], Tensor, KeysValues, dict[int, State]]
+"""Each prompt's places in the states, the output of its last token, the states, and those of recurrent layers."""
 
 
 @dataclass
@@ -131,6 +132,8 @@ class _Decoding:
         shared = shared if shared >= SHORTEST_PREFIX and not self.in_bursts else 0
         shared = len(earlier.prefix) if earlier else shared
         room = int(KEPT_SHARE * sampler.cache_tokens)
+        if self.policy.mixers:  # Their states are held only in the rows, and only for the newest token.
+            shared = room = 0
         self.kept = KeptStates(prompts[0][:shared], earlier.prefix_states if earlier else {}, room)
         pasts = earlier.sequences if earlier else {}
         self.width_step = BURSTS_PER_WIDTH * sampler.burst_tokens if self.in_bursts else WIDTH_STEP
@@ -172,12 +175,13 @@ class _Decoding:
         tree = TokenTree(prompts)
         pattern = TreeAttention(tree, self.policy.device, prefix=prefix, record=True)
         hidden = self.policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)
-        return tree.paths, hidden[[path[-1] for path in tree.paths]], pattern.recorded or {}
+        recurrent = pattern.mixing.recorded if self.policy.mixers else {}
+        return tree.paths, hidden[[path[-1] for path in tree.paths]], pattern.recorded or {}, recurrent
 
     def _continue(self, prompts: list[Tokens], pasts: list[KeysValues]) -> Prefilled:
         pattern = ContinuedAttention(prompts, pasts, self.cache.prefix, self.policy.device)
         hidden = self.policy.hidden_states(pattern.input_ids, pattern.position_ids, pattern)
-        return pattern.paths, hidden[pattern.last_tokens], pattern.recorded
+        return pattern.paths, hidden[pattern.last_tokens], pattern.recorded, {}
 
     def _decode(self) -> Tensor:
         self.cache.prepare([branch.length - 1 for branch in self.live], [1] * len(self.live))
@@ -231,8 +235,9 @@ class _Decoding:
         for batch in _batches(self._admit(), PREFILL_TOKENS.get(self.policy.device.type, DEFAULT_PREFILL_TOKENS)):
             prompts, pasts = [(*b.prompt, *b.tokens) for b in batch], [branch.past for branch in batch]
             prefilled = self._continue(prompts, pasts) if pasts[0] else self._prefill(prompts, self.cache.prefix)
-            paths, last, states = prefilled
+            paths, last, states, recurrent = prefilled
             self.cache.store_prompts(len(self.live), paths, states)
+            self.cache.mixing.store(len(self.live), recurrent)
             self.live += [replace(branch, past={}) for branch in batch]
             hidden.append(last)
         return hidden

@@ -1,11 +1,14 @@
 """Block-sparse attention over a token tree."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from stepwell.engine.attention import KeysValues, Layer, fused_attention, length_of, mask_bias
+from stepwell.engine.mixers import TreeMixing
 from stepwell.engine.tree import TokenTree
 
 MASKED_TOKENS = 256
@@ -18,7 +21,7 @@ class TreeAttention:
     def __init__(
         self, tree: TokenTree, device: torch.device, *, prefix: KeysValues | None = None, record: bool = False
     ) -> None:
-        self.prefix = prefix
+        self.prefix, self._paths = prefix, tree.paths
         self.recorded: KeysValues | None = {} if record else None
         offset = length_of(prefix or {})
 
@@ -37,6 +40,12 @@ class TreeAttention:
 
         self.input_ids = torch.tensor([tree.tokens], device=device)
         self.position_ids = self._depths[None, offset:]
+
+    @cached_property
+    def mixing(self) -> TreeMixing:
+        """For recurrent layers, which can't hang from a prefix."""
+        assert not self.prefix
+        return TreeMixing(self._paths, self.input_ids.device, record=self.recorded is not None)
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if self.recorded is not None:

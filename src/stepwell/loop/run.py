@@ -19,6 +19,7 @@ from stepwell.core.user_code import user_function, where
 from stepwell.data.forms import QuestionForm
 from stepwell.data.rows import write_rows
 from stepwell.engine.identity import note_base
+from stepwell.engine.loading import needs_image_class
 from stepwell.evaluation.intervals import Shares
 from stepwell.loop.evaluations import RunEvaluations
 from stepwell.loop.health import Health
@@ -221,9 +222,9 @@ class Run:
     def _write_card(self, summary: Summary) -> None:
         weights, form = self._result_name, QuestionForm(**summary["question_form"])
         name, settings = f"{self.folder.path.resolve().name}/{weights}", saved_values(self.config)
-        Card(name=name, weights=weights, settings=settings, summary=summary, form=form).write(
-            self.folder.path / weights
-        )
+        with_images = needs_image_class(self.learner.policy.model.config.model_type)
+        card = Card(name=name, weights=weights, settings=settings, summary=summary, form=form, with_images=with_images)
+        card.write(self.folder.path / weights)
 
     def _save_result(self) -> None:
         policy = self.learner.policy

@@ -32,6 +32,8 @@ class Card:
     """All that is known of these very weights, which for a checkpoint is little."""
     form: QuestionForm
     dtype: str = "float32"
+    with_images: bool = False
+    """Whether the model loads only whole, with its vision tower."""
 
     def write(self, folder: Path) -> None:
         from huggingface_hub import ModelCardData

@@ -57,7 +57,7 @@ class LocalClient:
         options |= {"dtype": policy.hardware.dtype_name, "generation_config": "vllm", "language_model_only": True}
         # Mistral's repositories hold a second format, which vLLM would prefer. Its layers have other names.
         options |= {"config_format": "hf", "load_format": "hf", "tokenizer_mode": "hf"}
-        options |= {"enable_sleep_mode": on_gpu(policy), "max_num_seqs": MOST_SEQUENCES}
+        options |= {"enable_sleep_mode": on_gpu(policy)}
         if policy.adapter:
             rank = max(lora_rank, policy.owner.peft_config[policy.adapter].r)
             options |= {"enable_lora": True, "max_lora_rank": next((r for r in LORA_RANKS if r >= rank), rank)}
@@ -72,11 +72,8 @@ class LocalClient:
         in_process = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} if on_gpu(self._policy) else {}
         for name, value in (ENVIRONMENT | in_process).items():
             os.environ.setdefault(name, value)
-        options = {"max_model_len": longest_sequence} | self._options
-        if "gpu_memory_utilization" not in options:
-            sleeps = options["enable_sleep_mode"]
-            share = budget(self._policy, longest_sequence, trained_weights).share() if sleeps else SLEEPLESS_SHARE
-            options["gpu_memory_utilization"] = share
+        options: dict[str, Any] = {"max_model_len": longest_sequence, "max_num_seqs": MOST_SEQUENCES}
+        options |= self._memory_options(longest_sequence, trained_weights) | self._options
         try:
             from vllm import LLM
 
@@ -90,6 +87,14 @@ class LocalClient:
                 raise InputError(f"--sampler vllm needs vLLM ({describe(error)}): {INSTALL}") from error
             raise InputError(f"vLLM didn't start ({describe(error)}). See its log, and --vllm-args.") from error
         self._sleep()
+
+    def _memory_options(self, longest_sequence: int, trained_weights: int) -> dict[str, Any]:
+        if "gpu_memory_utilization" in self._options or not self._options["enable_sleep_mode"]:
+            return {"gpu_memory_utilization": SLEEPLESS_SHARE}
+        room = budget(self._policy, longest_sequence, trained_weights)
+        # It refuses to start with more sequences than it has recurrent states for.
+        most = {"max_num_seqs": room.sequences} if self._policy.state_bytes else {}
+        return {"gpu_memory_utilization": room.share()} | most
 
     @contextmanager
     def awake(self) -> Iterator[None]:

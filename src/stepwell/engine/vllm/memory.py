@@ -51,7 +51,7 @@ def budget(policy: Policy, longest_sequence: int, trained_weights: int) -> Budge
         total=total,
         room=free - MOMENT_BYTES * trained_weights - SPARE_BYTES,
         fixed=policy.size * policy.hardware.dtype.itemsize + WORKING_BYTES,
-        sequence=longest_sequence * policy.cache_bytes_per_token,
+        sequence=longest_sequence * policy.cache_bytes_per_token + policy.state_bytes,
     )
 
 
