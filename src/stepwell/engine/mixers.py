@@ -23,6 +23,7 @@ STATE_SHAPES = {
 SHORTEST_STEM = 16
 """A shorter shared run costs less to repeat than to run apart."""
 SMALLEST_CHUNK = 16
+TOO_OLD = "its recurrent layers need a newer transformers"
 
 State = dict[str, Tensor]
 """What one layer keeps of the past. Each part has a row for each sequence."""
@@ -41,7 +42,9 @@ def state_bytes(mixer: Any) -> int:
 def mixer_forwards(mixers: list[Any]) -> list[tuple[Any, Callable[..., Tensor]]]:
     """Stand-ins that hand each layer's input to the pattern, as attention's hook does."""
 
-    def routed(mixer: Any, hidden_states: Tensor, *, stepwell_pattern: Any, **_: Any) -> Tensor:
+    def routed(mixer: Any, hidden_states: Tensor, *, stepwell_pattern: Any = None, **_: Any) -> Tensor:
+        if stepwell_pattern is None:
+            raise NotImplementedError(TOO_OLD)
         return stepwell_pattern.mixing.mix(mixer, hidden_states)
 
     return [(mixer, partial(routed, mixer)) for mixer in mixers]
@@ -58,7 +61,7 @@ def _continued(mixer: Any, rows: Tensor, before: State) -> tuple[Tensor, State]:
         if chunk:
             mixer.chunk_size = chunk
     if not cache.after:
-        raise NotImplementedError("its recurrent layers need a newer transformers")
+        raise NotImplementedError(TOO_OLD)
     return output, cache.after
 
 
