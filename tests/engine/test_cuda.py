@@ -3,8 +3,8 @@
 import os
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
+import agents
 import families
 import faults
 import pytest
@@ -24,9 +24,6 @@ DEVICE = os.environ.get("STEPWELL_TEST_DEVICE", "cuda")
 PRETEND = DEVICE == "cuda" and not torch.cuda.is_available()
 # The pretend device has a kernel's every operator pass through Python.
 LONG = 70 if PRETEND else 300
-
-
-AGENTS = Path(__file__).parents[1] / "envs/agents.py"
 
 
 @pytest.fixture(autouse=True)
@@ -51,8 +48,11 @@ def test_every_method_trains_and_resumes(method, tutored_model, tmp_path, monkey
 @pytest.mark.parametrize(
     "play",
     [
-        {"environment": f"{AGENTS}:Digits", "data": None, "reward": None},
-        {"tool": f"{AGENTS}:look_up", "reward": lambda completions, **_: [n % 2 for n in range(len(completions))]},
+        {"environment": f"{agents.__file__}:Digits", "data": None, "reward": None},
+        {
+            "tool": f"{agents.__file__}:look_up",
+            "reward": lambda completions, **_: [n % 2 for n in range(len(completions))],
+        },
     ],
 )
 def test_episodes_train(quick, tutored_model, play):
