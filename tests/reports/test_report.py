@@ -115,7 +115,7 @@ def test_a_long_run_with_levels_sources_and_transcripts_stays_small(small, visit
     page = visit(path)
     assert "Levels practised\nSources practised" in headings(page)
     assert page.locator("td:first-child").all_inner_texts()[:2] == ["2", "10"]
-    assert [gain.inner_text().split()[0] for gain in page.locator(".gain").all()] == ["A", "Training"]
+    assert [gain.inner_text().split()[0] for gain in page.locator(".gain").all()] == ["The", "Training"]
     assert "of 2404 entries, evenly spaced" in page.inner_text("body")
     page.select_option("#outcome", "Training: too hard")
     assert (

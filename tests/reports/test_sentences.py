@@ -1,7 +1,11 @@
+import math
+import re
+
 import pytest
 
 from stepwell.evaluation.intervals import latent_improvement
-from stepwell.reports.charts import length_chart
+from stepwell.reports.charts import length_chart, loss_chart
+from stepwell.reports.drawing import BOTTOM, TOP, svg
 from stepwell.reports.sentences import training_text
 from stepwell.runs.migrations import upgraded_metrics
 
@@ -53,3 +57,11 @@ def test_a_run_says_what_it_did_not_do_and_what_it_left_out():
     assert text.endswith("left out: 9 as longer than --max-prompt-tokens; 3 because an earlier run trained on them.")
     cut = summary | {"before": measured(0.2, 1) | {"cut_off": 0.8}, "cut_off_explains": True}
     assert "may explain that: 80% before training, and 0% after" in training_text(cut)
+
+
+@pytest.mark.parametrize("values", [[0, 0, 0], [-3, -1e-9, -2.5], [1e-320, 0, 0], [1e200, 1, 2, math.inf, math.nan]])
+def test_any_figures_are_drawn_inside_the_chart(values):
+    [chart] = loss_chart([{"step": step, "cross_entropy": value} for step, value in enumerate(values, 1)])
+    heights = list(map(float, re.findall('cy="(.*?)"', svg(chart))))
+    assert len(heights) == 3
+    assert all(TOP <= height <= BOTTOM for height in heights)

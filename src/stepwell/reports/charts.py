@@ -11,6 +11,8 @@ Style = Literal["line", "guide", "bars", "dots"]
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
 COST_AXES = {"rollouts": "rollouts", "seconds": "seconds of training"}
+LARGEST_DRAWN = 1e300
+"""A run that diverges logs infinities and NaN."""
 FEWEST_POINTS = 3
 """A line between two points would show a course that nobody measured."""
 
@@ -42,7 +44,8 @@ class Chart:
 
 
 def line_of(name: str, x: Iterable[float], y: Iterable[float | None], style: Style = "line") -> Series:
-    return Series(name, [Point(place, value) for place, value in zip(x, y, strict=True) if value is not None], style)
+    known = [(place, value) for place, value in zip(x, y, strict=True) if value is not None]
+    return Series(name, [Point(place, value) for place, value in known if abs(value) < LARGEST_DRAWN], style)
 
 
 def chart_of(title: str, caption: str, series: Iterable[Series], x: str, *, shares: bool = True) -> list[Chart]:

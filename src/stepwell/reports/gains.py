@@ -19,7 +19,7 @@ class Gain:
 
 def gains(summary: Summary) -> list[Gain]:
     trained = summary.get("change") or summary.get("reward_change")
-    named = {"A better prompt, before training": summary.get("prompt_gain"), "Training": trained}
+    named = {"The chosen prompt, before training": summary.get("prompt_gain"), "Training": trained}
     changes = {name: change for name, change in named.items() if change}
     if not changes:
         return []

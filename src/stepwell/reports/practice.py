@@ -119,7 +119,7 @@ def _timeline(visits: Sequence[Visit]) -> list[Chart]:
         if (number := numbers[visit.id, visit.question]) % stride == 0:
             dots[visit.way].append(Point(visit.step, number, note=visit.question))
     series = [Series(way, dots[way][:MOST_DOTS], "dots", colour) for way, colour in WAYS.items()]
-    caption = "Problems are numbered as they first came up, so a dot below the others' edge is a repeat."
+    caption = "Each problem has a row, in the order in which they came up. A second dot in a row is a repeat."
     caption += f" One problem in {stride} is drawn." if stride > 1 else ""
     return chart_of("Which problem, when", caption, series, "step", shares=False)
 
