@@ -59,6 +59,15 @@ def alternating(completions: list[Any], **_: Any) -> list[float]:
     return [float(index % 2) for index in range(len(completions))]
 
 
+def look_up(item: str) -> str:
+    """Says what an item costs.
+
+    Args:
+        item: The item's name.
+    """
+    return "$12" if "box" in item.lower() else "Not found. Call look_up again, with the item 'box 7'."
+
+
 @dataclass(frozen=True)
 class Workload:
     steps: int
@@ -68,6 +77,8 @@ class Workload:
     data: str = "questions"
     model: str = SMOLLM
     shared_examples: int = 0
+    tools: tuple[Callable[..., str], ...] = ()
+    """With these the questions are about items, and an episode takes about three turns."""
     trl_micro_batch: int = 8
     """On a CPU, TRL does best with well under a thousand tokens in a micro-batch."""
 
@@ -80,10 +91,15 @@ WORKLOADS = {
         2, prompts=4, new_tokens=192, reward=last_number, data="gsm8k", trl_micro_batch=2, model=GRANITE
     ),
     "long-prompt": Workload(steps=2, prompts=2, shared_examples=32, trl_micro_batch=1),
+    "episodes": Workload(steps=2, prompts=2, new_tokens=160, tools=(look_up,), trl_micro_batch=2, model=GRANITE),
 }
 
 
 def rows_of(work: Workload, args: argparse.Namespace) -> list[dict[str, Any]]:
+    if work.tools:
+        things = ("lamp", "kite", "chair", "clock", "brush", "spoon", "scarf", "drum")
+        asked = (f"What does the {thing} cost? Use the tool until you have a price." for thing in things)
+        return [{"prompt": [{"role": "user", "content": question}], "answer": "12"} for question in asked]
     tasks = read_tasks(getattr(args, work.data), DataSettings())
     examples = "\n\n".join(f"Question: {t.question}\nAnswer: {t.answer}" for t in tasks[: work.shared_examples])
     opening = [{"role": "system", "content": f"Answer as in these examples.\n\n{examples}"}] if examples else []
@@ -140,6 +156,7 @@ def train_stepwell(work: Workload, args: argparse.Namespace, out: str, **setting
         lora_rank=RANK,
         device=args.device,
         dtype=choose_hardware(args.device, args.dtype).dtype_name,
+        **({"tools": list(work.tools), "max_turns": 3} if work.tools else {}),
         **settings,
     )
 
@@ -190,6 +207,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, *
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
+        max_tool_calling_iterations=2,
         **{"gradient_checkpointing": False} | options,
     )
     GRPOTrainer(
@@ -198,6 +216,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, *
         args=config,
         train_dataset=Dataset.from_list(rows_of(work, args)),
         peft_config=LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"),
+        tools=list(work.tools) or None,
         callbacks=[Stopwatch()],
     ).train()
 
