@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,3 +62,8 @@ def test_the_manual_shows_the_yardsticks_results(monkeypatch):
     tested = [row for row in results(RESULTS) if row["split"] == "test"]
     assert tested
     assert table(tested) in (STUDY.parents[1] / "docs/study.md").read_text(encoding="utf-8")
+
+
+def test_the_manual_shows_the_agents_results():
+    table = subprocess.run([sys.executable, STUDY.parent / "agents/run.py"], capture_output=True, text=True).stdout
+    assert "words-calculator" in table and table in (STUDY.parents[1] / "docs/study.md").read_text(encoding="utf-8")

@@ -104,6 +104,12 @@ def test_the_episodes_of_a_group_start_from_one_state(scripted_run):
     assert {tuple(line["rewards"]) for line in run.lines("rollouts")} == {(0,) * 4, (1,) * 4}
 
 
+def test_a_seed_in_a_table_is_a_number(scripted_run, tmp_path):
+    (file := tmp_path / "games.csv").write_text("seed\n7\n8\n")
+    run = scripted_run(file, lambda _: "1", environment=Digits, method="uniform")
+    assert {line["transcripts"][0]["opening"] for line in run.lines("rollouts")} == {"7+1?", "8+1?"}
+
+
 def test_a_reset_that_fails_names_the_cause(scripted_run):
     with pytest.raises(stepwell.InputError, match=r"reset failed for task .*'code'"):
         scripted_run([{"prompt": "Open it."}], environment=Safe)

@@ -42,7 +42,7 @@ def with_verdicts(groups: Sequence[Group], verdicts: Sequence[Sequence[Verdict]]
 
     def checked(group: Group, own: Sequence[Verdict]) -> tuple[Verdict, ...]:
         causes = (rollout.unscorable for rollout in group.rollouts)
-        return tuple(Verdict.unscorable(cause) if cause else v for cause, v in zip(causes, own, strict=False))
+        return tuple(Verdict.unscorable(cause) if cause else v for cause, v in zip(causes, own, strict=True))
 
     return [replace(group, verdicts=checked(group, own)) for group, own in zip(groups, verdicts, strict=True)]
 

@@ -51,7 +51,9 @@ class Environment:
         if not (make := self._make):
             return ""
         row = {str(name): value for name, value in (self.task.columns or {}).items()}
-        seed = row["seed"] if isinstance(row.get("seed"), int) else derive_seed(self.task.state) % 2**31
+        seed = derive_seed(self.task.state) % 2**31
+        if (given := str(row.get("seed")).removesuffix(".0")).isdecimal():  # A table holds it as text.
+            seed = row["seed"] = int(given)
 
         def start() -> Any:
             self.own = make()
