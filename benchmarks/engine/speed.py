@@ -59,6 +59,13 @@ def alternating(completions: list[Any], **_: Any) -> list[float]:
     return [float(index % 2) for index in range(len(completions))]
 
 
+def counting_turns(completions: list[Any], **_: Any) -> list[float]:
+    """Shows that both trainers play episodes of the same length."""
+    turns = fmean(sum(turn["role"] == "assistant" for turn in completion) for completion in completions)
+    print(f"{turns:.2f} turns an episode", file=sys.stderr)
+    return alternating(completions)
+
+
 def look_up(item: str) -> str:
     """Says what an item costs.
 
@@ -91,7 +98,9 @@ WORKLOADS = {
         2, prompts=4, new_tokens=192, reward=last_number, data="gsm8k", trl_micro_batch=2, model=GRANITE
     ),
     "long-prompt": Workload(steps=2, prompts=2, shared_examples=32, trl_micro_batch=1),
-    "episodes": Workload(steps=2, prompts=2, new_tokens=160, tools=(look_up,), trl_micro_batch=2, model=GRANITE),
+    "episodes": Workload(
+        steps=2, prompts=2, new_tokens=160, reward=counting_turns, tools=(look_up,), trl_micro_batch=2, model=GRANITE
+    ),
 }
 
 
@@ -174,6 +183,19 @@ def time_stepwell(work: Workload, args: argparse.Namespace, out: str, turns: Tur
     train_stepwell(work, args, out, **options)
 
 
+def reading_calls(model: str) -> Any:
+    """TRL doesn't know Granite's template, whose calls are written as Qwen's are."""
+    from transformers import AutoTokenizer
+    from trl.chat_template_utils import qwen3_template
+
+    tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
+    fields = qwen3_template["fields"]
+    content = fields["content"] | {"close_pattern": re.escape(tokenizer.eos_token) + r"\s*"}
+    anchor = "<|start_of_role|>assistant<|end_of_role|>"
+    tokenizer.response_template = qwen3_template | {"start_anchor": anchor, "fields": fields | {"content": content}}
+    return tokenizer
+
+
 def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, **options: Any) -> None:
     from datasets import Dataset
     from peft import LoraConfig
@@ -217,6 +239,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, *
         train_dataset=Dataset.from_list(rows_of(work, args)),
         peft_config=LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear"),
         tools=list(work.tools) or None,
+        processing_class=reading_calls(work.model) if work.tools else None,
         callbacks=[Stopwatch()],
     ).train()
 
