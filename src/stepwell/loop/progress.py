@@ -33,4 +33,5 @@ def sample_reply(groups: Sequence[Group]) -> str | None:
         return None
     score = group.verdicts[0].score
     reward = "unscorable" if score is None else f"reward {score:.2f}"
-    return f"  asked: {one_line(group.task.question)}\n  reply: {one_line(group.rollouts[0].text)}  ({reward})"
+    asked = group.task.question + "".join(episode.opening for episode in group.transcripts[:1])
+    return f"  asked: {one_line(asked)}\n  reply: {one_line(group.rollouts[0].text)}  ({reward})"
