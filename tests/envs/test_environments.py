@@ -104,8 +104,9 @@ def test_the_episodes_of_a_group_start_from_one_state(scripted_run):
     assert {tuple(line["rewards"]) for line in run.lines("rollouts")} == {(0,) * 4, (1,) * 4}
 
 
-def test_a_seed_in_a_table_is_a_number(scripted_run, tmp_path):
-    (file := tmp_path / "games.csv").write_text("seed\n7\n8\n")
+@pytest.mark.parametrize("text", ["seed\n7\n8\n", "\ufeffseed;code\r\n7;a\r\n8;b\r\n"])
+def test_a_table_needs_no_question_and_its_seeds_are_numbers(scripted_run, tmp_path, text):
+    (file := tmp_path / "games.csv").write_bytes(text.encode())
     run = scripted_run(file, lambda _: "1", environment=Digits, method="uniform")
     assert {line["transcripts"][0]["opening"] for line in run.lines("rollouts")} == {"7+1?", "8+1?"}
 

@@ -216,7 +216,7 @@ def test_updates_that_are_not_finite_are_refused(quick):
     ("changes", "message"),
     [
         ({"group_sise": 4}, "Did you mean 'group_size'"),
-        ({"learning_rate": 1}, "Did you mean 'lr'"),
+        ({"learning_rate": 1}, "TRL's name for lr"),
         ({"method": "goldilox"}, "Did you mean 'goldilocks'"),
         ({"method": "uniform+goldilocks"}, "picker twice"),
         ({"group_size": 1}, "--group-size can't be 1"),

@@ -79,6 +79,7 @@ def read_sources(
 
     def read(spec: Any, settings: DataSettings, id_prefix: str) -> Reading:
         source = open_source(spec, settings, split)
+        source.report.needs_question = episodes != "environment"
         reader = RowReader(
             source.settings,
             source.report,

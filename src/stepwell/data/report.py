@@ -36,6 +36,8 @@ class Report:
     format: str = ""
     is_table: bool = False
     """Whether a spreadsheet may have had a hand in it."""
+    needs_question: bool = True
+    """An environment may ask its own."""
     classes: dict[str | None, tuple[str, ...]] = field(default_factory=dict)
     """For columns that hold a class by its number, the names."""
     unused: list[str] = field(default_factory=list)

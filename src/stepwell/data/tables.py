@@ -49,6 +49,8 @@ def find_header(rows: Sequence[Sequence[Any]], columns: Columns) -> Header | Non
             if not (in_table and is_wide) and (best is None or is_wide > best.rank):
                 best = Header(index, int(is_wide))
         in_table |= is_wide
+    if best is None and not columns.report.needs_question:
+        return next((Header(index, int(len(cells) > 1)) for index, cells in enumerate(texts) if any(cells)), None)
     return best
 
 
