@@ -39,13 +39,10 @@ def build_reward(
         return reference()
     terms: dict[str, Reward] = {}
     for place, item in enumerate(items, 1):
-        term = (
-            reference()
-            if item == REFERENCE
-            else EnvironmentReward()
-            if item == ENVIRONMENT
-            else _term(item, "--reward")
-        )
+        if item == ENVIRONMENT:
+            term: Reward = EnvironmentReward()
+        else:
+            term = reference() if item == REFERENCE else _term(item, "--reward")
         name = item.rpartition(":")[2] if isinstance(item, str) else object_name(item)
         terms[f"{name}-{place}" if name in terms else name] = term
     return CombinedReward(terms, weights, _term(measure, "--measure") if measure else None, reference)

@@ -71,7 +71,7 @@ class Trained:
         settings |= self._reading()
         if self.own_reward:
             settings["reward"] = [ENVIRONMENT if self.settings["reward"] == [ENVIRONMENT] else PYTHON_OBJECT]
-        if self.settings.get("tool") or self.settings.get("environment"):
+        if self._has_episodes:
             settings |= {name: self.settings[name] for name in EPISODES}
             settings["tool"] = [
                 spec if spec in self._builtin_tools else PYTHON_OBJECT for spec in self.settings["tool"]
@@ -102,7 +102,7 @@ class Trained:
         database = (saved_config(self.run).values if self.run and self.is_export else self.settings).get("database")
         if database and exists(database):
             values["database"] = database
-        if self.settings.get("tool") or self.settings.get("environment"):
+        if self._has_episodes:
             values |= {name: self.settings[name] for name in EPISODES} | {"tool": self._builtin_tools}
         if config.stated.keys() & {"max_new_tokens", "eval_max_new_tokens"}:
             values.pop("max_prompt_tokens", None)
@@ -127,6 +127,10 @@ class Trained:
             if had.get(name) and had[name] != [ENVIRONMENT] and not stated.get(name):
                 verb = OWN_CODE[name]
                 log.warning("The run had its own %s. Pass --%s again to %s in the same way.", name, name, verb)
+
+    @property
+    def _has_episodes(self) -> bool:
+        return bool(self.settings.get("tool") or self.settings.get("environment"))
 
     @property
     def _builtin_tools(self) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from stepwell.core.averages import mean_or_none
 from stepwell.core.code_tests import CodeSuite
 from stepwell.core.sample import Sample
 from stepwell.core.seeds import derive_seed
@@ -219,6 +220,11 @@ class Group:
         """Empty unless every response that could be scored has one."""
         known = [verdict.success for verdict in self.verdicts if verdict.success is not None]
         return known if len(known) == len(self.rewards) else []
+
+    @property
+    def share_solved(self) -> float | None:
+        """Of the responses that could be scored."""
+        return mean_or_none([verdict.solved for verdict in self.verdicts if verdict.score is not None])
 
     @property
     def has_signal(self) -> bool:

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from stepwell.core import InputError, Task, derive_seed, describe
@@ -51,22 +50,16 @@ def _levels(name: str, options: Mapping[str, Any]) -> list[tuple[int | None, dic
 
 
 def fresh(task: Task, number: int) -> Task:
-    """Another problem of the task's generator and level, beyond those that were read. Other tasks have none."""
-    if not task.gym_item:
-        return task
+    """Another problem of the task's generator and level, beyond those that were read."""
+    assert task.gym_item
     return _task(f"{task.id}+{number}", replace(task.gym_item, index=MAX_SIZE + number), task.level)
 
 
-@lru_cache(maxsize=MOST_LEVELS)
-def _dataset(name: str, config_json: str) -> Any:
-    from reasoning_gym.factory import create_dataset
-
-    return create_dataset(name, **json.loads(config_json))
-
-
 def _task(identifier: str, item: GymItem, level: int | None) -> Task:
+    from stepwell.grading.gym_scorer import dataset_of  # Late, since it imports reasoning-gym.
+
     try:
-        entry = _dataset(item.name, item.config_json)[item.index]
+        entry = dataset_of(item.name, item.config_json)[item.index]
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(f"gym:{item.name} refused its options ({describe(error)}).") from error
     return Task(

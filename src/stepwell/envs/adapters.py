@@ -6,8 +6,6 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
-import httpx2
-
 from stepwell.core import InputError, describe
 from stepwell.core.settings import suggestion
 
@@ -59,6 +57,8 @@ class OpenEnv:
 
     @classmethod
     def factory(cls, url: str) -> Callable[[], Self]:
+        import httpx2
+
         _library("openenv.core.generic_client")
         try:
             action = httpx2.get(f"{url.rstrip('/')}/schema", timeout=SCHEMA_SECONDS).raise_for_status().json()["action"]

@@ -3,8 +3,8 @@
 import inspect
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from stepwell.core import InputError, Message, Task, derive_seed, describe
+from stepwell.core.generators import generators_kept
 from stepwell.core.user_code import object_name, where
 from stepwell.envs.caller import Caller
 from stepwell.envs.outages import Outcome, is_outage
 from stepwell.envs.settings import EpisodeSettings
-from stepwell.envs.tools import CallFailed, Tool
+from stepwell.envs.tools import CallFailed, Tool, as_tool_calls
 from stepwell.grading.call_arguments import typed
 from stepwell.grading.call_syntax import Call, read_calls
 
@@ -64,7 +65,9 @@ class Environment:
             }
             return self.own.reset(**(row if takes_all else {}) | named)
 
-        with _seeded(seed):
+        with generators_kept():  # Many environments draw their state from the global generators.
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
             return self._opening(self._required("reset", start))
 
     def _opening(self, observation: Any) -> str:
@@ -83,8 +86,7 @@ class Environment:
         if found.malformed:
             results.append((next(iter(self.tools)), MALFORMED, True))
         else:
-            wrapped = [{"type": "function", "function": call} for call in calls]
-            reply |= {"content": text.partition("<tool_call>")[0].strip(), "tool_calls": wrapped}
+            reply |= {"content": text.partition("<tool_call>")[0].strip(), "tool_calls": as_tool_calls(calls)}
         messages = [{"role": "tool", "name": name, "content": self._cut(result)} for name, result, _ in results]
         return Feedback(reply, messages, is_over=False, errors=sum(failed for *_, failed in results))
 
@@ -182,16 +184,3 @@ def _error_text(error: Exception) -> str:
 def _text(value: Any) -> str:
     """A tokenizer refuses half of a surrogate pair."""
     return ("" if value is None else str(value)).encode(errors="replace").decode()
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Many environments draw their state from the global generators."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])

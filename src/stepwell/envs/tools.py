@@ -6,7 +6,7 @@ from typing import Any
 
 from stepwell.core import InputError, describe
 from stepwell.core.user_code import object_name
-from stepwell.grading.call_syntax import read_calls
+from stepwell.grading.call_syntax import Call, read_calls
 
 
 class CallFailed(ValueError):
@@ -29,7 +29,11 @@ class Tool:
 
 def tool_calls(reply: str) -> list[dict[str, Any]]:
     """The calls in a reply of any family of models, as a message's `tool_calls`."""
-    return [{"type": "function", "function": call} for call in read_calls(reply).calls]
+    return as_tool_calls(read_calls(reply).calls)
+
+
+def as_tool_calls(calls: list[Call]) -> list[dict[str, Any]]:
+    return [{"type": "function", "function": call} for call in calls]
 
 
 def tool_of(function: Any) -> Tool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import compress
 from statistics import fmean
 
-from stepwell.core import Group, StepwellError, Summary, Task, derive_seed, mean_or_none
+from stepwell.core import Group, StepwellError, Summary, Task, derive_seed
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
@@ -50,12 +50,8 @@ def peak_memory(device: str) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _share_solved(group: Group) -> float | None:
-    return mean_or_none([verdict.solved for verdict in group.verdicts if verdict.score is not None])
-
-
 def reach(groups: Sequence[Group]) -> Summary:
-    shares, metrics = list(map(_share_solved, groups)), group_metrics(groups)
+    shares, metrics = [group.share_solved for group in groups], group_metrics(groups)
     if (accuracy := estimate(shares)) is None:
         raise StepwellError(f"No response could be scored: {groups[0].verdicts[0].reason}")
     return {
@@ -84,7 +80,7 @@ def consensus(context: Context, groups: Sequence[Group]) -> Summary:
         figures["answered"] = len(known)
         figures["vote"] = fmean(any(verdict.solved for verdict in own) for own in winners)
         figures["greedy"] = fmean(group.verdicts[0].solved for group in first)
-        accuracy |= estimate(list(map(_share_solved, sampled))) or {}
+        accuracy |= estimate([group.share_solved for group in sampled]) or {}
     return {
         **accuracy,
         "signal": fmean(1 < voting(group).count < len(group.rollouts) for group in groups),

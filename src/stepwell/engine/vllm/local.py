@@ -1,7 +1,6 @@
 """vLLM inside this process. On a GPU it takes turns with the trainer, and sleeps in between."""
 
 import os
-import random
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,10 +8,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from stepwell.core import InputError, Progress, StepwellError, describe
+from stepwell.core.generators import generators_kept
 from stepwell.engine.four_bit import is_packed
 from stepwell.engine.hardware import release_memory
 from stepwell.engine.policy import Policy
@@ -156,13 +155,11 @@ class LocalClient:
 @contextmanager
 def _process_kept() -> Iterator[None]:
     """Starting, vLLM seeds every random generator and leaves torch one thread."""
-    python, numpy, threads = random.getstate(), np.random.get_state(), torch.get_num_threads()
+    threads = torch.get_num_threads()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with generators_kept(), torch.random.fork_rng(devices=[]):
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
         torch.set_num_threads(threads)
 
 

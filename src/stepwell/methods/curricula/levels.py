@@ -44,9 +44,9 @@ class Levels(Picker):
 
     def observe(self, groups: Sequence[Group]) -> None:
         for group in groups:
-            solved = [verdict.solved for verdict in group.verdicts if verdict.score is not None]
-            if solved and group.task.level == self.levels[self.place] and not group.hinted:
-                self._recent.append(fmean(solved))
+            solved = group.share_solved
+            if solved is not None and group.task.level == self.levels[self.place] and not group.hinted:
+                self._recent.append(solved)
         if len(self._recent) >= GROUPS:
             success, self._recent = fmean(self._recent), []
             move = (success >= RISES_AT) - (success < FALLS_AT)

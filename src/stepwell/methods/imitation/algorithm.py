@@ -99,14 +99,15 @@ class Imitation(Algorithm):
         return [self.tasks[key] for key in rng.sample(keys, min(count, len(keys)))]
 
     def _sample(self, task: Task, weight: float = 1.0) -> Sample | None:
-        if task.key in self.known:
+        if task.key not in self.known:
+            return reply_sample(task, self.learnt.get(task.key, ""), self.context, weight)
+        shown = task
+        is_repeated = self.done > len(self.order.tasks) and self.learning_rate is not None
+        if self.swaps and is_repeated:
             rng = random.Random(derive_seed(self.context.config.seed, "swaps", self.done, task.key))
-            is_repeated = self.done > len(self.order.tasks) and self.learning_rate is not None
-            sample = known_sample(
-                self.swaps.variant(task, rng) if self.swaps and is_repeated else task, self.context, weight
-            )
-            return sample and replace(sample, task_key=task.key)
-        return reply_sample(task, self.learnt.get(task.key, ""), self.context, weight)
+            shown = self.swaps.variant(task, rng)
+        sample = known_sample(shown, self.context, weight)
+        return sample and replace(sample, task_key=task.key)
 
     def _unasked(self, tasks: Sequence[Task]) -> list[Task]:
         distinct = {task.key: task for task in tasks if task.key in self.tasks}
