@@ -20,6 +20,8 @@ class ModelFacts:
     """For a model that changes its rotary frequencies beyond this length."""
     shows_date: bool = False
     """Whether its chat template writes today's date."""
+    update_tokens: int = 0
+    """How many tokens fit in a GPU's update without gradient checkpointing, if that has been measured."""
 
     @property
     def usual_context(self) -> int:

@@ -103,11 +103,7 @@ def cache_tokens(policy: Policy, trained_weights: int) -> int:
 
 def _cache_bytes(policy: Policy, trained_weights: int) -> int:
     """A GPU is ours alone, and the update needs none of the cache's memory until sampling has ended."""
-    total = policy.hardware.total_memory
     if policy.device.type != "cuda":
-        return int(CACHE_SHARE_OF_MEMORY * total)
-    weights = sum(weight.nbytes for weight in policy.model.parameters())
-    held = max(weights, torch.cuda.memory_allocated(policy.device))  # A judge or a second model counts too.
-    autocast_copy = policy.size * policy.hardware.dtype.itemsize if policy.model.dtype != policy.hardware.dtype else 0
-    spare = total - held - autocast_copy - MOMENT_BYTES * trained_weights
+        return int(CACHE_SHARE_OF_MEMORY * policy.hardware.total_memory)
+    spare = policy.spare_memory - MOMENT_BYTES * trained_weights
     return int(CACHE_SHARE_OF_SPARE_GPU_MEMORY * max(0, spare))

@@ -95,14 +95,13 @@ class Bursts:
 
     def decode(self, newest: list[int], uniforms: list[list[float]]) -> tuple[list[list[int]], list[list[float]]]:
         """A token and its log-probability for each uniform number. Rows run on past their end, to be cut later."""
-        shape, rows, length = (self._states.rows, self._states.width), len(newest), len(uniforms[0])
-        if shape not in self._steps:
-            self._steps[shape] = self._new_step()
-        step, held = self._steps[shape]
+        rows, length = len(newest), len(uniforms[0])
+        step, held = self._steps.get(self._states.shape) or self._new_step()
         held.inputs[:rows, 0] = torch.tensor(newest)
         held.points[:rows, :length] = torch.tensor(uniforms)
         held.turn.zero_()
         self._repeat(step, length)
+        self._steps[self._states.shape] = step, held  # Only now does the cache know which kernels it uses.
         return held.tokens[:rows, :length].tolist(), held.logprobs[:rows, :length].tolist()
 
     def _new_step(self) -> tuple[Step, _Tensors]:

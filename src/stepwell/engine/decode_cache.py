@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from stepwell.engine.attention import KeysValues, Layer, fused_attention, length_of, mask_bias, prefers_float32
+from stepwell.engine.flash import Spans, can_flash, flash_attention
 from stepwell.engine.mixers import RowStates
 
 
@@ -28,6 +29,9 @@ class DecodeCache:
         self._states: dict[int, list[Tensor]] = {}
         """Views of that memory, each [rows, key heads, width, head size]."""
         self._biases: dict[int | None, Tensor] = {}
+        self._sequences: dict[int, tuple[Spans, Spans, Tensor, Tensor]] = {}
+        """FlashAttention's view of the rows, by the number of key heads."""
+        self._flashes: set[bool] = set()
         self._row_index = torch.arange(most_rows, device=device)
         self._columns, self._last_columns = torch.zeros(2, most_rows, dtype=torch.long, device=device)
 
@@ -42,10 +46,18 @@ class DecodeCache:
                     new[:kept_rows, :, :kept] = old[:kept_rows, :, :kept].clone()
                 new[:kept_rows, :, kept:] = 0  # A mask doesn't hide what is not finite.
 
+    @property
+    def _room(self) -> int:
+        return max(self.width, self._roomy_width)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """All that a token's kernels depend on. FlashAttention reads each row's length on the device."""
+        return self.rows, self._room if self._flashes == {True} else self.width
+
     def _as_rows(self, memory: Tensor) -> Tensor:
-        room = max(self.width, self._roomy_width)
-        rows, (heads, size) = self._tokens // room, memory.shape[1:]
-        return memory[: rows * room].view(rows, heads, room, size)[:, :, : self.width]
+        rows, (heads, size) = self._tokens // self._room, memory.shape[1:]
+        return memory[: rows * self._room].view(rows, heads, self._room, size)[:, :, : self.width]
 
     def store_prompts(self, first_row: int, paths: list[list[int]], states: KeysValues) -> None:
         """Copies prompts from a prefilled tree into consecutive rows."""
@@ -84,6 +96,7 @@ class DecodeCache:
     def begin_token(self) -> Tensor:
         """Returns the next token's position ids."""
         self._biases.clear()
+        self._sequences.clear()
         return self._columns[: self.rows, None] + self.prefix_length
 
     def end_token(self) -> None:
@@ -91,6 +104,10 @@ class DecodeCache:
         self._columns.add_(1).clamp_(max=self._last_columns)
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        flashes = not self.prefix and can_flash(layer, query, key, value)
+        self._flashes.add(flashes)
+        if flashes:
+            return self._attend_by_flash(layer, query, key, value)
         rows, heads = query.shape[:2]
         keys, values = (stored[:rows, :, : self._span] for stored in self._states[layer.index])
         newest = self._row_index[:rows], slice(None), self._columns[:rows]
@@ -105,6 +122,22 @@ class DecodeCache:
             with torch.autocast(query.device.type, enabled=False):  # The update's kernels keep scores in float32 too.
                 output = self._attend_apart(layer, grouped.float(), keys.float(), values)
         return output.to(query.dtype).reshape(rows, 1, heads, -1)
+
+    def _attend_by_flash(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Each key head of each row is a sequence with one token's queries, which the kernel splits along its keys."""
+        rows, heads, _, size = key.shape
+        if heads not in self._sequences:
+            queries, keys = (Spans.even(rows * heads, length, self._device) for length in (1, self._room))
+            columns = self._columns[:rows, None].expand(-1, heads).flatten()
+            self._sequences[heads] = queries, keys, (columns + 1).int(), (keys.bounds[:-1] + columns).view(rows, heads)
+        queries, keys, used, newest = self._sequences[heads]
+        stored = [memory[: rows * self._room].view(-1, 1, size) for memory in self._memory[layer.index]]
+        for states, new in zip(stored, (key, value), strict=True):
+            _words(states)[:, 0].index_put_((newest,), _words(new)[:, :, 0])
+        output = flash_attention(
+            layer, query.reshape(rows * heads, -1, size), stored[0], stored[1], queries, keys, used
+        )
+        return output.reshape(rows, 1, -1, size)
 
     def _attend_apart(self, layer: Layer, grouped: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         products = grouped @ keys.mT

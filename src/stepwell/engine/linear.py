@@ -1,7 +1,7 @@
 """Faster stand-ins for the forward methods of a model's linear layers."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from transformers.pytorch_utils import Conv1D
 
+from stepwell.engine.adapted import Adapted
 from stepwell.engine.half_weights import Forward, HalfWeights
 
 HAS_ONEDNN = (
@@ -26,9 +27,6 @@ PREFERS_ONEDNN = bool(HAS_ONEDNN and _CAPABILITIES.get("sse4a") and _CAPABILITIE
 TYPICAL_ROWS = 64
 SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 """Layers that usually take the same input, and so can be one product."""
-
-Accumulate = Callable[[Tensor, Tensor], Tensor]
-"""Takes an output and some rows, and adds the rows' product with a weight to that output."""
 
 
 @dataclass(frozen=True)
@@ -58,31 +56,15 @@ class _Parts:
         return partial(_adapted, base, self.down.T, self.up.T, self.scale)
 
     def unmerged(self) -> Forward:
-        base = partial(torch.nn.functional.linear, weight=self.weight, bias=self.bias)
         if self.up is None or self.down is None or self.weight.dtype == torch.float32:
-            return self.beside(base)
-        down, up = self.down.to(self.weight.dtype).T, (self.scale * self.up).to(self.weight.dtype).T
-        return partial(_rounded_once, _plain_accumulate(self.weight), self.bias, down, up)
+            return self.beside(partial(torch.nn.functional.linear, weight=self.weight, bias=self.bias))
+        return Adapted(self.weight, self.bias, self.down, self.up, self.scale)
 
 
 def _adapted(base: Forward, down: Tensor, up: Tensor, scale: float, rows: Tensor) -> Tensor:
     flat = rows.flatten(0, -2)
     # Adding in place saves PEFT's two passes over the output, and one more in the backward pass.
     return base(flat).addmm_(flat @ down, up, alpha=scale).view(*rows.shape[:-1], -1)
-
-
-def _rounded_once(add_base: Accumulate, bias: Tensor | None, down: Tensor, up: Tensor, rows: Tensor) -> Tensor:
-    """In 16 bits, the adapter's small part would vanish if it were added to an output that is already rounded.
-
-    So it goes first, and the base's product is added to it in the kernel's float32 accumulator.
-    """
-    flat = rows.flatten(0, -2)
-    output = add_base(flat @ down @ up, flat)
-    return (output if bias is None else output.add_(bias)).view(*rows.shape[:-1], -1)
-
-
-def _plain_accumulate(weight: Tensor) -> Accumulate:
-    return lambda output, rows: output.addmm_(rows, weight.T)
 
 
 def _parts(layer: Any, adapter: str | None) -> _Parts | None:
@@ -98,11 +80,16 @@ def _parts(layer: Any, adapter: str | None) -> _Parts | None:
     return _Parts(weight, base.bias, down.weight, up.weight, layer.scaling[adapter])
 
 
-def unmerged_forwards(model: Module, adapter: str | None) -> Iterator[tuple[Module, Forward]]:
+def linear_layers(model: Module) -> Iterator[Module]:
+    """A layer under an adapter counts as one."""
+    for child in model.children():
+        yield from [child] if isinstance(child, torch.nn.Linear | LoraLinear) else linear_layers(child)
+
+
+def unmerged_forwards(layers: Iterable[Module], adapter: str | None) -> Iterator[tuple[Module, Forward]]:
     """These carry a gradient and copy none of the base."""
-    adapted = {module for layer in model.modules() if type(layer) is LoraLinear for module in layer.modules()}
-    for layer in model.modules():
-        if (parts := _parts(layer, adapter)) is None or (parts.up is None and layer in adapted):
+    for layer in layers:
+        if (parts := _parts(layer, adapter)) is None:
             continue
         if PREFERS_ONEDNN and parts.is_frozen_float32:
             yield layer, parts.beside(partial(_frozen_linear, parts.weight, parts.bias))
@@ -168,8 +155,10 @@ def _side_by_side(layers: list[_Parts]) -> Forward:
     if not (downs := [layer.down for layer in layers if layer.down is not None]):
         return _product(weight, bias)
     ups = [layer.weight[:, :0].float() if layer.up is None else layer.scale * layer.up for layer in layers]
-    down, up = torch.cat(downs).to(dtype).T, torch.block_diag(*ups).to(dtype).T
-    return partial(_rounded_once, _accumulate(weight), bias, down, up)
+    down, up = torch.cat(downs).to(dtype), torch.block_diag(*ups).to(dtype)
+    if (packed := _packed(weight)) is None:
+        return Adapted(weight, bias, down, up, 1.0)
+    return partial(_adapted_when_packed, packed, bias, down.T, up.T)
 
 
 def _stacked(weights: list[Tensor]) -> Tensor:
@@ -191,8 +180,8 @@ def _product(weight: Tensor, bias: Tensor | None) -> Forward:
     return lambda rows: kernel(rows, packed, bias, "none", [], "")
 
 
-def _accumulate(weight: Tensor) -> Accumulate:
-    if (packed := _packed(weight)) is None:
-        return _plain_accumulate(weight)
-    kernel = torch.ops.mkldnn._linear_pointwise.binary
-    return lambda output, rows: kernel(rows, output, packed, None, "add")
+def _adapted_when_packed(packed: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, rows: Tensor) -> Tensor:
+    """As `Adapted` does, it rounds the output once."""
+    flat = rows.flatten(0, -2)
+    output = torch.ops.mkldnn._linear_pointwise.binary(flat, flat @ down @ up, packed, None, "add")
+    return (output if bias is None else output.add_(bias)).view(*rows.shape[:-1], -1)

@@ -19,7 +19,7 @@ from stepwell.engine.attention import IMPLEMENTATION, Pattern
 from stepwell.engine.blocks import block_forwards
 from stepwell.engine.half_weights import HalfWeights
 from stepwell.engine.hardware import Hardware
-from stepwell.engine.linear import copied_forwards, unmerged_forwards
+from stepwell.engine.linear import copied_forwards, linear_layers, unmerged_forwards
 from stepwell.engine.mixers import mixer_forwards, mixers_of, state_bytes
 
 Forwards = Iterable[tuple[Any, Callable[..., Any]]]
@@ -48,7 +48,9 @@ class Policy:
         self.size: int = self.model.num_parameters()  # This counts packed weights in full.
         self._rotaries: Forwards = ()
         self._head_is_linear: bool | None = None
-        self._copied_forwards = partial(copied_forwards, HalfWeights())
+        self._halves = HalfWeights()
+        # Finding these takes longer than a GPU's forward pass.
+        self._blocks, self._linear_layers = list(block_forwards(self.decoder)), list(linear_layers(self.model))
         self._compute_dtype = hardware.dtype if self.model.dtype != hardware.dtype else None
 
     @property
@@ -67,6 +69,19 @@ class Policy:
     def state_bytes(self) -> int:
         """What the recurrent layers keep of a sequence, whatever its length."""
         return sum(map(state_bytes, self.mixers))
+
+    @property
+    def copy_bytes(self) -> int:
+        """The most that sampling takes for copies of the weights, which are merged, joined or laid out for speed."""
+        fits = 4 * self.size < self.hardware.total_memory / 4
+        return self.size * self.hardware.dtype.itemsize if fits or self._compute_dtype else 0
+
+    @property
+    def spare_memory(self) -> int:
+        """Of a GPU, beside the weights and their copies."""
+        weights = sum(weight.nbytes for weight in self.model.parameters())
+        held = max(weights, torch.cuda.memory_allocated(self.device))  # A judge or a second model counts too.
+        return self.hardware.total_memory - held - self.copy_bytes
 
     @property
     def short_context(self) -> int | None:
@@ -154,20 +169,19 @@ class Policy:
     def for_sampling(self) -> Iterator[None]:
         """Swaps in faster linear layers that carry no gradient. The weights themselves are never written."""
         self.activate()
-        room_for_copy = 4 * self.size < self.hardware.total_memory / 4
-        # Copies are for merging, which needs float32, or for the processor's own layout.
-        copies = room_for_copy and (self.hardware.dtype == torch.float32 or self.device.type == "cpu")
-        with torch.no_grad(), self.autocast(), self._linears(self._copied_forwards if copies else unmerged_forwards):
+        linears = copied_forwards(self._halves, self.model, self.adapter) if self.copy_bytes else self._unmerged()
+        with torch.no_grad(), self.autocast(), self._standing_in(linears):
             yield
 
     def for_updating(self) -> AbstractContextManager[None]:
-        return self._linears(unmerged_forwards)
+        return self._standing_in(self._unmerged())
 
-    def _linears(self, stand_ins: Callable[[Any, str | None], Forwards]) -> AbstractContextManager[None]:
+    def _unmerged(self) -> Forwards:
+        return unmerged_forwards(self._linear_layers, self.adapter)
+
+    def _standing_in(self, linears: Forwards) -> AbstractContextManager[None]:
         # Autocast reaches neither the packed products nor those made in place.
-        if self._compute_dtype:
-            return _replaced(self._rotaries)
-        return _replaced([*self._rotaries, *block_forwards(self.decoder), *stand_ins(self.model, self.adapter)])
+        return _replaced(self._rotaries if self._compute_dtype else [*self._rotaries, *self._blocks, *linears])
 
     def checkpointed(self) -> AbstractContextManager[None]:
         """Recomputes each layer in the backward pass. The built-in switch needs training mode, and so dropout."""

@@ -84,14 +84,14 @@ class UpdateSettings(Settings):
     )
     micro_batch_tokens: int = setting(
         768,
-        "Tokens in one forward pass; a shared prompt counts for at most half. Default: by device.",
+        "Tokens in one forward pass; a shared prompt counts for at most half. Default: by device and memory.",
         derived=True,
         ge=1,
         varies="freely",
     )
     gradient_checkpointing: bool = setting(
         False,
-        "Trade time for memory. Default: on from 1B parameters, or over 2,048 new tokens.",
+        "Trade time for memory. Default: where a GPU has no room; elsewhere from 1B parameters or 2,049 new tokens.",
         derived=True,
         varies="freely",
     )

@@ -26,8 +26,9 @@ DEFAULT_PREFILL_TOKENS = 4096
 WIDTH_STEP = 16
 """The cache's rows grow by this many tokens at a time, or by BURSTS_PER_WIDTH bursts."""
 BURSTS_PER_WIDTH = 4
-BURST_ROWS_STEP = 16
-"""Idle rows fill a burst up to a multiple of this, so that its shape seldom changes."""
+FEW_ROWS, BURST_ROWS_STEP = 16, 64
+"""Idle rows fill a burst up to the first, or to a multiple of the second, so that its shape seldom changes."""
+SHORTEST_BURST = 8
 KEPT_SHARE = 0.25
 """Of the cache's size, for states that are kept between turns."""
 
@@ -304,9 +305,11 @@ class _BurstDecoding(_Decoding):
 
     def _burst(self) -> int:
         live = self.live
-        room = [min(self.sampler.burst_tokens, self.sampling.max_new_tokens - len(branch.tokens)) for branch in live]
-        rows = min(_round_up(len(live), BURST_ROWS_STEP), self.rows, self.cache_tokens // self.cache.width)
-        idle = rows - len(live)
+        left = [self.sampling.max_new_tokens - len(branch.tokens) for branch in live]
+        # Bursts grow with the responses, so that short ones don't wait long after their end.
+        length = min(self.sampler.burst_tokens, max(SHORTEST_BURST, *(len(branch.tokens) // 2 for branch in live)))
+        room = [min(length, tokens) for tokens in left]
+        idle = self._burst_rows(max(left)) - len(live)
         self.cache.prepare([branch.length - 1 for branch in live] + [0] * idle, room + [1] * idle)
         uniforms = [noise.random(max(room)).tolist() for branch in live for noise in branch.samples.values()]
         tokens, logprobs = self.bursts.decode([branch.tokens[-1] for branch in live], uniforms)
@@ -321,6 +324,12 @@ class _BurstDecoding(_Decoding):
                 survivors.append((row, branch))
         self._reseat(survivors)
         return len(live) - len(survivors)
+
+    def _burst_rows(self, tokens_left: int) -> int:
+        rows = FEW_ROWS if len(self.live) <= FEW_ROWS else _round_up(len(self.live), BURST_ROWS_STEP)
+        if tokens_left < self.width_step:  # Too few to repay the capture of a smaller graph.
+            rows = max(rows, self.cache.rows)
+        return min(rows, self.rows, self.cache_tokens // self.cache.width)
 
 
 def _round_up(number: int, step: int) -> int:

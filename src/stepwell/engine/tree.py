@@ -34,7 +34,8 @@ class TokenTree:
         self.tokens: list[int] = []
         self.depths: list[int] = []
         self.subtree_ends: list[int] = []
-        self.blocks: list[Block] = []
+        self.branches: list[Block] = []
+        """What each sequence adds to those before it."""
         self.paths: list[list[int]] = [[] for _ in sequences]
         """The nodes of each sequence, in the order given."""
 
@@ -48,6 +49,17 @@ class TokenTree:
             self.paths[index], previous = path, sequence
         self._close(path)
 
+    @property
+    def blocks(self) -> list[Block]:
+        """The branches, with short ones joined."""
+        blocks: list[Block] = []
+        for branch in self.branches:
+            if blocks and branch.stop - blocks[-1].start <= BLOCK_TOKENS:
+                blocks[-1] = Block(blocks[-1].ancestors, blocks[-1].start, branch.stop)
+            else:
+                blocks.append(branch)
+        return blocks
+
     def _close(self, nodes: list[int]) -> None:
         for node in nodes:
             self.subtree_ends[node] = len(self.tokens)
@@ -58,8 +70,6 @@ class TokenTree:
         self.depths += range(len(ancestors), len(sequence))
         stop = len(self.tokens)
         self.subtree_ends += [stop] * (stop - start)
-        if self.blocks and stop - self.blocks[-1].start <= BLOCK_TOKENS:
-            self.blocks[-1] = Block(self.blocks[-1].ancestors, self.blocks[-1].start, stop)
-        elif stop > start:
-            self.blocks.append(Block(ancestors, start, stop))
+        if stop > start:
+            self.branches.append(Block(ancestors, start, stop))
         return list(range(start, stop))

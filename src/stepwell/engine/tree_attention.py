@@ -2,17 +2,21 @@
 
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from stepwell.engine.attention import KeysValues, Layer, fused_attention, length_of, mask_bias
+from stepwell.engine.attention import KeysValues, Layer, Pattern, fused_attention, length_of, mask_bias
+from stepwell.engine.flash import Spans, can_flash, flash_attention
 from stepwell.engine.mixers import TreeMixing
-from stepwell.engine.tree import TokenTree
+from stepwell.engine.tree import Block, TokenTree
 
 MASKED_TOKENS = 256
 """The most queries under one mask. It must be no less than the tree's BLOCK_TOKENS."""
+COPIES_KEPT = 2
+"""With more keys than this for each query, the backward pass copies them again."""
 
 
 class TreeAttention:
@@ -21,31 +25,17 @@ class TreeAttention:
     def __init__(
         self, tree: TokenTree, device: torch.device, *, prefix: KeysValues | None = None, record: bool = False
     ) -> None:
-        self.prefix, self._paths = prefix, tree.paths
+        self.prefix, self._tree = prefix, tree
         self.recorded: KeysValues | None = {} if record else None
-        offset = length_of(prefix or {})
-
-        # The prefix counts as a chain of nodes above the roots.
-        size = offset + len(tree.tokens)
-        self._depths = torch.tensor([*range(offset), *(offset + depth for depth in tree.depths)], device=device)
-        self._ends = torch.tensor([size] * offset + [offset + end for end in tree.subtree_ends], device=device)
-        visible = [
-            [*range(offset), *(offset + node for node in (*block.ancestors, *range(block.start, block.stop)))]
-            for block in tree.blocks
-        ]
-        self._key_nodes = torch.tensor([node for nodes in visible for node in nodes], device=device)
-        self._key_counts = [len(nodes) for nodes in visible]
-        self._query_counts = [block.stop - block.start for block in tree.blocks]
-        self._biases: dict[int | None, list[Tensor | None]] = {}
-
+        self._offset = length_of(prefix or {})
         self.input_ids = torch.tensor([tree.tokens], device=device)
-        self.position_ids = self._depths[None, offset:]
+        self.position_ids = self._offset + torch.tensor([tree.depths], device=device)
 
     @cached_property
     def mixing(self) -> TreeMixing:
         """For recurrent layers, which can't hang from a prefix."""
         assert not self.prefix
-        return TreeMixing(self._paths, self.input_ids.device, record=self.recorded is not None)
+        return TreeMixing(self._tree.paths, self.input_ids.device, record=self.recorded is not None)
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if self.recorded is not None:
@@ -53,9 +43,60 @@ class TreeAttention:
         if self.prefix:
             past_key, past_value = self.prefix[layer.index]
             key, value = torch.cat([past_key[None], key], 2), torch.cat([past_value[None], value], 2)
+        pattern = self._by_branches if can_flash(layer, query, key, value) else self._by_blocks
+        return pattern.attend(layer, query, key, value)
+
+    @cached_property
+    def _by_branches(self) -> Pattern:
+        return _Branches(self._tree, self._offset, self.input_ids.device)
+
+    @cached_property
+    def _by_blocks(self) -> Pattern:
+        return _MaskedBlocks(self._tree, self._offset, self.input_ids.device)
+
+
+def _visible(blocks: list[Block], offset: int, device: torch.device) -> tuple[Tensor, list[int], list[int]]:
+    """The nodes that each block may see, how many those are, and how many it has itself.
+
+    The prefix counts as a chain of `offset` nodes above the roots.
+    """
+    seen = [offset + np.r_[-offset:0, np.array(b.ancestors, dtype=np.int64), b.start : b.stop] for b in blocks]
+    nodes = torch.from_numpy(np.concatenate(seen)).to(device)
+    return nodes, list(map(len, seen)), [block.stop - block.start for block in blocks]
+
+
+class _Branches:
+    """One kernel for the whole tree, in which each branch has a copy of its ancestors' keys and values."""
+
+    def __init__(self, tree: TokenTree, offset: int, device: torch.device) -> None:
+        self._key_nodes, key_counts, query_counts = _visible(tree.branches, offset, device)
+        self._spans = Spans.of(query_counts, device), Spans.of(key_counts, device)
+        self._keeps_copies = sum(key_counts) <= COPIES_KEPT * sum(query_counts)
+
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if self._keeps_copies or not torch.is_grad_enabled():
+            return self._attend(layer, query, key, value)
+        return checkpoint(self._attend, layer, query, key, value, use_reentrant=False, preserve_rng_state=False)
+
+    def _attend(self, layer: Layer, *states: Tensor) -> Tensor:
+        query, key, value = (part.squeeze(0).transpose(0, 1) for part in states)
+        key, value = key.index_select(0, self._key_nodes), value.index_select(0, self._key_nodes)
+        return flash_attention(layer, query, key, value, *self._spans)[None]
+
+
+class _MaskedBlocks:
+    """One kernel for each block."""
+
+    def __init__(self, tree: TokenTree, offset: int, device: torch.device) -> None:
+        size = offset + len(tree.tokens)
+        self._depths = torch.tensor([*range(offset), *(offset + depth for depth in tree.depths)], device=device)
+        self._ends = torch.tensor([size] * offset + [offset + end for end in tree.subtree_ends], device=device)
+        self._key_nodes, self._key_counts, self._query_counts = _visible(tree.blocks, offset, device)
+        self._biases: dict[int | None, list[Tensor | None]] = {}
+
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if layer.window not in self._biases:
             self._biases[layer.window] = self._block_biases(layer.window, query.dtype)
-
         visible = [states[0].index_select(1, self._key_nodes)[None] for states in (key, value)]
         keys, values = (with_heads_for(layer, query, states).split(self._key_counts, 2) for states in visible)
         blocks = zip(query.split(self._query_counts, 2), keys, values, self._biases[layer.window], strict=True)

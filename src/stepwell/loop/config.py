@@ -12,6 +12,8 @@ from stepwell.loop.settings import RateSettings, RefillSettings, RunAskingSettin
 from stepwell.rollouts.settings import ModelConfig, PolicyConfig, PromptSettings, usual_length, usual_temperature
 
 LONG_COMPLETION = 2048
+USUAL_PROMPT = 512
+GPU_MICRO_BATCHES = 2048, 8192, 16384
 MINI_BATCHES = 4
 RATE_FOR_SCALE = 1.6e-3
 """An adapter's rate, over the scale of the weights. Full weights take a thirtieth of it."""
@@ -50,14 +52,23 @@ class RunConfig(
             lora_alpha=self.adapter_alpha or None,
             sampler="auto" if model.device.startswith("cuda") else "own",
         )
-        config = config.by_default(
-            eval_max_new_tokens=config.max_new_tokens,
-            micro_batch_tokens=8192 if model.device.startswith("cuda") else 512 + config.max_new_tokens,
-            gradient_checkpointing=model.large or config.max_new_tokens > LONG_COMPLETION,
-        )
+        config = config.by_default(eval_max_new_tokens=config.max_new_tokens)._fitting_in_memory(model)
         if model.shows_date:
             config = config.by_default(prompt_date=date.today().isoformat())
         return config.with_room_for(config.longest_completion, model)
+
+    def _fitting_in_memory(self, model: ModelFacts) -> Self:
+        sequence = USUAL_PROMPT + self.max_new_tokens
+        fewest, usual, most = GPU_MICRO_BATCHES
+        if model.update_tokens and self.fast_paths:
+            # Checkpointing halves a GPU's speed. Only very small micro-batches are slower still.
+            room = min(most, model.update_tokens // USUAL_PROMPT * USUAL_PROMPT)
+            config = self.by_default(gradient_checkpointing=room < max(fewest, sequence))
+            return config.by_default(micro_batch_tokens=usual if config.gradient_checkpointing else max(room, sequence))
+        return self.by_default(
+            micro_batch_tokens=usual if model.device.startswith("cuda") else sequence,
+            gradient_checkpointing=model.large or self.max_new_tokens > LONG_COMPLETION,
+        )
 
     def usual_learning_rate(self, model: ModelFacts) -> float:
         """Adam moves a weight by about the rate, whatever its size, and sizes differ tenfold between families."""

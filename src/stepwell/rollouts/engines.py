@@ -29,6 +29,7 @@ from stepwell.engine.settings import (
     ServingSettings,
 )
 from stepwell.engine.shared_sampler import SharedSampler
+from stepwell.engine.update_memory import update_tokens
 from stepwell.engine.vllm.local import LocalClient, local_obstacle
 from stepwell.engine.vllm.memory import crowding
 from stepwell.engine.vllm.proof import prove_adapter_is_applied
@@ -80,7 +81,10 @@ class Engines:
         self.base_model = identify(policy.model) if repeatable else None
         tokenizer, _ = without_prompt(load_tokenizer(source, self.objects.get("tokenizer", s.tokenizer)))
         self._loaded = {POLICY: (policy, tokenizer)}
-        return model_facts(*self._loaded[POLICY])
+        facts = model_facts(policy, tokenizer)
+        if hardware.device.type == "cuda" and not adapter.shard:
+            return replace(facts, update_tokens=update_tokens(policy, facts.context))
+        return facts
 
     @everywhere
     def load_second(self, role: str, source: str | None, trains: bool) -> ModelFacts:
