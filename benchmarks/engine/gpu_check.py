@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 PARTS = Path(__file__).with_name("gpu_parts.py")
-CUDA_TESTS = Path(__file__).parents[2] / "tests/engine/test_cuda.py"
+CUDA_TESTS = sorted(Path(__file__).parents[2].glob("tests/engine/test_cuda*.py"))
 CHECKS = ["correctness", "learning", "resuming", "memory"]
 LIBRARIES = ("stepwell", "torch", "transformers", "peft", "trl", "vllm")
 SECONDS_ALLOWED = 510
@@ -60,7 +60,7 @@ def check(out: Path, folder: Path) -> bool:
     versions, parts = {name: version(name) for name in LIBRARIES if find_spec(name)}, {}
     while waiting:
         name = waiting.pop(0)
-        command = ["-m", "pytest", "-q", "--tb=short", CUDA_TESTS] if name == "tests" else [PARTS, name, folder]
+        command = ["-m", "pytest", "-q", "--tb=short", *CUDA_TESTS] if name == "tests" else [PARTS, name, folder]
         part = parts[name] = run(command, deadline - time.monotonic() - SECONDS_KEPT * len(waiting))
         written = folder / f"{name}.json"
         part["figures"] = json.loads(written.read_text()) if written.exists() else {}

@@ -216,7 +216,7 @@ def time_trl(work: Workload, args: argparse.Namespace, out: str, turns: Turns, *
         output_dir=out,
         use_cpu=not on_gpu,
         bf16=dtype == "bfloat16",
-        model_init_kwargs={"dtype": dtype},
+        model_init_kwargs={"dtype": dtype, "use_kernels": False},  # They would be downloaded.
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=work.prompts * GROUP // micro_batch,
         num_generations=GROUP,

@@ -32,7 +32,7 @@ class Graphs:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._graphs: WeakKeyDictionary[Step, torch.cuda.CUDAGraph] = WeakKeyDictionary()
+        self._stream, self._graphs = _captures(device)
 
     def __call__(self, step: Step, times: int) -> None:
         with torch.cuda.device(self._device):
@@ -42,22 +42,26 @@ class Graphs:
             repeat_plainly(self._graphs[step].replay, times)
 
     def _run_and_capture(self, step: Step) -> torch.cuda.CUDAGraph:
-        graph, side, main = torch.cuda.CUDAGraph(), _capture_stream(self._device), torch.cuda.current_stream()
+        # Libraries set themselves up on first use, which can't be captured. And a step that waits for the device must
+        # fail here, since a failed capture can leave torch's allocator broken.
+        with waits_refused():
+            step()
         # Nothing in a graph's own memory outlives a replay, so all can share it.
-        pool = next((other.pool() for other in self._graphs.values()), None)
-        side.wait_stream(main)
-        try:
-            with torch.cuda.stream(side):
-                # Libraries set up their work space on first use, which can't be captured. And a step that waits for
-                # the device must fail here, since a failed capture can leave torch's allocator broken.
-                with waits_refused():
-                    step()
-                # The default mode would also forbid what other threads do, such as NCCL's watchdog.
-                with torch.cuda.graph(graph, pool=pool, stream=side, capture_error_mode="thread_local"):
-                    step()
-        finally:
-            main.wait_stream(side)
+        graph, pool = torch.cuda.CUDAGraph(), next((other.pool() for other in self._graphs.values()), None)
+        # The default mode would also forbid what other threads do, such as NCCL's watchdog.
+        with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
+            step()
         return graph
+
+
+@cache
+def _captures(device: torch.device) -> tuple[torch.cuda.Stream, WeakKeyDictionary[Step, torch.cuda.CUDAGraph]]:
+    """A stream for captures alone, and all of its graphs.
+
+    When one graph goes, torch frees that stream's work space for cuBLAS, to which the others still write. So the work
+    space must lie in the memory that they share, which stays for as long as any of them does.
+    """
+    return torch.cuda.Stream(device), WeakKeyDictionary()
 
 
 @contextmanager
@@ -70,11 +74,6 @@ def waits_refused() -> Iterator[None]:
         yield
     finally:
         torch.cuda.set_sync_debug_mode(before)
-
-
-@cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
 
 
 class _Tensors(NamedTuple):

@@ -116,7 +116,8 @@ def _pretrained(name: str, hardware: Hardware, four_bit: bool) -> Any:
     if method in UNPACKED:
         options = {"quantization_config": UNPACKED[method](dequantize=True)}
     kind = AutoModelForImageTextToText if needs_image_class(config.get("model_type")) else AutoModelForCausalLM
-    loaded = kind.from_pretrained(name, dtype=hardware.dtype, **options)
+    # On a GPU, transformers would otherwise fetch kernels from the Hub, and fail where it can't.
+    loaded = kind.from_pretrained(name, dtype=hardware.dtype, use_kernels=False, **options)
     keep_differentiable(loaded)
     if getattr(loaded.config.get_text_config(), "attn_logit_softcapping", None):
         loaded.set_attn_implementation("eager")  # The default implementation leaves the cap out.

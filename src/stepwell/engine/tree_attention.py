@@ -15,8 +15,8 @@ from stepwell.engine.tree import Block, TokenTree
 
 MASKED_TOKENS = 256
 """The most queries under one mask. It must be no less than the tree's BLOCK_TOKENS."""
-COPIES_KEPT = 2
-"""With more keys than this for each query, the backward pass copies them again."""
+COPIES_KEPT = 8192
+"""Where branches copy more of their ancestors' keys than this, the backward pass copies them again."""
 
 
 class TreeAttention:
@@ -71,7 +71,7 @@ class _Branches:
     def __init__(self, tree: TokenTree, offset: int, device: torch.device) -> None:
         self._key_nodes, key_counts, query_counts = _visible(tree.branches, offset, device)
         self._spans = Spans.of(query_counts, device), Spans.of(key_counts, device)
-        self._keeps_copies = sum(key_counts) <= COPIES_KEPT * sum(query_counts)
+        self._keeps_copies = sum(key_counts) - sum(query_counts) <= COPIES_KEPT
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if self._keeps_copies or not torch.is_grad_enabled():
