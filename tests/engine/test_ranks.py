@@ -206,7 +206,7 @@ def test_sharded_layers_free_each_whole_gradient_during_the_backward_pass(lone_r
         learner.join(lone_rank, "learner")
         learner.begin_training()
         model.model.embed_tokens.weight.register_hook(note)  # The last gradient of the pass.
-        learner._accumulate([Sample.of((5, 6), (7, 8), advantage=1.0)], 2)
+        learner._accumulate([Sample.of((5, 6), (7, 8), advantage=1.0)], 2, False)
 
     lone_rank.lead(program)
     assert held == [1]

@@ -51,7 +51,6 @@ class Learner:
         """Counts the updates, and other weights for as long as those are being tried."""
         self.rescores = False
         """Whether the sampler's log-probabilities are of another distribution, and give way to this learner's."""
-        self._on_policy = False
         self._begin(fused=True)
 
     def _begin(self, **kernel: Any) -> None:
@@ -107,8 +106,7 @@ class Learner:
         """Accumulates the gradient of the token-mean loss, whichever way micro-batches fall."""
         denominator = sum(len(sample.advantages) for sample in samples)
         self.policy.activate()
-        self._on_policy = on_policy
-        return self._accumulate(list(filter(self._teaches, samples)), denominator)
+        return self._accumulate(list(filter(self._teaches, samples)), denominator, on_policy)
 
     def _teaches(self, sample: Sample) -> bool:
         return any(sample.advantages) or bool(self.objective.kl)
@@ -121,14 +119,14 @@ class Learner:
             scored |= {sample: tuple(islice(values, len(sample.targets))) for sample in batch}
         return scored
 
-    def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
+    def _accumulate(self, samples: list[Sample], denominator: int, on_policy: bool) -> Totals:
         while True:
             totals: Totals = defaultdict(float)
             batch = samples
             try:
                 with self._training(), self._pass_for(samples) as path:
                     for batch in path.micro_batches(samples, self.micro_batch_tokens):
-                        self._backward_micro_batch(path, batch, denominator, totals)
+                        self._backward_micro_batch(path, batch, denominator, on_policy, totals)
                 return totals
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
@@ -161,7 +159,9 @@ class Learner:
                 "Lower --max-new-tokens or --max-prompt-tokens, or train an adapter."
             )
 
-    def _backward_micro_batch(self, path: Pass, batch: list[Sample], denominator: float, totals: Totals) -> None:
+    def _backward_micro_batch(
+        self, path: Pass, batch: list[Sample], denominator: float, on_policy: bool, totals: Totals
+    ) -> None:
         objective, policy = self.objective, self.policy
         values = [value for sample in batch for value in sample.advantages]
         advantages = torch.tensor(values, dtype=torch.float32, device=policy.device)
@@ -173,7 +173,7 @@ class Learner:
         def learn(places: Tensor, logprobs: Tensor) -> None:
             imitated = old_logprobs[places].isnan()
             old = torch.where(imitated, logprobs.detach(), old_logprobs[places])
-            ratio = probability_ratio(logprobs, logprobs.detach() if self._on_policy else old)
+            ratio = probability_ratio(logprobs, logprobs.detach() if on_policy else old)
             losses, clipped = objective.policy_loss(ratio, advantages[places])
             losses = torch.where(imitated, -advantages[places] * logprobs, losses)
             if objective.kl:

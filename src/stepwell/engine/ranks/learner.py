@@ -43,17 +43,17 @@ class DataParallelLearner(Learner):
             own = super()._scored(self._share(samples))
         return {sample: values for share in self.world.collect(own) for sample, values in share.items()}
 
-    def _accumulate(self, samples: list[Sample], denominator: int) -> Totals:
+    def _accumulate(self, samples: list[Sample], denominator: int, on_policy: bool) -> Totals:
         totals: Totals = defaultdict(float)
         if samples:
-            for share in self.world.collect(self._accumulate_share(self._share(samples), denominator)):
+            for share in self.world.collect(self._accumulate_share(self._share(samples), denominator, on_policy)):
                 for name, value in share.items():
                     totals[name] += value
             self._add_up_gradients()
         return totals
 
-    def _accumulate_share(self, samples: list[Sample], denominator: int) -> Totals:
-        return super()._accumulate(samples, denominator)
+    def _accumulate_share(self, samples: list[Sample], denominator: int, on_policy: bool) -> Totals:
+        return super()._accumulate(samples, denominator, on_policy)
 
     def _share(self, samples: list[Sample]) -> list[Sample]:
         """Whole groups, the largest first, each to the rank with the fewest tokens so far."""

@@ -70,16 +70,16 @@ class ShardedLearner(DataParallelLearner):
                 layer.set_reshard_after_forward(True)
                 layer.reshard()
 
-    def _accumulate_share(self, samples: list[Sample], denominator: int) -> Totals:
+    def _accumulate_share(self, samples: list[Sample], denominator: int, on_policy: bool) -> Totals:
         """Every pass is a collective, so ranks with fewer micro-batches run ones that count for nothing."""
         totals: Totals = defaultdict(float)
         batches = self.update_pass.micro_batches(samples, self.micro_batch_tokens)
         most = max(self.world.collect(len(batches)))
         with self._training():
             for batch in batches:
-                self._backward_micro_batch(self.update_pass, batch, denominator, totals)
+                self._backward_micro_batch(self.update_pass, batch, denominator, on_policy, totals)
             for _ in range(most - len(batches)):
-                self._backward_micro_batch(self.update_pass, [FILLER], math.inf, defaultdict(float))
+                self._backward_micro_batch(self.update_pass, [FILLER], math.inf, on_policy, defaultdict(float))
         for weight in self.policy.parameters.values():
             if isinstance(weight.grad, DTensor):
                 weight.grad.mul_(self.world.size)  # FSDP averages.
