@@ -21,7 +21,8 @@ def _picker(context: CurriculumContext, tasks: Sequence[Task]) -> Picker:
     aids = config.part(AidSettings)
     if not settings.teacher_model:
         raise InputError("--teacher lm needs a --teacher-model when the student was built in memory.")
-    encoder = Encoder.load(settings.teacher_model, config.device)
+    frozen_dtype = config.dtype if settings.teacher == "embedding" else None
+    encoder = Encoder.load(settings.teacher_model, config.device, frozen_dtype or "float32")
     prior = short_first([task.question for task in context.data or context.targets]) if aids.short_first else None
     teacher = (
         GaussianProcessTeacher(encoder.embed, prior)

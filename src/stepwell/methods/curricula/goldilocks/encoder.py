@@ -21,11 +21,9 @@ class Encoder:
         self.max_tokens = min(max_tokens, getattr(model.config, "max_position_embeddings", None) or max_tokens)
 
     @classmethod
-    def load(cls, name: str, device: str) -> "Encoder":
+    def load(cls, name: str, device: str, dtype: str = "float32") -> "Encoder":
         try:
-            return cls(
-                AutoModel.from_pretrained(name, dtype=torch.float32).to(device), AutoTokenizer.from_pretrained(name)
-            )
+            return cls(AutoModel.from_pretrained(name, dtype=dtype).to(device), AutoTokenizer.from_pretrained(name))
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"Can't load the teacher's model {name!r} ({describe(error)}). "
@@ -41,7 +39,7 @@ class Encoder:
         width = max(map(len, rows))
         ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=self.model.device)
         mask = torch.arange(width, device=ids.device) < ids.new_tensor([len(row) for row in rows])[:, None]
-        states = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        states = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state.float()
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
     @torch.no_grad()
@@ -51,4 +49,4 @@ class Encoder:
         batches = [
             self.pooled([texts[i] for i in order[start : start + BATCH]]) for start in range(0, len(order), BATCH)
         ]
-        return torch.cat(batches).float().cpu().numpy()[np.argsort(order)]
+        return torch.cat(batches).cpu().numpy()[np.argsort(order)]
