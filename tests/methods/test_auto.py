@@ -79,6 +79,17 @@ def test_a_teacher_picks_only_among_many_problems_that_are_mostly_out_of_reach(
     assert scripted_run(rows, lambda _: reply).summary["method"] == f"auto+{picker}"
 
 
+def test_under_a_reward_of_ones_own_the_teacher_waits(scripted_run, tiny_model, monkeypatch):
+    monkeypatch.setattr("stepwell.methods.curricula.goldilocks.EMBEDDING_MODEL", tiny_model)
+    rows = [{"question": f"{n + 10}+10?"} for n in range(201)]
+    run = scripted_run(rows, lambda _: "It comes to 3", reward=f"{tiny.__file__}:lowercase_share")
+    assert (run.summary["method"], run.config["teacher_waits"], run.config["coverage"]) == (
+        "auto+goldilocks",
+        True,
+        False,
+    )
+
+
 def test_no_task_is_left_out_because_its_answer_is_in_the_question(scripted_run):
     assert scripted_run([*FOURS[:10], {"question": "4+0?", "answer": 4}]).summary["data"]["train"] == 11
 

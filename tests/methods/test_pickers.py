@@ -59,9 +59,9 @@ def silent_share(steps):
     return fmean(not group.has_signal for groups in steps for group in groups)
 
 
-def goldilocks(tasks=None, covers=False, prior=None, **options):
+def goldilocks(tasks=None, covers=False, prior=None, first=None, **options):
     settings = GoldilocksSettings(**{"teacher_model": None, "replay_size": 512} | options)
-    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed, prior), settings, covers=covers)
+    return Goldilocks(tasks or Endless(), GaussianProcessTeacher(embed, prior), settings, covers=covers, first=first)
 
 
 def test_uniform_visits_each_task_once_an_epoch():
@@ -164,3 +164,28 @@ def test_the_papers_teacher_learns_the_spread_of_unseen_questions():
     kinds = {"easy easy": 1.0, "mmmm mmmm": 0.5, "HARD HARD": 0.0}
     teacher.learn([Outcome(f"{kind} {n}", p, 8, 1) for kind, p in kinds.items() for n in range(8)], 24)
     assert teacher.forecast([f"{kind} 9" for kind in kinds]).spread == pytest.approx([0, 0.5, 0], abs=0.1)
+
+
+def waiting(levels):
+    tasks = [Task(id=str(n), question=f"{n:09d}") for n in range(2000) if n % 20 in levels]
+    return goldilocks(tasks, first=Uniform(tasks)), Uniform(tasks)
+
+
+def test_a_teacher_that_waits_is_never_asked_while_signal_is_plentiful():
+    picker, uniform = waiting(range(4))
+    picker.teacher.embed = None
+    assert simulate(picker, [2] * 20) == simulate(uniform, [2] * 20)
+
+
+def test_a_teacher_that_waits_takes_over_once_signal_is_scarce():
+    taught, plain = (simulate(picker, [-1] * 20) for picker in waiting(range(20)))
+    assert taught[:5] == plain[:5]
+    assert silent_share(taught[10:]) < 0.6 < 0.8 < silent_share(plain)
+
+
+@pytest.mark.parametrize("steps", [3, 9])
+def test_a_teacher_that_waits_resumes_exactly(steps):
+    picker, resumed = waiting(range(20))[0], waiting(range(20))[0]
+    simulate(picker, [-1] * steps)
+    resumed.load_state_dict(picker.state_dict())
+    assert simulate(resumed, [-1] * 5) == simulate(picker, [-1] * 5)

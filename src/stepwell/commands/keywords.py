@@ -160,6 +160,7 @@ class TrainKeywords(TypedDict, total=False):
     teacher_every: int | None
     teacher_lr: float | None
     teacher_model: PathText | None
+    teacher_waits: bool | None
     temperature: float | None
     tests_column: str | None
     thinking: bool | None

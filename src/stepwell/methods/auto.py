@@ -179,7 +179,9 @@ def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple
     if imitates and "imitate" not in names:
         reasons["imitate"] = "the data has replies that the grader accepts, and those cost less than sampling"
     if not any(method.picker for method in named) and "sft" not in names:
-        reasons |= _picker_for(context, seeks=start.is_out_of_reach and not imitates)
+        reasons |= _picker_for(context, start, imitates)
+        if "goldilocks" in reasons and config.reward:
+            measured |= {"teacher_waits": True, "coverage": False, "short_first": False}
     return measured, reasons
 
 
@@ -207,8 +209,11 @@ def _imitation_settings(start: Start, context: Context, taught: Sequence[Task]) 
     return measured
 
 
-def _picker_for(context: Context, *, seeks: bool) -> Reasons:
-    if seeks and len(context.data) > SMALL_SET and not context.config.reward:
+def _picker_for(context: Context, start: Start, imitates: bool) -> Reasons:
+    config, may_seek = context.config, len(context.data) > SMALL_SET and not imitates
+    if may_seek and config.reward and not config.targets:
+        return {"goldilocks": "its teacher can take over from uniform picks if few groups have signal"}
+    if may_seek and start.is_out_of_reach and not config.reward:
         return {"goldilocks": "most problems are out of reach, and its teacher seeks out the others"}
     return {"uniform": "every problem has something to teach, or there are few enough to take in turn"}
 

@@ -9,6 +9,7 @@ from stepwell.methods.aids import AidSettings
 from stepwell.methods.curricula.goldilocks.picker import Goldilocks
 from stepwell.methods.curricula.goldilocks.report import SECTION
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
+from stepwell.methods.curricula.uniform import Endless
 
 
 def _picker(context: CurriculumContext, tasks: Sequence[Task]) -> Picker:
@@ -35,7 +36,8 @@ def _picker(context: CurriculumContext, tasks: Sequence[Task]) -> Picker:
             seed=config.seed,
         )
     )
-    return Goldilocks(tasks, teacher, settings, config.seed, covers=aids.coverage)
+    first = Endless(tasks, config.seed, context) if aids.teacher_waits else None
+    return Goldilocks(tasks, teacher, settings, config.seed, covers=aids.coverage, first=first)
 
 
 def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:

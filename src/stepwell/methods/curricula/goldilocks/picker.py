@@ -7,11 +7,12 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from stepwell.core import Group, Metrics, Picker, State, Task, derive_seed, mean_or_none
+from stepwell.core import Group, Metrics, Picker, State, Task, derive_seed, log, mean_or_none
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.curricula.goldilocks.teacher import Outcome, Teacher
 
 RECENT_GROUPS, PLENTY, WIDE_EPSILON = 24, 0.3, 0.75
+WATCHED_GROUPS, SCARCE_SIGNAL = 40, 0.2
 
 
 class Goldilocks(Picker):
@@ -25,8 +26,13 @@ class Goldilocks(Picker):
         seed: int = 0,
         *,
         covers: bool = False,
+        first: Picker | None = None,
     ) -> None:
-        """If it `covers`, it tires of the tasks that it picks, and turns to random ones while signal is plentiful."""
+        """If it `covers`, it tires of the tasks that it picks, and turns to random ones while signal is plentiful.
+
+        `first` picks until signal is scarce. Before that, the teacher would cost more time than it saves.
+        """
+        self._first = first
         self.tasks, self.teacher, self.settings, self.covers = tasks, teacher, settings, covers
         self.replay: deque[Outcome] = deque(maxlen=settings.replay_size)
         self._rng = random.Random(derive_seed(seed, "goldilocks"))
@@ -37,7 +43,14 @@ class Goldilocks(Picker):
         self._seconds = 0.0
         self._metrics: Metrics = {}
 
+    def restart(self, tasks: Sequence[Task]) -> None:
+        super().restart(tasks)
+        if self._first:
+            self._first.restart(tasks)
+
     def propose(self, count: int) -> list[Task]:
+        if self._first:
+            return self._first.propose(count)
         s, started = self.settings, time.perf_counter()
         # Pools don't overlap, so a step repeats a task only if it has to.
         drawn = self._rng.sample(range(len(self.tasks)), min(count * s.candidates, len(self.tasks)))
@@ -74,10 +87,17 @@ class Goldilocks(Picker):
         self._metrics = self._errors(outcomes)
         self._seen.update(derive_seed(outcome.question) for outcome in outcomes)
         self.replay.extend(outcomes)
-        if outcomes:
+        if self._first and self._is_signal_scarce():
+            log.info("Few groups have signal, so the teacher picks the problems from now on.")
+            self._first = None
+        if outcomes and not self._first:
             self.teacher.learn(list(self.replay), len(outcomes))
         self._metrics["teacher_seconds"] = self._seconds + time.perf_counter() - started
         self._seconds, self._forecasts = 0.0, {}
+
+    def _is_signal_scarce(self) -> bool:
+        recent = [outcome.spread > 0 for outcome in list(self.replay)[-WATCHED_GROUPS:]]
+        return len(recent) == WATCHED_GROUPS and statistics.fmean(recent) <= SCARCE_SIGNAL
 
     def _outcome(self, group: Group) -> Outcome:
         """For rewards other than 0 and 1, the success rate is that of a coin with the same spread."""
@@ -119,10 +139,15 @@ class Goldilocks(Picker):
             "reward_range": self._reward_range,
             "replay": [astuple(outcome) for outcome in self.replay],
             "teacher": self.teacher.state_dict(),
+            **({"first": self._first.state_dict()} if self._first else {}),
         }
 
     def load_state_dict(self, state: State) -> None:
         self._rng.setstate(state["rng"])
         self._step, self._seen, self._reward_range = state["step"], set(state["seen"]), state["reward_range"]
         self.replay = deque((Outcome(*fields) for fields in state["replay"]), self.replay.maxlen)
-        self.teacher.load_state_dict(state["teacher"], list(self.replay))
+        if self._first and "first" in state:
+            self._first.load_state_dict(state["first"])
+        else:
+            self._first = None
+            self.teacher.load_state_dict(state["teacher"], list(self.replay))
