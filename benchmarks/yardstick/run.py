@@ -26,7 +26,7 @@ from jobs import GRANITE, JOBS, SMOL, file_of
 
 RESULTS = Path(__file__).parent / "results.jsonl"
 ARMS = ("auto", "prompt", "trl-sft", "grpo", "sft-grpo", "old-grpo")
-ABLATIONS = ("no-mending", "no-rehearsal")
+ABLATIONS = ("no-mending", "no-rehearsal", "no-coverage", "no-short_first")
 """The default method without that aid."""
 ROOMY = 384
 """The limit on every arm's replies in the test, so that none is cut off sooner than another's."""
