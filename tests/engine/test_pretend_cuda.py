@@ -1,5 +1,6 @@
 """What only a pretend GPU can show: failed captures, and the memory of a card that isn't there."""
 
+import tomllib
 from unittest import mock
 
 import pytest
@@ -7,6 +8,7 @@ import tiny
 import torch
 from pretend_cuda import pretend_cuda
 
+import stepwell
 from stepwell.core import Sample, Sampling, unwatched
 from stepwell.engine.backend import cache_tokens, choose_backend
 from stepwell.engine.bursts import repeat_plainly
@@ -15,6 +17,7 @@ from stepwell.engine.loading import load_policy
 from stepwell.engine.passes import token_logprobs
 from stepwell.engine.sampling import Request
 from stepwell.engine.settings import AdapterSettings, LoadingSettings
+from stepwell.engine.update_memory import update_tokens
 from stepwell.rollouts.engines import POLICY, Engines
 from stepwell.rollouts.settings import InferenceConfig
 
@@ -67,3 +70,15 @@ def test_sharded_layers_are_never_captured(gpu, tiny_model, shard):
     facts = engines.load(LoadingSettings(model=tiny_model), AdapterSettings(lora_rank=0, shard=shard), "cuda", None)
     engines.equip(POLICY, InferenceConfig().resolved(facts).policy_config())
     assert bool(gpu.captures) != shard
+
+
+@pytest.mark.parametrize(("spare_tokens", "checkpointing"), [(1000, True), (5000, False), (10**6, False)])
+def test_an_update_is_checkpointed_only_where_memory_is_short(quick, spare_tokens, checkpointing):
+    with pretend_cuda(gib=3):
+        by_token = 0.7 * 2**30 / update_tokens(load_policy(quick["model"], choose_hardware("cuda"), lora_rank=16), 512)
+    with pretend_cuda(gib=2 + spare_tokens * by_token / 0.7 / 2**30):
+        stepwell.train(**quick | {"device": "cuda", "method": "uniform", "validation": 0, "steps": 1})
+    config = tomllib.loads((quick["out"] / "config.toml").read_text())
+    assert config["gradient_checkpointing"] == checkpointing
+    expected = 8192 if checkpointing else min(16384, spare_tokens)
+    assert config["micro_batch_tokens"] == pytest.approx(expected, rel=0.15)

@@ -91,7 +91,7 @@ class UpdateSettings(Settings):
     )
     gradient_checkpointing: bool = setting(
         False,
-        "Trade time for memory. Default: where a GPU has no room; elsewhere from 1B parameters or 2,049 new tokens.",
+        "Trade time for memory. Default: by device, memory and model.",
         derived=True,
         varies="freely",
     )
