@@ -119,6 +119,7 @@ def test_graphs_draw_what_plain_bursts_draw(family, dtype):
 def test_graphs_carry_recurrent_states_on(family, tmp_path):
     policy = load_policy(families.save(family, tmp_path), choose_hardware(DEVICE, "bfloat16"), lora_rank=4)
     sampler = choose_backend(policy, decode_burst=16).sampler
+    assert (sampler.repeat is not repeat_plainly) == (DEVICE == "cuda" and family != "qwen3_5")
     assert long_samples(sampler) == long_samples(replace(sampler, repeat=repeat_plainly))
 
 

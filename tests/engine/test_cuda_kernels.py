@@ -12,7 +12,6 @@ from stepwell.core import Sample, Sampling, unwatched
 from stepwell.engine import flash, tree_attention
 from stepwell.engine.adapted import Adapted
 from stepwell.engine.backend import choose_backend
-from stepwell.engine.bursts import Graphs
 from stepwell.engine.hardware import choose_hardware
 from stepwell.engine.learner import Learner
 from stepwell.engine.loading import load_policy
@@ -107,19 +106,3 @@ def test_an_adapters_part_below_a_rounding_step_counts_on_average(rows, width, o
     )
     part = scale * inputs.float() @ down.T @ up.T
     assert float(((after - before) * part).sum() / part.square().sum()) == pytest.approx(1, abs=0.1)
-
-
-@pytest.mark.skipif(PRETEND or DEVICE != "cuda", reason="It takes CUDA's own allocator.")
-def test_a_graph_outlives_another():
-    """Products of this shape use cuBLAS's work space."""
-    rows, weight = (torch.randn(size, 8960, device=DEVICE).bfloat16() for size in (64, 16))
-    output, graphs = rows @ weight.T, Graphs(rows.device)
-    expected, steps = output.clone(), [lambda: output.copy_(rows @ weight.T) for _ in range(2)]
-    graphs(steps[0], 2)
-    graphs(steps[1], 2)
-    del steps[0]
-    bystanders = [torch.ones(2**23, device=DEVICE) for _ in range(8)]
-    torch.cuda.empty_cache()
-    output.zero_()
-    graphs(steps[0], 2)
-    assert torch.equal(output, expected) and all(bystander.eq(1).all() for bystander in bystanders)

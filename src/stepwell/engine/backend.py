@@ -8,6 +8,7 @@ from stepwell.core import Sample, Sampling, describe, log, unwatched
 from stepwell.engine.bursts import Graphs
 from stepwell.engine.hardware import release_memory
 from stepwell.engine.learner import MOMENT_BYTES
+from stepwell.engine.mixers import can_be_replayed
 from stepwell.engine.passes import Pass, PlainPass, TreePass, token_logprobs
 from stepwell.engine.plain_sampler import PlainSampler
 from stepwell.engine.policy import Policy
@@ -38,7 +39,7 @@ def choose_backend(
     if fast_paths:
         obstacle = fast_path_obstacle(sampler)
         if obstacle is None:
-            graphs = cuda_graphs and policy.device.type == "cuda"
+            graphs = cuda_graphs and policy.device.type == "cuda" and all(map(can_be_replayed, policy.mixers))
             return Backend(_with_graphs(sampler) if graphs else sampler, TreePass())
         log.warning(
             "%s can't take the shared-work paths (%s). Using the plain ones, which are slower.",

@@ -33,6 +33,11 @@ def mixers_of(decoder: torch.nn.Module) -> list[Any]:
     return [module for module in decoder.modules() if type(module).__name__ in STATE_SHAPES]
 
 
+def can_be_replayed(mixer: Any) -> bool:
+    """On an H100, CUDA graphs of a full-sized DeltaNet crashed in four runs of five. The cause is unknown."""
+    return STATE_SHAPES[type(mixer).__name__] != _DELTA_NET
+
+
 def state_bytes(mixer: Any) -> int:
     """Of one sequence, less a convolution's few inputs."""
     shape = [getattr(mixer, name) for name in STATE_SHAPES[type(mixer).__name__]]
