@@ -17,4 +17,3 @@ class AidSettings(Settings):
     mending: bool = _aid("Imitate nearly right sums with the right result.")
     rehearsal: bool = _aid("Imitate right replies again in later steps.")
     learn_start: bool = _aid("Teach the model to write --reply-start by itself.")
-    teacher_waits: bool = _aid("Pick uniformly until few groups have signal, and only then ask the teacher.")

@@ -36,7 +36,7 @@ def _picker(context: CurriculumContext, tasks: Sequence[Task]) -> Picker:
             seed=config.seed,
         )
     )
-    first = Endless(tasks, config.seed, context) if aids.teacher_waits else None
+    first = Endless(tasks, config.seed, context) if settings.teacher_waits else None
     return Goldilocks(tasks, teacher, settings, config.seed, covers=aids.coverage, first=first)
 
 

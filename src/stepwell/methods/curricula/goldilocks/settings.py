@@ -11,6 +11,9 @@ class GoldilocksSettings(Settings):
     teacher_model: PathText | None = setting(
         None, "Default: all-MiniLM-L6-v2, or the student's base model for lm.", derived=True, path=str
     )
+    teacher_waits: bool = setting(
+        False, "Pick uniformly until few groups have signal. Default: with auto, under your own --reward.", derived=True
+    )
     candidates: int = setting(16, "Random candidates that the teacher scores for each pick.", ge=1)
     epsilon: float = setting(0.1, "Share of picks made at random.", ge=0, le=1)
     rest_steps: int = setting(0, "Steps for which the teacher passes over a task after picking it.", ge=0, expert=True)
