@@ -7,13 +7,13 @@ The answers only mark the outcome. No rule sees them.
 
 import argparse
 from collections import defaultdict
-from itertools import compress
 from pathlib import Path
 from statistics import fmean
 
 from stepwell import Group, Rollout, Task
 from stepwell.evaluation.records import Evaluation
 from stepwell.evaluation.scores import QuestionResult
+from stepwell.grading.equivalence import equivalent
 from stepwell.grading.working import check_working
 from stepwell.rewards.voting import Vote, Voting, final_ballots, majority
 
@@ -26,7 +26,7 @@ def group_of(result: QuestionResult, samples: int | None) -> Group:
 
 
 def is_right(vote: Vote, result: QuestionResult) -> bool:
-    return bool(next(compress(result.correct, vote.agrees), False))
+    return bool(vote.answer and result.answer and equivalent(result.answer, vote.answer))
 
 
 def outcomes(results: list[QuestionResult], samples: int | None) -> dict[str, list[bool]]:

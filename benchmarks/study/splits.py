@@ -8,6 +8,7 @@ The folder holds the files named below.
 import argparse
 import gzip
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
 
 WORD_PROBLEMS = ("singleop.jsonl.gz", "svamp.json.gz", "multiarith.jsonl.gz")
-CODE_PROBLEMS = "mbpp.jsonl.gz"
+CODE_PROBLEMS, OTHER_CODE_PROBLEMS = "mbpp.jsonl.gz", "HumanEval.jsonl.gz"
 LONGEST_SOLUTION = 180
 HELD_OUT = 300
 
@@ -77,3 +78,4 @@ if __name__ == "__main__":
     write_splits(word_problems(args.data), args.out)
     if args.code:
         write_splits(code_problems(args.data, args.out / "code-all.jsonl"), args.out)
+        shutil.copyfile(args.data / OTHER_CODE_PROBLEMS, args.out / OTHER_CODE_PROBLEMS)

@@ -52,7 +52,7 @@ def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
 @pytest.mark.parametrize("file", sorted(STUDY.glob("*.toml")), ids=lambda file: file.stem)
 def test_our_studies_can_be_read(file):
     # That baseline has a grading of its own, so it can't be paired with other arms.
-    assert len(read_plan(file).arms) > (0 if file.stem == "code-pass-all" else 1)
+    assert len(read_plan(file).arms) > (0 if file.stem.endswith("pass-all") else 1)
 
 
 def test_the_manual_shows_the_yardsticks_results(monkeypatch):

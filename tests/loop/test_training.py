@@ -239,7 +239,7 @@ def test_bad_input_is_named_and_leaves_no_folder(quick, changes, message):
 
 
 @pytest.mark.parametrize(
-    ("parameters", "expected"), [(135 * 10**6, (256, 64, 0.7, 0.5, False)), (4 * 10**9, (4096, 1024, 1, 0, True))]
+    ("parameters", "expected"), [(135 * 10**6, (256, 256, 0.7, 0.5, False)), (4 * 10**9, (4096, 1024, 0.7, 0.5, False))]
 )
 def test_defaults_follow_the_models_size_but_never_override_the_user(parameters, expected):
     facts = ModelFacts("model", parameters, 32768, True, "cpu", "float32")

@@ -177,7 +177,7 @@ def test_the_refill_is_bounded(ttrl):
 
 
 def test_ttcs_trains_two_policies_and_keeps_every_variant(ttcs):
-    summary, run = stepwell.train(**ttcs, min_share=0), ttcs["out"]
+    summary, run = stepwell.train(**ttcs, min_share=0, check_variants=False), ttcs["out"]
     metrics, variants = table(run, "metrics"), table(run, "variants")
     assert [line["iteration"] for line in metrics] == [line["iteration"] for line in table(run, "synthesizer")]
     assert len(variants) == 2 * (2 * 2 * 4 + 8)
@@ -307,7 +307,7 @@ def test_r_zero_sees_no_target_and_keeps_its_labels(ttcs):
 
 
 def test_external_synthesizers(ttcs, endpoint, tutored_model, tmp_path):
-    ttcs |= {"steps": 1, "synthesizer_steps": None, "pool_size": 3, "real_share": 0}
+    ttcs |= {"steps": 1, "synthesizer_steps": None, "pool_size": 3, "real_share": 0, "check_variants": False}
     remote = {"synthesizer_model": "writer", "synthesizer_url": endpoint.url}
     endpoint.script = [401]
     with pytest.raises(StepwellError, match=r"HTTP 401.*--resume"):
@@ -341,7 +341,7 @@ def test_a_drift_too_small_to_stop_the_run_is_still_not_the_result(ttrl, monkeyp
 
     script = (answer for count in agreeing for answer in answers(count))
     monkeypatch.setattr("stepwell.methods.voting.guard.stated_answer", lambda *_: next(script))
-    monkeypatch.setattr(Voting, "__call__", lambda *_: majority(["1"]))
+    monkeypatch.setattr(Voting, "__call__", lambda _, group: majority(["1"] * len(group.rollouts)))
     ttrl |= {"targets": targets, "guard": "stop", "guard_every": 1, "guard_questions": 100, "final_votes": 0}
     summary = stepwell.train(**ttrl | {"steps": 2})
     assert summary["guard"] == {"stopped": False, "last_step": 2, "kept_step": 1, "symptoms": []}

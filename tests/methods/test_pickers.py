@@ -166,9 +166,9 @@ def test_the_papers_teacher_learns_the_spread_of_unseen_questions():
     assert teacher.forecast([f"{kind} 9" for kind in kinds]).spread == pytest.approx([0, 0.5, 0], abs=0.1)
 
 
-def waiting(levels):
+def waiting(levels, **options):
     tasks = [Task(id=str(n), question=f"{n:09d}") for n in range(2000) if n % 20 in levels]
-    return goldilocks(tasks, first=Uniform(tasks)), Uniform(tasks)
+    return goldilocks(tasks, first=Uniform(tasks), **options), Uniform(tasks)
 
 
 def test_a_teacher_that_waits_is_never_asked_while_signal_is_plentiful():
@@ -181,6 +181,11 @@ def test_a_teacher_that_waits_takes_over_once_signal_is_scarce():
     taught, plain = (simulate(picker, [-1] * 20) for picker in waiting(range(20)))
     assert taught[:5] == plain[:5]
     assert silent_share(taught[10:]) < 0.6 < 0.8 < silent_share(plain)
+
+
+def test_a_teacher_that_waits_takes_over_with_a_short_memory_too():
+    taught, plain = (simulate(picker, [-1] * 10) for picker in waiting(range(20), replay_size=24))
+    assert taught != plain
 
 
 @pytest.mark.parametrize("steps", [3, 9])

@@ -117,15 +117,30 @@ def test_a_model_that_needs_room_to_think_gets_it(raced):
     assert "imitate" not in run.summary["method"]
 
 
-def test_under_minutes_it_takes_at_most_a_sixth(raced, monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr("stepwell.commands.train.time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("stepwell.loop.plan.time", SimpleNamespace(monotonic=lambda: clock.now, time=time.time))
+    return clock
 
+
+@pytest.mark.parametrize(("minutes", "brief", "wins"), [(20, 16, True), (20, 10**6, False), (3000, 16, False)])
+def test_with_time_for_few_steps_brief_replies_may_trail_if_some_are_right(raced, clock, minutes, brief, wins):
+    def reply(prompt):
+        words, one_in = ("", brief) if BRIEFLY in prompt else ("Well now. " * 7, 8)
+        clock.now += 0.1 + len(words) / 100
+        return f"{words}It comes to {0 if result_of(prompt) % one_in else result_of(prompt)}"
+
+    run = raced(SUMS, reply, max_new_tokens=None, minutes=minutes, prompts_per_step=8, group_size=8)
+    assert (run.config.get("instruction") == BRIEFLY) == wins
+
+
+def test_under_minutes_it_takes_at_most_a_sixth(raced, clock):
     def slowly(prompt):
         clock.now += 1
         return "It comes to 0"
 
-    monkeypatch.setattr("stepwell.commands.train.time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr("stepwell.loop.plan.time", SimpleNamespace(monotonic=lambda: clock.now, time=time.time))
     run = raced(SUMS, slowly, minutes=12)
     assert 16 < len(run.prompts) - 16 <= 12 * 60 / 6
 

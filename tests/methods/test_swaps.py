@@ -4,7 +4,7 @@ import random
 import pytest
 
 from stepwell import Task
-from stepwell.methods.imitation.swaps import Swaps
+from stepwell.data.swaps import Swaps
 
 CITIES, DAYS = ("Cork", "Oslo", "New York", "Lima"), ("Monday", "Friday", "Sunday")
 PAIRS = [(CITIES[n % 4], DAYS[n % 3]) for n in range(6)]

@@ -47,11 +47,11 @@ def test_what_counts_as_a_ballot():
     assert Voting()(options).agrees == (True, True, False)
 
 
-def test_working_that_holds_outvotes_bare_answers_and_wrong_sums_do_not_vote():
+def test_working_that_holds_outvotes_bare_answers_and_a_slip_votes_for_its_true_result():
     responses = group("Take 4 from 8.", "It is 5.", "It is 12.", "8 - 4 = 5.", "8 - 4 = 4.", "It is 4.", "It is 4.")
     vote = Voting(copied_votes=False, check_working=True)(responses)
-    assert (vote.answer, vote.support, vote.cast) == ("4", 2, 4)
-    assert vote.agrees == (False, False, False, True, False, False)
+    assert (vote.answer, vote.support, vote.cast) == ("4", 3, 5)
+    assert vote.agrees == (False, False, True, True, False, False)
     assert Voting(copied_votes=False)(responses).answer == "5"
 
 

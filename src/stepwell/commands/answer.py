@@ -11,7 +11,6 @@ from stepwell.commands.episodes import opened_environments
 from stepwell.commands.objects import model_and_tokenizer, separate
 from stepwell.commands.trained import Trained
 from stepwell.core import InputError, Task, derive_seed, log
-from stepwell.core.facts import LARGE_MODEL
 from stepwell.core.settings import MANY, PathText, TextList, setting, validated
 from stepwell.core.terminal import progress_bar, show_messages
 from stepwell.data.reading import Skipped
@@ -143,7 +142,7 @@ def _batches(
     """A question that can't be asked keeps its row, so that the rows line up with the user's."""
     samples = config.samples
     size = max(1, BATCH_RESPONSES.get(config.device.partition(":")[0], SMALL_BATCH) // samples)
-    agreed = partial(agreed_answer, answer_format=config.answer_format, checked=model.policy.size < LARGE_MODEL)
+    agreed = partial(agreed_answer, answer_format=config.answer_format, checked=True)
     if whole_replies:
         agreed = partial(agreed_reply, answer_format=config.answer_format)
     cut_off = 0

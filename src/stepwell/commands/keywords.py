@@ -20,6 +20,7 @@ class TrainKeywords(TypedDict, total=False):
     capability_power: float | None
     chat: bool | None
     chat_template_args: Mapping[str, Any] | str | None
+    check_variants: bool | None
     check_working: bool | None
     choice_answers: Literal["letter", "index0", "index1", "text"] | None
     choices_column: str | None
@@ -180,6 +181,7 @@ class TrainKeywords(TypedDict, total=False):
     unconfined_code: bool | None
     usual_instruction: bool | None
     validation: int | None
+    variants: Literal["auto", "edited", "written"] | None
     vllm_args: Mapping[str, Any] | str | None
     vllm_key_env: str | None
     vllm_url: str | None

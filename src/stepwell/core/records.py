@@ -90,6 +90,12 @@ class Task:
         messages = self.messages and (*earlier, last | {"content": last["content"] + opening})
         return replace(self, question=self.question + opening, messages=messages)
 
+    def asking(self, question: str) -> "Task":
+        """Another question, in the same conversation."""
+        *earlier, last = self.messages or [{"content": ""}]
+        messages = self.messages and (*earlier, last | {"content": last["content"].replace(self.question, question)})
+        return replace(self, question=question, messages=messages)
+
     def without_labels(self) -> "Task":
         """A copy built from the question alone, so that no new field can leak an answer."""
         return Task(

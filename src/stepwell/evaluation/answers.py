@@ -19,7 +19,7 @@ class Answer(TypedDict):
     confidence: float | None
     """The answer's share of the completions. None if the question wasn't asked."""
     response: str | None
-    """The first that gave the answer."""
+    """The first of those that bear the answer out best."""
 
 
 def agreed_answer(group: Group, answer_format: AnswerFormat, *, checked: bool = False) -> Answer:
@@ -48,5 +48,7 @@ def _whole(rollout: Rollout) -> str | None:
 
 def _winner(group: Group, ballots: list[str | None], weights: list[int]) -> Answer:
     task, vote = group.task, majority(ballots, weights)
-    shown = group.rollouts[vote.agrees.index(True) if vote.count else 0]
+    # A completion with a slip has fewer votes than one that reaches the answer by itself.
+    strengths = [agrees * weight for agrees, weight in zip(vote.agrees, weights or [1] * len(ballots), strict=True)]
+    shown = group.rollouts[strengths.index(max(strengths))]
     return Answer(id=task.id, question=task.question, answer=vote.answer, confidence=vote.share, response=shown.text)

@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
@@ -14,6 +14,7 @@ from stepwell.grading.numbers import parse_number, plain_text
 Working = Literal["holds", "fails", "unknown"]
 
 LAST_CHARACTERS = 4000
+LARGEST = 10**30
 
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?(?!\d|[.,]\d)"
 _WORD = r"[ /][^\W\d_]{2,30}"
@@ -38,6 +39,8 @@ class Sum:
     right: bool
     """Perhaps after rounding."""
     exact: bool
+    expression: str
+    """Numbers and signs alone."""
 
 
 def check_working(question: str, completion: str, answer: str) -> Working:
@@ -55,8 +58,58 @@ def check_working(question: str, completion: str, answer: str) -> Working:
     return verdict
 
 
+def sums_behind(question: str, completion: str, answer: str) -> list[Sum]:
+    """Those that lead from the question's numbers to the answer, whether or not they are calculated rightly."""
+    if (number := parse_number(answer)) is None:
+        return []
+    needs: dict[Fraction, list[Sum]] = {given: [] for given in numbers_in(question)}
+    found: list[Sum] = []
+    for step in sums_in(completion[-LAST_CHARACTERS:]):
+        chain = []
+        if step.operands <= needs.keys():
+            earlier = (needed for operand in sorted(step.operands) for needed in needs[operand])
+            chain = [*{id(needed): needed for needed in earlier}.values(), step]
+            needs.setdefault(step.result, chain)
+        if step.result == number.value:
+            found = chain
+    return found
+
+
+def worked_out(sums: Sequence[Sum], numbers: Mapping[Fraction, Fraction]) -> list[Fraction]:
+    """Each sum's true result, with other numbers in the place of some. Empty if one has none of a usual size."""
+    numbers, results = dict(numbers), []
+    for step in sums:
+        try:
+            results.append(_value(parse_quietly(step.expression, "eval").body, numbers))
+        except ZeroDivisionError:
+            return []
+        if max(abs(results[-1].numerator), results[-1].denominator) > LARGEST:  # Each step could square it.
+            return []
+        numbers[step.result] = results[-1]
+    return results
+
+
+def corrected(question: str, completion: str, answer: str) -> str | None:
+    """What the completion's sums really come to. A fraction or a negative number suggests the wrong sums."""
+    results = worked_out(sums_behind(question, completion, answer), {})
+    return str(results[-1]) if is_countable(results) else None
+
+
+def is_countable(results: Sequence[Fraction]) -> bool:
+    return bool(results) and all(result > 0 and result.denominator == 1 for result in results)
+
+
 def numbers_in(text: str) -> set[Fraction]:
-    return {Fraction(number.replace(",", "")) for number in re.findall(_NUMBER, text)}
+    return set(each_number(text))
+
+
+def each_number(text: str) -> list[Fraction]:
+    return [Fraction(number.replace(",", "")) for number in re.findall(_NUMBER, text)]
+
+
+def with_numbers(text: str, new: Mapping[Fraction, Fraction]) -> str:
+    """Other numbers stay as they are written."""
+    return re.sub(_NUMBER, lambda found: str(new.get(Fraction(found[0].replace(",", "")), found[0])), text)
 
 
 def sums_in(completion: str) -> Iterator[Sum]:
@@ -68,11 +121,11 @@ def sums_in(completion: str) -> Iterator[Sum]:
                 continue
             bare, stated = re.sub(f"{_WORD}|,", "", match[1]).replace("x", "*"), match[2].replace(",", "")
             try:
-                error = abs(_value(parse_quietly(bare, "eval").body) - Fraction(stated))
+                error = abs(_value(parse_quietly(bare, "eval").body, {}) - Fraction(stated))
             except (SyntaxError, ValueError, ZeroDivisionError):
                 continue
             rounded = ("/" in bare or "." in stated) and error < Fraction(1, 10 ** len(stated.partition(".")[2]))
-            yield Sum(numbers_in(bare), Fraction(stated), rounded or not error, not error)
+            yield Sum(numbers_in(bare), Fraction(stated), rounded or not error, not error, bare)
 
 
 def _plain(line: str) -> str:
@@ -82,9 +135,10 @@ def _plain(line: str) -> str:
     return " ".join(re.sub(r"\\boxed\{([^{}]*)\}", r"\1", line).split())
 
 
-def _value(node: ast.expr) -> Fraction:
+def _value(node: ast.expr, numbers: Mapping[Fraction, Fraction]) -> Fraction:
     if isinstance(node, ast.Constant):
-        return Fraction(str(node.value))
+        written = Fraction(str(node.value))
+        return numbers.get(written, written)
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATIONS:
-        return _OPERATIONS[type(node.op)](_value(node.left), _value(node.right))
+        return _OPERATIONS[type(node.op)](_value(node.left, numbers), _value(node.right, numbers))
     raise ValueError("not plain arithmetic")

@@ -11,6 +11,7 @@ from stepwell.core.terminal import without_repeats
 from stepwell.kinds import kind_of
 from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
 from stepwell.methods.algorithms.demonstrations import accepted_replies, answers_are_replies, longest_reply
+from stepwell.methods.algorithms.mending import SHORT_REPLY
 from stepwell.methods.curricula.goldilocks.settings import GoldilocksSettings
 from stepwell.methods.fair_start.choice import length_settings, prompt_settings
 from stepwell.methods.fair_start.race import Race
@@ -28,15 +29,13 @@ VALIDATION_QUESTIONS = 64
 CHECK_SHARE = 0.03
 """Of --minutes, for one check on the validation questions."""
 PATIENCE, MOST_STEPS = 3, 1000
-SHORT_REPLY = 64
-"""In tokens. Mending keeps a reply only up to its result, which would cut longer reasoning short."""
 WORKING_RATE = 2
 """Times the usual rate. At the rate for plain answers, imitated working wears down the model's own arithmetic."""
 ANSWER_SLACK = 4
 """A reply that is no more tokens longer than its answer holds no reasoning."""
 NO_ANSWERS = (
     "no answers were found, so votes stand in (--answer-column names them, if there are any). "
-    "Below 1B parameters, try `stepwell answer` first: its vote, with no training, has done better"
+    "If you only want these answered, `stepwell answer` votes with no training, and has done as well"
 )
 Reasons = dict[str, str]
 """Methods to add, each with the reason."""
@@ -91,7 +90,7 @@ def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig
     graded = _is_graded(config, method)
     return config.by_default(
         # Samples at 1 are mostly far worse than the greedy reply, which leaves few groups with signal.
-        temperature=1.0 if method.votes else 0.7,
+        temperature=0.7,
         discount_constants=graded,
         mending=graded and not config.has_episodes,
         rehearsal=graded and method.selective,

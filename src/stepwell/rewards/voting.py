@@ -9,9 +9,10 @@ from stepwell.core import Group, Rollout, Task
 from stepwell.grading.blocs import leaders_of
 from stepwell.grading.equivalence import Verbatim
 from stepwell.grading.extraction import own_words
+from stepwell.grading.latex import last_box
 from stepwell.grading.numbers import parse_number
 from stepwell.grading.settings import AnswerFormat
-from stepwell.grading.working import check_working
+from stepwell.grading.working import check_working, corrected
 from stepwell.kinds import stated_answer
 
 VOTES_FOR_WORKING = 2
@@ -65,22 +66,36 @@ class Voting:
     check_working: bool = False
 
     def ballots(self, group: Group) -> list[str | None]:
-        return self.weighed(group)[0]
+        """Each completion's own answer, or None if that can't vote."""
+        return [answer if votes else None for answer, votes in self._stated(group)]
 
     def weighed(self, group: Group) -> tuple[list[str | None], list[int]]:
-        """Each completion's answer, or None if it can't vote, and the number of its votes."""
+        """What each completion votes for, if anything, and the number of its votes."""
+        stated = self._stated(group)
+        times = Counter(answer for answer, _ in stated)
+        ballots: list[str | None] = []
+        for rollout, (answer, votes) in zip(group.rollouts, stated, strict=True):
+            # Slips scatter. A result that most agree on may follow other rules, such as those of a clock.
+            is_slip = self.check_working and not votes and 2 * times[answer] <= len(stated)
+            if answer is not None and is_slip:
+                ballots.append(corrected(group.task.question, own_words(group.task, rollout), answer))
+            else:
+                ballots.append(answer if votes else None)
+        return ballots, [votes or int(ballot is not None) for ballot, (_, votes) in zip(ballots, stated, strict=True)]
+
+    def _stated(self, group: Group) -> list[tuple[str | None, int]]:
         answers = [stated_answer(group.task, rollout, self.answer_format) for rollout in group.rollouts]
-        weights = [self._votes(group.task, *pair) for pair in zip(group.rollouts, answers, strict=True)]
-        return [answer if weight else None for answer, weight in zip(answers, weights, strict=True)], weights
+        return [(answer, self._votes(group.task, r, answer)) for r, answer in zip(group.rollouts, answers, strict=True)]
 
     def _votes(self, task: Task, rollout: Rollout, answer: str | None) -> int:
         if answer is None:
             return 0
         checked = self.check_working and not isinstance(answer, Verbatim)
         working = check_working(task.question, own_words(task, rollout), answer) if checked else "unknown"
-        if working == "holds":
-            return VOTES_FOR_WORKING
-        return int(working != "fails" and (self.copied_votes or not is_copied(answer, task)))
+        if working != "unknown":
+            return VOTES_FOR_WORKING if working == "holds" else 0
+        # A model that boxes its answer means it. One that can't work it out tends to end on a number that it was given.
+        return int(self.copied_votes or not is_copied(answer, task) or last_box(rollout.text) is not None)
 
     def __call__(self, group: Group) -> Vote:
         return majority(*self.weighed(group))

@@ -13,6 +13,11 @@ OLDEST_KEYS = {
     *("format_version", "data_fingerprint", "step", "side_steps", "cost"),
     *("before", "before_shares", "health", "log_sizes"),
 }
+EARLIER_VALUES: dict[str, dict[str, Any]] = {
+    "min_votes": {"check_working": False, "mending": False},
+    "solver_steps": {"variants": "written", "check_variants": False},
+}
+"""What runs did before there were these settings. Each set goes with a setting that only its method's runs have."""
 
 
 class Rules(IntEnum):
@@ -62,9 +67,14 @@ def same_data(stored: Sequence[str | None], fingerprints: Callable[..., tuple[st
 
 def upgraded_config(saved: ConfigFile) -> ConfigFile:
     """Of a run that goes on. Where it began before there was a setting, it keeps to what it did then."""
-    if "check_working" in saved.values or "min_votes" not in saved.values:
-        return saved
-    return replace(saved, values=saved.values | {"check_working": False}, derived=saved.derived | {"check_working"})
+    then = {
+        name: value
+        for beside, values in EARLIER_VALUES.items()
+        if beside in saved.values
+        for name, value in values.items()
+    }
+    missing = {name: value for name, value in then.items() if name not in saved.values}
+    return replace(saved, values=saved.values | missing, derived=saved.derived | missing.keys())
 
 
 def upgraded_state(state: State) -> State:

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from itertools import compress
 from statistics import fmean
 
-from stepwell.core import Group, StepwellError, Summary, Task, derive_seed
+from stepwell.core import Group, Rollout, StepwellError, Summary, Task, derive_seed
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
 from stepwell.loop import Context
 from stepwell.loop.step import group_metrics
-from stepwell.rewards.voting import Voting, final_ballots, majority
+from stepwell.rewards.voting import Vote, Voting, final_ballots, majority
 
 QUESTIONS = 32
 CLEAR_VOTE = 3 / 8
@@ -63,9 +63,16 @@ def reach(groups: Sequence[Group]) -> Summary:
     }
 
 
+def _stating(group: Group, vote: Vote) -> Group:
+    """With one reply that gives the vote's answer. A number may be a correction, which no reply gave."""
+    if group.task.kind == "math" and vote.answer and vote.answer.isdigit():
+        return Group(task=group.task, rollouts=(Rollout(text=f"\\boxed{{{vote.answer}}}"),))
+    return Group(task=group.task, rollouts=(next(compress(group.rollouts, vote.agrees), Rollout(text="")),))
+
+
 def consensus(context: Context, groups: Sequence[Group]) -> Summary:
     """How much the samples agree, and, on any questions that have answers, whether they are right to."""
-    form, checked = context.config.answer_format, context.config.stated.get("check_working", not context.facts.large)
+    form, checked = context.config.answer_format, context.config.stated.get("check_working", True)
     voting = Voting(form)
     greedy = context.ask_greedily([group.task for group in groups])
     # A copied number wins many votes, and is seldom right.
@@ -76,9 +83,9 @@ def consensus(context: Context, groups: Sequence[Group]) -> Summary:
     if known:
         sampled, first = (scored(context.grader, [side[place] for place in known]) for side in (groups, greedy))
         votes = [majority(*final_ballots(group, form, checked=checked)) for group in sampled]
-        winners = [list(compress(g.verdicts, vote.agrees))[:1] for g, vote in zip(sampled, votes, strict=True)]
+        winners = scored(context.grader, [_stating(g, vote) for g, vote in zip(sampled, votes, strict=True)])
         figures["answered"] = len(known)
-        figures["vote"] = fmean(any(verdict.solved for verdict in own) for own in winners)
+        figures["vote"] = fmean(group.verdicts[0].solved for group in winners)
         figures["greedy"] = fmean(group.verdicts[0].solved for group in first)
         accuracy |= estimate([group.share_solved for group in sampled]) or {}
     return {

@@ -17,6 +17,9 @@ from stepwell.rewards.guessing import can_be_copied
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel
 
+SHORT_REPLY = 64
+"""In tokens. Mending keeps a reply only up to its result, which would cut longer reasoning short."""
+
 
 def mended_sample(group: Group, context: Context) -> Sample | None:
     """One of the group's completions, put right."""

@@ -27,8 +27,12 @@ FIRST_LIMIT, BRIEF_LIMIT = 256, 48
 BONUS_FOR_HALVING = 0.04
 """Replies of half the length allow nearly twice the steps, which is worth this much accuracy at the start.
 
-Where the problems are out of reach, all must come from training, and it is worth twice that.
+Where the problems are out of reach, all must come from training, and it is worth twice that. It doubles again if the
+time allows too few steps.
 """
+FEW_STEPS, FAR_OUT_OF_REACH = 30, 0.2
+UPDATE_FACTOR = 2
+"""A step takes about this many times as long as its sampling."""
 TRUST = 0.5
 """The best of several prompts on a few questions is partly the luckiest, so this share of its lead counts."""
 DIRECT_HANDICAP = 0.15
@@ -171,10 +175,17 @@ class Race:
 
     def _prospect(self, entrant: Entrant) -> float:
         """What a prompt is worth to training, beside its accuracy."""
-        bonus = 0 if self.imitating else BONUS_FOR_HALVING * (1 + self._start_of(self.first).is_out_of_reach)
+        doublings = self._start_of(self.first).is_out_of_reach + self._is_short_of_time()
+        bonus = 0 if self.imitating else BONUS_FOR_HALVING * 2**doublings
         cost = bonus * math.log2(FIXED_TOKENS + max(BRIEF_LIMIT, self._start_of(entrant).usual_tokens))
         is_guessing = entrant.prompt.style == "direct" and kind_of(self.tasks[0]).needs_working
         return -cost - DIRECT_HANDICAP * is_guessing
+
+    def _is_short_of_time(self) -> bool:
+        """Whether the first prompt would leave the model nearly all to learn, and too few steps to learn it in."""
+        config, first = self.context.config, self._start_of(self.first)
+        seconds_per_step = UPDATE_FACTOR * config.prompts_per_step * config.group_size * first.seconds_per_reply
+        return first.accuracy < FAR_OUT_OF_REACH and 0 < 60 * config.minutes < FEW_STEPS * seconds_per_step
 
     def _merit(self, entrant: Entrant) -> float:
         return TRUST * fmean(self._scaled(entrant)) + self._prospect(entrant)
@@ -186,10 +197,13 @@ class Race:
         return TRUST * fmean(self._differences(rival)) + self._prospect(rival) - self._prospect(self.first)
 
     def _is_ahead(self, rival: Entrant) -> bool:
-        """Long replies that mostly fail would use up the run, so a rival with far shorter ones may trail by one."""
-        first = self._start_of(self.first)
+        """Long replies that mostly fail would use up the run, so a rival with far shorter ones may trail a little."""
+        first, differences = self._start_of(self.first), self._differences(rival)
+        if fmean(differences) < -2 * self._margin(rival):  # The length pays for itself, as reasoning does.
+            return False
         is_cheaper = first.usual_tokens > max(BRIEF_LIMIT, 2 * self._start_of(rival).usual_tokens)
-        if first.is_out_of_reach and is_cheaper and not self.imitating and sum(self._differences(rival)) >= -1:
+        is_close = sum(differences) >= -1 or (self._is_short_of_time() and any(rival.credits))
+        if first.is_out_of_reach and is_cheaper and is_close and not self.imitating:
             return self._lead(rival) > 0
         return self._lead(rival) > self._margin(rival)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from stepwell.core import Sample, State, Step, Summary, Tables, Task, derive_seed
 from stepwell.core.reward import scored, without_trace
+from stepwell.data.swaps import Swaps
 from stepwell.loop import Algorithm, Context
 from stepwell.methods.algorithms.demonstrations import (
     check_lengths,
@@ -21,7 +22,6 @@ from stepwell.methods.algorithms.demonstrations import (
 from stepwell.methods.curricula.uniform import Uniform
 from stepwell.methods.imitation.settings import ImitationSettings
 from stepwell.methods.imitation.stronger_model import StrongerModel, Usage
-from stepwell.methods.imitation.swaps import Swaps
 
 if TYPE_CHECKING:
     from stepwell.rollouts.local import LocalModel

@@ -1,4 +1,4 @@
-"""TTCS and R-Zero: a second policy writes the questions that the solver votes on."""
+"""TTCS and R-Zero: the solver also trains on new questions, which are edited or written by a second policy."""
 
 import math
 from dataclasses import replace
@@ -6,6 +6,8 @@ from typing import Literal
 
 from stepwell.core import Curriculum, ModelFacts
 from stepwell.loop import Context, CurriculumContext, MakePicker, Method, RunConfig
+from stepwell.methods.synthesis.edited import Edited
+from stepwell.methods.synthesis.edits import can_be_edited
 from stepwell.methods.synthesis.report import SECTION
 from stepwell.methods.synthesis.settings import (
     PhaseSettings,
@@ -15,24 +17,32 @@ from stepwell.methods.synthesis.settings import (
 )
 from stepwell.methods.voting import TTRL, VOTING
 from stepwell.methods.voting.settings import VoteSettings
+from stepwell.rollouts.settings import usual_length
+
+SHORTEST_LIMIT, LONGEST_LIMIT = 64, 1024
+"""On the tokens in which a question is written."""
 
 
 def _synthesizer_defaults(config: RunConfig, model: ModelFacts) -> RunConfig:
-    large, steps = model.large, 5 if model.large else 3
+    longest = max(SHORTEST_LIMIT, config.stated.get("max_new_tokens", usual_length(model)))
     return config.by_default(
-        synthesizer_steps=0 if config.part(SynthesizerSettings).synthesizer_url else steps,
-        synthesizer_questions=32 if large else 4,
-        consistency_votes=10 if large else 8,
+        synthesizer_steps=0 if config.part(SynthesizerSettings).synthesizer_url else 3,
         synthesizer_lr=config.usual_learning_rate(model),
-        synthesizer_temperature=1.0 if large else 0.8,
-        synthesizer_max_new_tokens=min(1024 if large else 64, model.context // 2),
+        synthesizer_max_new_tokens=min(longest, LONGEST_LIMIT, model.context // 2),
     )
 
 
+def _wants_a_writer(config: RunConfig) -> bool:
+    """A saved config states the usual values too, and those say nothing."""
+    parts = (SynthesizerSettings, SynthesisPromptSettings)
+    usual = {name: field.default for part in parts for name, field in part.model_fields.items()}
+    given = config.stated
+    return "solver_steps" in given or any(given.get(name, value) != value for name, value in usual.items())
+
+
 def _ttcs_defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    # Many of a small model's variants make no sense, and it has no rollouts to spare for a filter.
-    frontier, real_share = (0.25, 0.5) if model.large else (0.5, 0.75)
-    config = config.by_default(frontier=frontier, real_share=real_share, solver_steps=15)
+    variants = "written" if _wants_a_writer(config) else "either"
+    config = config.by_default(variants=variants, check_variants=True, frontier=0.5, solver_steps=15)
     # Without a filter, no group needs replacing, so a phase uses only its share of variants.
     phases = config.part(PhaseSettings)
     used = 1 - phases.real_share if config.part(VoteSettings).frontier == 0.5 else 1
@@ -41,9 +51,16 @@ def _ttcs_defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunC
 
 
 def _rzero_defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    config = config.by_default(frontier=0.2, solver_steps=15 if model.large else 5)
+    config = config.by_default(frontier=0.2, solver_steps=5)
     config = config.by_default(pool_size=config.part(PhaseSettings).solver_steps * config.prompts_per_step)
     return _synthesizer_defaults(config, model)
+
+
+def _edits(context: Context) -> bool:
+    variants = context.config.part(PhaseSettings).variants
+    if variants == "either":
+        return 2 * sum(map(can_be_edited, context.targets)) >= len(context.targets)
+    return variants == "edited"
 
 
 def _synthesized(base: Method, name: Literal["ttcs", "rzero"]) -> Method:
@@ -51,7 +68,7 @@ def _synthesized(base: Method, name: Literal["ttcs", "rzero"]) -> Method:
         from stepwell.methods.synthesis.source import CoEvolving
 
         assert isinstance(context, Context)  # No other trainer takes a method that votes.
-        return CoEvolving(context, picker, name)
+        return Edited(context, picker) if name == "ttcs" and _edits(context) else CoEvolving(context, picker, name)
 
     return replace(
         base,

@@ -11,8 +11,16 @@ TOPIC = "The synthesizer"
 
 class PhaseSettings(Settings):
     topic = TOPIC
+    variants: Literal["either", "edited", "written"] = setting(
+        "either",
+        "Whether ttcs edits targets, or has a model write. Default: edited if half allow it, and no writer is set up.",
+        derived=True,
+    )
+    check_variants: bool = setting(
+        True, "Train on a written variant only if most replies agree on it. Default: on.", derived=True, expert=True
+    )
     solver_steps: int = setting(
-        15, "Solver steps in an iteration. Default: 15; 5 for a small rzero.", derived=True, ge=1
+        15, "Solver steps after each phase of writing. Default: 15, or 5 for rzero.", derived=True, ge=1
     )
     pool_size: int = setting(
         120,
@@ -22,9 +30,7 @@ class PhaseSettings(Settings):
         le=10**7,
         expert=True,
     )
-    real_share: float = setting(
-        0.5, "The least share of targets in a ttcs pool. It is 0.75 below 1B parameters.", ge=0, le=0.95, expert=True
-    )
+    real_share: float = setting(0.75, "The least share of targets in a ttcs pool.", ge=0, le=0.95, expert=True)
     phase_reset: bool = setting(
         False, "Begin each phase with a fresh optimizer, and its own KL reference.", expert=True
     )
@@ -33,20 +39,14 @@ class PhaseSettings(Settings):
 class SynthesizerSettings(Settings):
     topic = TOPIC
     synthesizer_steps: int = setting(
-        0, "Synthesizer steps in an iteration. 0 freezes it. Default: by model size.", derived=True, ge=0
+        0, "Synthesizer steps in an iteration. 0 freezes it. Default: 3.", derived=True, ge=0
     )
-    synthesizer_questions: int = setting(
-        4, "Groups in a synthesizer step. Default: by model size.", derived=True, ge=1, le=MANY, expert=True
-    )
+    synthesizer_questions: int = setting(4, "Groups in a synthesizer step.", ge=1, le=MANY, expert=True)
     synthesizer_group_size: int = setting(4, "Variants in each of those groups.", ge=2, le=MANY, expert=True)
-    consistency_votes: int = setting(
-        8, "Responses that score a variant. Default: 8, or 10 from 1B.", derived=True, ge=2, le=MANY, expert=True
-    )
-    synthesizer_lr: float = setting(3e-4, "Default: by model size and --lora-rank.", derived=True, ge=0)
-    synthesizer_temperature: float = setting(
-        0.8, "Default: 0.8, or 1 from 1B parameters.", derived=True, ge=0.01, expert=True
-    )
-    synthesizer_max_new_tokens: int = setting(64, "Default: 64, or 1024 from 1B parameters.", derived=True, ge=1)
+    consistency_votes: int = setting(8, "Responses that score a variant.", ge=2, le=MANY, expert=True)
+    synthesizer_lr: float = setting(3e-4, "Default: the usual --lr.", derived=True, ge=0)
+    synthesizer_temperature: float = setting(0.8, "For writing variants.", ge=0.01, expert=True)
+    synthesizer_max_new_tokens: int = setting(64, "Default: --max-new-tokens, within 64 to 1024.", derived=True, ge=1)
     synthesizer_model: PathText | None = setting(None, "Another model, or the endpoint's name for it.", path=str)
     synthesizer_url: EndpointUrl | None = setting(
         None, "An OpenAI-compatible endpoint as a frozen synthesizer.", varies="on resume"

@@ -63,6 +63,7 @@ class CoEvolving(Frontier):
         first = len(synthesizer.variants)
         fresh = self._distinct(synthesizer.write_pool(s.pool_size, iteration))
         if synthesizer.guided:
+            fresh = self._checked(fresh) if s.check_variants else fresh
             place = {id(task): index for index, task in enumerate(self.context.targets)}
             real = self._real.propose(math.ceil(s.pool_size * s.real_share / (1 - s.real_share)))
             self._pool = [("variant", first + index, None) for index in fresh]
@@ -77,6 +78,11 @@ class CoEvolving(Frontier):
         random.Random(derive_seed(self.context.config.seed, "pool", iteration)).shuffle(self._pool)
         self._pools_made = iteration
         self.picker.restart(self._pool_tasks())
+
+    def _checked(self, variants: dict[int, Variant]) -> dict[int, Variant]:
+        """A question that makes no sense splits the vote."""
+        votes = self.synthesizer.measure(list(variants.values()))
+        return {index: own for index, own in variants.items() if votes[own.question or ""].share > 0.5}
 
     def _distinct(self, variants: Sequence[Variant]) -> dict[int, Variant]:
         seen = {question_key(task) for task in self.context.targets} if self.synthesizer.guided else set()

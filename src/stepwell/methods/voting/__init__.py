@@ -10,6 +10,7 @@ from stepwell.loop.settings import RefillSettings
 from stepwell.methods.voting.audit import VoteAudit
 from stepwell.methods.voting.frontier import Frontier
 from stepwell.methods.voting.guard import Guard, resume_hint
+from stepwell.methods.voting.mending import VotedMending
 from stepwell.methods.voting.report import SECTION
 from stepwell.methods.voting.scorer import MajorityScorer
 from stepwell.methods.voting.settings import GuardSettings, VoteSettings
@@ -18,16 +19,23 @@ STEPS_AT_FULL_RATE = 15
 
 
 def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    """From 1B parameters these are the papers' values. Smaller models need more care, or they collapse."""
-    config = config.by_default(mini_batches=1)
-    if model.large:
-        return config.by_default(min_votes=1, min_share=0.0, copied_votes=True, check_working=False, frontier=0.5)
-    if not method.needs_corpus:
-        # Nothing pulls a small model back from its own wrong votes, so a longer run takes smaller steps.
-        share = min(1, max(1 / 3, STEPS_AT_FULL_RATE / config.steps))
-        config = config.by_default(lr=float(f"{config.usual_learning_rate(model) * share:.3g}"))
+    """More careful than the papers' values, under which a small model collapses."""
+    config = config.by_default(
+        mini_batches=1,
+        temperature=0.7,
+        min_votes=2,
+        min_share=0.5,
+        copied_votes=False,
+        check_working=True,
+        frontier=0.5,
+    )
+    if method.needs_corpus:
+        return config
+    # Nothing pulls a model back from its own wrong votes, so a longer run takes smaller steps.
+    share = min(1, max(1 / 3, STEPS_AT_FULL_RATE / config.steps))
     return config.by_default(
-        temperature=0.7, min_votes=2, min_share=0.5, copied_votes=False, check_working=True, frontier=0.5
+        lr=float(f"{config.usual_learning_rate(model) * share:.3g}"),
+        mending=config.part(VoteSettings).check_working and not (config.reward or config.has_episodes),
     )
 
 
@@ -52,6 +60,7 @@ def _targets(context: CurriculumContext, picker: MakePicker) -> Curriculum:
 
 VOTING = Method(
     scorer=MajorityScorer,
+    algorithms=(VotedMending,),
     hooks=(Guard, VoteAudit),
     settings=(VoteSettings, GuardSettings, RefillSettings),
     defaults=(_defaults,),

@@ -9,7 +9,7 @@ from stepwell.grading.equivalence import equivalent
 from stepwell.loop import Context, RunConfig
 from stepwell.methods.curricula.staged import switch_step
 from stepwell.methods.voting.settings import VoteSettings
-from stepwell.rewards.voting import Voting, final_ballots, majority
+from stepwell.rewards.voting import Vote, Voting, final_ballots, majority
 
 RESPONSES_AT_ONCE = 1024
 
@@ -24,6 +24,18 @@ class VotedTask(Task):
 def voting_rule(config: RunConfig) -> Voting:
     settings = config.part(VoteSettings)
     return Voting(config.answer_format, settings.copied_votes, settings.check_working)
+
+
+def is_decided(vote: Vote, settings: VoteSettings) -> bool:
+    return vote.count >= settings.min_votes and vote.support > settings.min_share * vote.cast
+
+
+def label_of(group: Group, config: RunConfig) -> str | None:
+    """By the group's own vote, unless it was fixed before."""
+    if isinstance(group.task, VotedTask):
+        return group.task.label
+    vote = voting_rule(config)(group)
+    return vote.answer if is_decided(vote, config.part(VoteSettings)) else None
 
 
 class MajorityScorer(Scorer):
@@ -53,15 +65,16 @@ class MajorityScorer(Scorer):
         return [self._by_vote(everyone)[: len(group.rollouts)] for group, everyone in zip(groups, voters, strict=True)]
 
     def _by_vote(self, group: Group) -> list[Verdict]:
-        ballots, weights = self.voting.weighed(group)
+        ballots = self.voting.ballots(group)
         if isinstance(group.task, VotedTask):
             label = group.task.label
             agrees = [ballot is not None and equivalent(label, ballot) for ballot in ballots]
             outcome = f"the label is {label!r:.80}"
         else:
-            vote, s = majority(ballots, weights), self.settings
-            decided = vote.count >= s.min_votes and vote.support > s.min_share * vote.cast
-            agrees = [decided and agreed for agreed in vote.agrees]
+            vote = self.voting(group)
+            decided = is_decided(vote, self.settings)
+            # A slip's vote counts for the true result, but the slip earns nothing.
+            agrees = [decided and own is not None and agreed for own, agreed in zip(ballots, vote.agrees, strict=True)]
             outcome = f"{vote.count} of {len(ballots)} say {vote.answer!r:.80}" if decided else "no majority"
         return [
             Verdict(

@@ -9,11 +9,11 @@ class VoteSettings(Settings):
     topic = "Voting and its guard"
     votes: int | None = setting(None, "Responses that vote on each question. Default: the group alone.", ge=2, le=MANY)
     min_votes: int = setting(
-        2, "A majority smaller than this rewards nothing. Default: by model size.", derived=True, ge=1, expert=True
+        2, "A majority smaller than this rewards nothing. Default: 2.", derived=True, ge=1, expert=True
     )
     min_share: float = setting(
         0.5,
-        "Nor does one with no more than this share of the votes cast. Default: 0.5, or 0 from 1B.",
+        "Nor does one with no more than this share of the votes cast. Default: 0.5.",
         derived=True,
         ge=0,
         lt=1,
@@ -21,19 +21,19 @@ class VoteSettings(Settings):
     )
     copied_votes: bool = setting(
         False,
-        "Let an answer vote even if it is a number from the question. Default: from 1B parameters.",
+        "Let a number from the question vote even if it is neither boxed nor worked out. Default: off.",
         derived=True,
         expert=True,
     )
     check_working: bool = setting(
         True,
-        "An answer gets two votes if its arithmetic is right, and none if wrong. Default: below 1B parameters.",
+        "Right arithmetic has two votes, and a slip has one for its true result. Default: on.",
         derived=True,
         expert=True,
     )
     frontier: float = setting(
         0.5,
-        "Train on groups whose agreement is within this of 0.5. 0.5 is off. Default: by method and size.",
+        "Train on groups whose agreement is within this of 0.5. 0.5 is off. Default: by method.",
         derived=True,
         ge=0,
         le=0.5,

@@ -97,7 +97,9 @@ class Goldilocks(Picker):
 
     def _is_signal_scarce(self) -> bool:
         recent = [outcome.spread > 0 for outcome in list(self.replay)[-WATCHED_GROUPS:]]
-        return len(recent) == WATCHED_GROUPS and statistics.fmean(recent) <= SCARCE_SIGNAL
+        return (
+            len(recent) == min(WATCHED_GROUPS, self.settings.replay_size) and statistics.fmean(recent) <= SCARCE_SIGNAL
+        )
 
     def _outcome(self, group: Group) -> Outcome:
         """For rewards other than 0 and 1, the success rate is that of a coin with the same spread."""

@@ -11,7 +11,7 @@ class RetrievalSettings(Settings):
     selector: Literal["sift", "nearest", "random"] = setting("sift", "How tasks are chosen for the targets.")
     embedder: PathText = setting(
         EMBEDDING_MODEL,
-        "A sentence-embedding model, or 'policy' for the model's own last-token state. Default: by model.",
+        "A sentence-embedding model, or 'policy' for the model's own last-token state. Default: all-MiniLM-L6-v2.",
         derived=True,
         path=lambda name: "" if name == "policy" else name,
     )

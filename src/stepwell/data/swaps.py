@@ -75,7 +75,4 @@ class Swaps:
             value = found[2] or found[3]
             return found[0].removesuffix(value + found[0][-1]) + new[value] + found[0][-1] if value in new else found[0]
 
-        *earlier, last = task.messages or [{"content": ""}]
-        question = swapped(task.question)
-        messages = task.messages and (*earlier, last | {"content": last["content"].replace(task.question, question)})
-        return replace(task, question=question, messages=messages, answer=_SLOT.sub(in_slot, str(task.answer)))
+        return replace(task.asking(swapped(task.question)), answer=_SLOT.sub(in_slot, str(task.answer)))
