@@ -125,14 +125,23 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.mark.parametrize(("minutes", "brief", "wins"), [(20, 16, True), (20, 10**6, False), (3000, 16, False)])
-def test_with_time_for_few_steps_brief_replies_may_trail_if_some_are_right(raced, clock, minutes, brief, wins):
-    def reply(prompt):
-        words, one_in = ("", brief) if BRIEFLY in prompt else ("Well now. " * 7, 8)
-        clock.now += 0.1 + len(words) / 100
-        return f"{words}It comes to {0 if result_of(prompt) % one_in else result_of(prompt)}"
+@pytest.mark.parametrize(("few_steps", "right", "wins"), [(10**6, 1, True), (10**6, 0, False), (1, 1, False)])
+def test_with_time_for_few_steps_brief_replies_may_trail_if_some_are_right(
+    raced, clock, monkeypatch, few_steps, right, wins
+):
+    monkeypatch.setattr("stepwell.methods.fair_start.race.FEW_STEPS", few_steps)
+    asked = []
 
-    run = raced(SUMS, reply, max_new_tokens=None, minutes=minutes, prompts_per_step=8, group_size=8)
+    def reply(prompt):
+        clock.now += 1
+        result = result_of(prompt)
+        if result not in asked:
+            asked.append(result)
+        if BRIEFLY in prompt:
+            return f"It comes to {result if result in asked[:right] else 0}"
+        return f"{'Well now. ' * 7}It comes to {result if result in asked[0:16:6] else 0}"
+
+    run = raced(SUMS, reply, max_new_tokens=None, minutes=3000)
     assert (run.config.get("instruction") == BRIEFLY) == wins
 
 

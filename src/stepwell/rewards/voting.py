@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from stepwell.core import Group, Rollout, Task
 from stepwell.grading.blocs import leaders_of
@@ -103,5 +104,8 @@ class Voting:
 
 def final_ballots(group: Group, answer_format: AnswerFormat, *, checked: bool) -> tuple[list[str | None], list[int]]:
     """For an answer that goes to the user. Some copies are right, and a doubtful answer is better than none."""
-    ballots, weights = Voting(answer_format, check_working=checked).weighed(group)
-    return (ballots, weights) if any(weights) else Voting(answer_format).weighed(group)
+    voting, plain = Voting(answer_format, check_working=checked), Voting(answer_format).weighed(group)
+    ballots, weights = voting.weighed(group)
+    usual = majority(*plain)
+    is_overruled = usual.share > 0.5 and not any(compress(voting.ballots(group), usual.agrees))
+    return plain if is_overruled or not any(weights) else (ballots, weights)
