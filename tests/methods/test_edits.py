@@ -131,7 +131,7 @@ def test_ttcs_edits_what_it_can_and_teaches_results_that_no_reply_had(scripted, 
     run = settings["out"]
     variants = {row["id"]: row for row in tiny.lines(run / "variants.jsonl")}
     tried = [line for line in tiny.lines(run / "rollouts.jsonl") if line["id"] in variants]
-    assert min(line["step"] for line in tried) > 4
+    assert len(tried) >= 8
     for line in tried:
         assert line["question"] != variants[line["id"]]["parent"]
         assert variants[line["id"]]["reward"] == 0 == sum(line["rewards"])

@@ -15,22 +15,25 @@ from stepwell.methods.synthesis.edits import NUMBER_EDITS, SWAP, SWAPPED_KINDS, 
 from stepwell.methods.synthesis.settings import PhaseSettings, VariantRewardSettings
 from stepwell.methods.synthesis.variants import Variant, VariantReward
 from stepwell.methods.voting.frontier import Frontier
-from stepwell.methods.voting.scorer import VotedTask, label_of
+from stepwell.methods.voting.scorer import VotedTask, voting_rule
 from stepwell.methods.voting.settings import VoteSettings
 
 ITERATION_STEPS = 4
-"""Edits cost nothing, so a pool can soon take in the latest votes."""
+FIRST_VOTES, MOST_LABELLED, LABELLED_AT_ONCE = 16, 256, 32
 REMEMBERED = 16
 """An edit is judged by so many of its latest variants, since the solver changes."""
 
 Parent = tuple[str, str, str]
-"""A target's label, with a reply that bears it out and that reply's own answer."""
+"""A target's label. If it can be edited by its working, also a reply that shows that, and the reply's own answer."""
 Entry = tuple[int, int | None, str]
 """A target's place. For a variant of it, also the variant's place and its label."""
 
 
 class Edited(Frontier):
-    """Parents are targets that a vote has labelled, so the first iteration has no variants."""
+    """The starting model votes on the targets once, and those labels stay.
+
+    Later votes would drift towards the commonest calculation, and every variant would carry that further.
+    """
 
     def __init__(self, context: Context, picker: MakePicker) -> None:
         config = context.config
@@ -38,7 +41,9 @@ class Edited(Frontier):
         self.context, self.targets = context, context.targets
         self.reward = VariantReward("ttcs", config.part(VariantRewardSettings))
         self._real = Uniform(self.targets, derive_seed(config.seed, "real"))
-        self._places = {task.key: place for place, task in enumerate(self.targets) if can_be_edited(task)}
+        rng = random.Random(derive_seed(config.seed, "labelled"))
+        count = min(len(self.targets), MOST_LABELLED, config.steps * config.prompts_per_step)
+        self._unlabelled = rng.sample(range(len(self.targets)), count)
         self._parents: dict[int, Parent] = {}
         self._variants: list[Variant] = []
         self._pool: list[Entry] = []
@@ -46,6 +51,8 @@ class Edited(Frontier):
         self._synthetic_share: float | None = None
 
     def side_step(self) -> str | None:
+        if self._unlabelled:
+            return self._label_some()
         if self._iteration > self._solver_steps // ITERATION_STEPS:
             return None
         self._iteration += 1
@@ -62,8 +69,31 @@ class Edited(Frontier):
         self.picker.restart(self._pool_tasks())
         return f"iteration {self._iteration}, a pool of {len(variants)} variants and {len(real)} targets"
 
+    def _label_some(self) -> str:
+        config, places = self.context.config, self._unlabelled[:LABELLED_AT_ONCE]
+        settings, seed = config.part(VoteSettings), derive_seed(config.seed, "labels", len(self._unlabelled))
+        groups = self.context.ask([self.targets[place] for place in places], settings.votes or FIRST_VOTES, seed)
+        for place, group in zip(places, groups, strict=True):
+            vote = voting_rule(config)(group)
+            if vote.answer and vote.count >= settings.min_votes:
+                self._parents[place] = self._as_parent(group, vote.answer)
+        del self._unlabelled[: len(places)]
+        return f"votes have labelled {len(self._parents)} targets, and {len(self._unlabelled)} are still to be asked"
+
+    def _as_parent(self, group: Group, label: str) -> Parent:
+        task = group.task
+        for rollout in group.rollouts if task.kind == "math" else ():
+            reply, stated = own_words(task, rollout), stated_answer(task, rollout, self.context.config.answer_format)
+            if stated and working_for(label, task.question, reply, stated):
+                return label, reply, str(stated)
+        return label, "", ""
+
     def _new_variants(self, count: int, rng: random.Random) -> list[Entry]:
-        labelled = {place: replace(self.targets[place], answer=own[0]) for place, own in sorted(self._parents.items())}
+        labelled = {
+            place: replace(self.targets[place], answer=label)
+            for place, (label, reply, _) in self._parents.items()
+            if can_be_edited(self.targets[place]) and (reply or self.targets[place].kind in SWAPPED_KINDS)
+        }
         swaps = Swaps([task for task in labelled.values() if task.kind in SWAPPED_KINDS])
         entries: list[Entry] = []
         for place in (rng.sample(list(labelled), len(labelled)) * count)[:count]:
@@ -98,37 +128,27 @@ class Edited(Frontier):
         return fmean([1.0, *earned[-REMEMBERED:]]) ** 2
 
     def _pool_tasks(self) -> list[Task]:
-        def voted(parent: Task, variant: Variant, label: str) -> Task:
-            task = replace(parent.asking(str(variant.question)), id=variant.id)
-            return VotedTask(**{field.name: getattr(task, field.name) for field in fields(Task)}, label=label)
+        return [self._task(*entry) for entry in self._pool]
 
-        return [
-            self.targets[place] if index is None else voted(self.targets[place], self._variants[index], label)
-            for place, index, label in self._pool
-        ]
+    def _task(self, place: int, index: int | None, label: str) -> Task:
+        task = self.targets[place]
+        if index is not None:
+            task = replace(task.asking(str(self._variants[index].question)), id=self._variants[index].id)
+        elif place in self._parents:
+            label = self._parents[place][0]
+        else:
+            return task
+        return VotedTask(**{field.name: getattr(task, field.name) for field in fields(Task)}, label=label)
 
     def observe(self, groups: Sequence[Group]) -> None:
         super().observe(groups)
         self._solver_steps += 1
-        by_id = {self._variants[index].id: self._variants[index] for _, index, _ in self._pool if index is not None}
+        pooled = zip(self.picker.tasks, self._pool, strict=True)
+        variants = {task.key: self._variants[index] for task, (_, index, _) in pooled if index is not None}
         for group in groups:
-            if isinstance(group.task, VotedTask):
-                self.reward.score(by_id[group.task.id], fmean(group.rewards or [0]))
-            elif group.task.key in self._places and (parent := self._as_parent(group)):
-                self._parents[self._places[group.task.key]] = parent
-        self._synthetic_share = fmean([isinstance(group.task, VotedTask) for group in groups] or [0])
-
-    def _as_parent(self, group: Group) -> Parent | None:
-        task, config = group.task, self.context.config
-        if not (label := label_of(group, config)):
-            return None
-        if task.kind in SWAPPED_KINDS:
-            return label, "", ""
-        for rollout in group.rollouts:
-            reply, stated = own_words(task, rollout), stated_answer(task, rollout, config.answer_format) or ""
-            if working_for(label, task.question, reply, stated):
-                return label, reply, str(stated)
-        return None
+            if variant := variants.get(group.task.key):
+                self.reward.score(variant, fmean(group.rewards or [0]))
+        self._synthetic_share = fmean([group.task.key in variants for group in groups] or [0])
 
     def metrics(self) -> Metrics:
         own = {"iteration": self._iteration, "parents": len(self._parents), "synthetic_share": self._synthetic_share}
@@ -141,6 +161,7 @@ class Edited(Frontier):
         return super().state_dict() | {
             "real": self._real.state_dict(),
             "parents": self._parents,
+            "unlabelled": self._unlabelled,
             "variants": [asdict(variant) for variant in self._variants],
             "pool": self._pool,
             "counts": (self._iteration, self._solver_steps),
@@ -148,7 +169,7 @@ class Edited(Frontier):
 
     def load_state_dict(self, state: State) -> None:
         self._real.load_state_dict(state["real"])
-        self._parents, self._pool = state["parents"], state["pool"]
+        self._parents, self._unlabelled, self._pool = state["parents"], state["unlabelled"], state["pool"]
         self._variants = [Variant(**row) for row in state["variants"]]
         self._iteration, self._solver_steps = state["counts"]
         self.picker.restart(self._pool_tasks())
