@@ -8,6 +8,7 @@ The folder holds the files named below.
 import argparse
 import gzip
 import json
+import random
 import shutil
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from stepwell.data.settings import DataSettings
 WORD_PROBLEMS = ("singleop.jsonl.gz", "svamp.json.gz", "multiarith.jsonl.gz")
 CODE_PROBLEMS, OTHER_CODE_PROBLEMS = "mbpp.jsonl.gz", "HumanEval.jsonl.gz"
 LONGEST_SOLUTION = 180
-HELD_OUT = 300
+HELD_OUT, FEW_TARGETS = 300, 60
 
 Splits = dict[str, list[dict[str, Any]]]
 
@@ -47,6 +48,7 @@ def word_problems(folder: Path, development: int = 100, held_out: int = HELD_OUT
     copies = copies_of(tasks, chooses + held)
     corpus = without_questions([task for index, task in enumerate(tasks) if index not in copies], chooses + held)
     splits = {"within-reach": _from_singleop(corpus), "too-hard": corpus, "development": chooses, "held-out": held}
+    splits["few-targets"] = random.Random(0).sample(held, min(FEW_TARGETS, len(held)))
     return {name: [_row(task) for task in own] for name, own in splits.items()}
 
 

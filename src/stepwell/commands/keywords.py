@@ -181,7 +181,7 @@ class TrainKeywords(TypedDict, total=False):
     unconfined_code: bool | None
     usual_instruction: bool | None
     validation: int | None
-    variants: Literal["auto", "edited", "written"] | None
+    variants: Literal["edited", "written"] | None
     vllm_args: Mapping[str, Any] | str | None
     vllm_key_env: str | None
     vllm_url: str | None

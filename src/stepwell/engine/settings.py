@@ -80,7 +80,7 @@ class UpdateSettings(Settings):
         "weighted", "Weight the KL term by the probability ratio, as TRL does, or leave it as in the papers."
     )
     mini_batches: int = setting(
-        4, "Optimizer updates for each step's groups. Default: 4, or 1 with sft and votes.", derived=True, ge=1
+        4, "Optimizer updates for each step's groups. Default: 4, or 1 with sft and most votes.", derived=True, ge=1
     )
     micro_batch_tokens: int = setting(
         768,

@@ -30,6 +30,8 @@ class Method:
     settings: tuple[type[Settings], ...] = ()
     defaults: tuple[Callable[[RunConfig, "Method", ModelFacts], RunConfig], ...] = ()
     """Each is given the whole method. Of two that derive one setting, the later decides."""
+    choices: tuple[Callable[[RunConfig, Problems], RunConfig], ...] = ()
+    """Defaults that follow from the problems. They come before those that follow from the model."""
     preparations: tuple[Callable[[RunConfig, "Method", Problems], Problems], ...] = ()
     """Checks and changes of the problems, before the model loads."""
     sections: tuple[Section, ...] = ()
@@ -49,6 +51,11 @@ class Method:
         for derive in reversed(self.defaults):
             config = derive(config, self, model)
         return config.resolved(model)
+
+    def fitted(self, config: RunConfig, problems: Problems) -> RunConfig:
+        for choose in self.choices:
+            config = choose(config, problems)
+        return config
 
     def prepared(self, config: RunConfig, problems: Problems) -> Problems:
         for prepare in self.preparations:

@@ -32,12 +32,13 @@ class Job:
         method = find_method(config.method, self.picker)
         config = without_idle(config, method, self.stated)
         if self.problems:
-            return config, method, self.problems
+            return method.fitted(config, self.problems), method, self.problems
         check_inputs(config, method)
         votes, needs_corpus = key = method.votes, method.needs_corpus
         if key not in self._split:
             self._split[key] = problems_of(self.inputs, config, self.grader, votes=votes, needs_corpus=needs_corpus)
-        return config, method, method.prepared(config, first(self._split[key]))
+        problems = method.prepared(config, first(self._split[key]))
+        return method.fitted(config, problems), method, problems
 
 
 Load = Callable[[RunConfig, Method, Problems], Recipe]

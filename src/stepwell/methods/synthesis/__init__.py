@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Literal
 
 from stepwell.core import Curriculum, ModelFacts
-from stepwell.loop import Context, CurriculumContext, MakePicker, Method, RunConfig
-from stepwell.methods.synthesis.edited import Edited
+from stepwell.loop import Context, CurriculumContext, MakePicker, Method, Problems, RunConfig
+from stepwell.loop.config import MINI_BATCHES
+from stepwell.methods.synthesis.edited import MOST_LABELLED, Edited
 from stepwell.methods.synthesis.edits import can_be_edited
 from stepwell.methods.synthesis.report import SECTION
 from stepwell.methods.synthesis.settings import (
@@ -40,9 +41,18 @@ def _wants_a_writer(config: RunConfig) -> bool:
     return "solver_steps" in given or any(given.get(name, value) != value for name, value in usual.items())
 
 
+def _choose_variants(config: RunConfig, problems: Problems) -> RunConfig:
+    targets = problems.targets
+    can_edit = 2 * sum(map(can_be_edited, targets)) >= len(targets)
+    config = config.by_default(variants="edited" if can_edit and not _wants_a_writer(config) else "written")
+    if config.part(PhaseSettings).variants == "edited" and len(targets) <= MOST_LABELLED:
+        # Labels that are fixed can't drift, so they bear as many updates as answers do.
+        return config.by_default(mini_batches=min(MINI_BATCHES, config.prompts_per_step))
+    return config
+
+
 def _ttcs_defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    variants = "written" if _wants_a_writer(config) else "either"
-    config = config.by_default(variants=variants, check_variants=True, frontier=0.5, solver_steps=15)
+    config = config.by_default(check_variants=True, frontier=0.5, solver_steps=15)
     # Without a filter, no group needs replacing, so a phase uses only its share of variants.
     phases = config.part(PhaseSettings)
     used = 1 - phases.real_share if config.part(VoteSettings).frontier == 0.5 else 1
@@ -56,25 +66,21 @@ def _rzero_defaults(config: RunConfig, method: Method, model: ModelFacts) -> Run
     return _synthesizer_defaults(config, model)
 
 
-def _edits(context: Context) -> bool:
-    variants = context.config.part(PhaseSettings).variants
-    if variants == "either":
-        return 2 * sum(map(can_be_edited, context.targets)) >= len(context.targets)
-    return variants == "edited"
-
-
 def _synthesized(base: Method, name: Literal["ttcs", "rzero"]) -> Method:
     def source(context: CurriculumContext, picker: MakePicker) -> Curriculum:
         from stepwell.methods.synthesis.source import CoEvolving
 
         assert isinstance(context, Context)  # No other trainer takes a method that votes.
-        return Edited(context, picker) if name == "ttcs" and _edits(context) else CoEvolving(context, picker, name)
+        if name == "ttcs" and context.config.part(PhaseSettings).variants == "edited":
+            return Edited(context, picker)
+        return CoEvolving(context, picker, name)
 
     return replace(
         base,
         source=source,
         settings=(*base.settings, PhaseSettings, SynthesizerSettings, VariantRewardSettings, SynthesisPromptSettings),
         defaults=(*base.defaults, _ttcs_defaults if name == "ttcs" else _rzero_defaults),
+        choices=(_choose_variants,) if name == "ttcs" else (),
         sections=(SECTION, *base.sections),
     )
 

@@ -11,8 +11,8 @@ TOPIC = "The synthesizer"
 
 class PhaseSettings(Settings):
     topic = TOPIC
-    variants: Literal["either", "edited", "written"] = setting(
-        "either",
+    variants: Literal["edited", "written"] = setting(
+        "written",
         "Whether ttcs edits targets, or has a model write. Default: edited if half allow it, and no writer is set up.",
         derived=True,
     )
