@@ -86,7 +86,8 @@ RUNS = {
     "ttrl": VOTED,
     "ttcs": WRITTEN | {"synthesizer_prompt": "{question}~"},
     "rzero": WRITTEN | {"synthesizer_prompt": "~"},
-    "tarot": {"data": "code.jsonl", "measure": "mine.py:right", "reply_start": tiny.CODE_START, "max_new_tokens": 1},
+    "tarot": {"data": "code.jsonl", "measure": "mine.py:right", "reply_start": tiny.CODE_START, "max_new_tokens": 1}
+    | {"tier_policy": "adaptive"},
     "goldilocks+dapo": LABELLED | {"teacher_model": "model", "teacher": "lm", "candidates": 2},
     "mine.py:First+ttc": LABELLED | RETRIEVED,
 }

@@ -157,6 +157,7 @@ def test_pass_all_needs_every_tiered_test(tarot):
 @pytest.mark.parametrize(("least", "first"), [((4, 4, 5, 5), "basic"), ((0, 0, 2, 2), "complex")])
 def test_the_probe_chooses_and_says_why(tarot, caplog, least, first):
     caplog.set_level(logging.INFO, "stepwell")
+    tarot |= {"tier_policy": "adaptive"}
     summary = stepwell.train(**tarot | {"data": [problem(n, least) for n in range(8)], "steps": 1}, validation=0)
     [line] = tiny.lines(tarot["out"] / "metrics.jsonl")
     assert summary["probe"]["order"][0] == first
@@ -168,7 +169,7 @@ def test_the_probe_chooses_and_says_why(tarot, caplog, least, first):
 
 @pytest.mark.parametrize("method", ["tarot", "tarot+goldilocks"])
 def test_resume_is_exact(tarot, tiny_model, tmp_path, method):
-    tarot |= {"method": method, "teacher_model": tiny_model, "steps": 4, "holdout": 2}
+    tarot |= {"method": method, "teacher_model": tiny_model, "steps": 4, "holdout": 2, "tier_policy": "adaptive"}
     stepwell.train(**tarot | {"out": tmp_path / "whole"})
     stepwell.train(**tarot | {"steps": 2})
     stepwell.train(**tarot, resume=True)

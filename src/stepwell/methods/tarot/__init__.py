@@ -23,7 +23,7 @@ def _scorer(context: Context) -> Scorer:
 
 
 def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    return config.by_default(tier_policy="custom" if config.part(TarotSettings).is_customised else "adaptive")
+    return config.by_default(tier_policy="custom" if config.part(TarotSettings).is_customised else "average")
 
 
 TAROT = Method(
