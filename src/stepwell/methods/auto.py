@@ -35,7 +35,7 @@ ANSWER_SLACK = 4
 """A reply that is no more tokens longer than its answer holds no reasoning."""
 NO_ANSWERS = (
     "no answers were found, so votes stand in (--answer-column names them, if there are any). "
-    "If you only want these answered, `stepwell answer` votes with no training, and has done as well"
+    "If you only want these answered, `stepwell answer` votes with no training, and has done better"
 )
 Reasons = dict[str, str]
 """Methods to add, each with the reason."""
