@@ -11,6 +11,7 @@ from stepwell.core import Group, Rollout, StepwellError, Summary, Task, derive_s
 from stepwell.core.reward import scored
 from stepwell.core.terminal import progress_bar
 from stepwell.evaluation.scores import estimate
+from stepwell.grading.equivalence import equivalent
 from stepwell.loop import Context
 from stepwell.loop.step import group_metrics
 from stepwell.rewards.voting import Vote, Voting, final_ballots, majority
@@ -63,11 +64,12 @@ def reach(groups: Sequence[Group]) -> Summary:
     }
 
 
-def _stating(group: Group, vote: Vote) -> Group:
-    """With one reply that gives the vote's answer. A number may be a correction, which no reply gave."""
-    if group.task.kind == "math" and vote.answer and vote.answer.isdigit():
-        return Group(task=group.task, rollouts=(Rollout(text=f"\\boxed{{{vote.answer}}}"),))
-    return Group(task=group.task, rollouts=(next(compress(group.rollouts, vote.agrees), Rollout(text="")),))
+def _stating(group: Group, vote: Vote, voting: Voting) -> Group:
+    """With one reply that gives the vote's answer. That may be the correction of a slip, which no reply gave."""
+    pairs = compress(zip(group.rollouts, voting.ballots(group), strict=True), vote.agrees)
+    stating = (rollout for rollout, own in pairs if own and vote.answer and equivalent(vote.answer, own))
+    correction = Rollout(text=f"\\boxed{{{vote.answer}}}" if vote.answer else "")
+    return Group(task=group.task, rollouts=(next(stating, correction),))
 
 
 def consensus(context: Context, groups: Sequence[Group]) -> Summary:
@@ -83,7 +85,7 @@ def consensus(context: Context, groups: Sequence[Group]) -> Summary:
     if known:
         sampled, first = (scored(context.grader, [side[place] for place in known]) for side in (groups, greedy))
         votes = [majority(*final_ballots(group, form, checked=checked)) for group in sampled]
-        winners = scored(context.grader, [_stating(g, vote) for g, vote in zip(sampled, votes, strict=True)])
+        winners = scored(context.grader, [_stating(g, vote, voting) for g, vote in zip(sampled, votes, strict=True)])
         figures["answered"] = len(known)
         figures["vote"] = fmean(group.verdicts[0].solved for group in winners)
         figures["greedy"] = fmean(group.verdicts[0].solved for group in first)
