@@ -89,7 +89,7 @@ def test_only_auto_the_registry_and_the_config_know_of_several_methods():
         methods = methods_among([module_of(file), *imported(file)]) - {"grpo", "uniform"}
         if len(methods) > 1:
             known.setdefault(frozenset(methods), []).append(module_of(file))
-    extensions = [("synthesis", "voting"), ("rehearsal", "mending"), ("voting", "mending")]
+    extensions = [("synthesis", "voting"), ("rehearsal", "mending")]
     assert known.keys() == set(map(frozenset, extensions)), known
     for extension, base in extensions:
         assert methods_among(known[frozenset((extension, base))]) == {extension}

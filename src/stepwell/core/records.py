@@ -190,6 +190,8 @@ class Verdict:
     """For code, whether each test passed."""
     success: float | None = None
     """How far the task was solved, from 0 to 1, where the score is on another scale or rewards other things too."""
+    label: str | None = None
+    """The answer that a vote chose, where the task has none."""
 
     @property
     def solved(self) -> bool:

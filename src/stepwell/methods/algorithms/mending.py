@@ -5,6 +5,7 @@ learnt only from the operations that it already picks, it would soon pick the co
 """
 
 from dataclasses import replace
+from statistics import median
 from typing import TYPE_CHECKING
 
 from stepwell.core import Group, Rollout, Sample, Step
@@ -36,6 +37,14 @@ def mended_sample(group: Group, context: Context) -> Sample | None:
     return sample if verdict.solved else None
 
 
+def _with_voted_answer(group: Group) -> Group:
+    """A vote can find a result that no reply has calculated rightly."""
+    label = next((verdict.label for verdict in group.verdicts if verdict.label), None)
+    if not label or median(len(rollout.token_ids) for rollout in group.rollouts) > SHORT_REPLY:
+        return group
+    return replace(group, task=replace(group.task, answer=label))
+
+
 class Mending(Algorithm):
     name = "mending"
 
@@ -43,7 +52,8 @@ class Mending(Algorithm):
         self.context, self.is_on = context, context.config.part(AidSettings).mending
 
     def samples(self, step: Step, model: "LocalModel") -> list[Sample]:
-        mendings = ((group, mended_sample(group, self.context)) for group in (step.sampled if self.is_on else ()))
+        groups = step.sampled if self.is_on else ()
+        mendings = ((group, mended_sample(_with_voted_answer(group), self.context)) for group in groups)
         return [replace(sample, group=step.place_of(group)) for group, sample in mendings if sample]
 
 

@@ -1,7 +1,6 @@
 """TTCS with a synthesizer that only chooses among edits, by what their variants have earned."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from statistics import fmean
 
@@ -10,11 +9,10 @@ from stepwell.data.swaps import Swaps
 from stepwell.grading.extraction import own_words
 from stepwell.kinds import stated_answer
 from stepwell.loop import Context, MakePicker
-from stepwell.methods.curricula.uniform import Uniform
 from stepwell.methods.synthesis.edits import NUMBER_EDITS, SWAP, SWAPPED_KINDS, can_be_edited, edited, working_for
+from stepwell.methods.synthesis.pool import Pool
 from stepwell.methods.synthesis.settings import PhaseSettings, VariantRewardSettings
 from stepwell.methods.synthesis.variants import Variant, VariantReward
-from stepwell.methods.voting.frontier import Frontier
 from stepwell.methods.voting.scorer import VotedTask, voting_rule
 from stepwell.methods.voting.settings import VoteSettings
 
@@ -29,7 +27,7 @@ Entry = tuple[int, int | None, str]
 """A target's place. For a variant of it, also the variant's place and its label."""
 
 
-class Edited(Frontier):
+class Edited(Pool[Entry]):
     """The starting model votes on the targets once, and those labels stay.
 
     Later votes would drift towards the commonest calculation, and every variant would carry that further.
@@ -37,36 +35,28 @@ class Edited(Frontier):
 
     def __init__(self, context: Context, picker: MakePicker) -> None:
         config = context.config
-        super().__init__(picker([]), config.part(VoteSettings).frontier, config.refill_budget)
-        self.context, self.targets = context, context.targets
+        super().__init__(context, picker, config.part(VoteSettings).frontier)
+        self.targets = context.targets
         self.reward = VariantReward("ttcs", config.part(VariantRewardSettings))
-        self._real = Uniform(self.targets, derive_seed(config.seed, "real"))
         rng = random.Random(derive_seed(config.seed, "labelled"))
         count = min(len(self.targets), MOST_LABELLED, config.steps * config.prompts_per_step)
         self._unlabelled = rng.sample(range(len(self.targets)), count)
         self._parents: dict[int, Parent] = {}
         self._variants: list[Variant] = []
-        self._pool: list[Entry] = []
-        self._iteration = self._solver_steps = 0
-        self._synthetic_share: float | None = None
+        self._iteration = 0
 
     def side_step(self) -> str | None:
         if self._unlabelled:
             return self._label_some()
-        if self._iteration > self._solver_steps // ITERATION_STEPS:
+        if self._iteration > self.solver_steps // ITERATION_STEPS:
             return None
         self._iteration += 1
         config = self.context.config
-        rng, size = (
-            random.Random(derive_seed(config.seed, "edits", self._iteration)),
-            ITERATION_STEPS * config.prompts_per_step,
-        )
+        rng = random.Random(derive_seed(config.seed, "edits", self._iteration))
+        size = ITERATION_STEPS * config.prompts_per_step
         variants = self._new_variants(int(size * (1 - config.part(PhaseSettings).real_share)), rng)
-        place = {id(task): index for index, task in enumerate(self.targets)}
-        real = [(place[id(task)], None, "") for task in self._real.propose(size - len(variants))]
-        self._pool = [*variants, *real]
-        rng.shuffle(self._pool)
-        self.picker.restart(self._pool_tasks())
+        real = [(place, None, "") for place in self.next_targets(size - len(variants))]
+        self.refill([*variants, *real], rng)
         return f"iteration {self._iteration}, a pool of {len(variants)} variants and {len(real)} targets"
 
     def _label_some(self) -> str:
@@ -127,10 +117,8 @@ class Edited(Frontier):
         earned = [variant.reward for variant in self._variants if variant.reply == edit and variant.reward is not None]
         return fmean([1.0, *earned[-REMEMBERED:]]) ** 2
 
-    def _pool_tasks(self) -> list[Task]:
-        return [self._task(*entry) for entry in self._pool]
-
-    def _task(self, place: int, index: int | None, label: str) -> Task:
+    def task_of(self, entry: Entry) -> Task:
+        place, index, label = entry
         task = self.targets[place]
         if index is not None:
             task = replace(task.asking(str(self._variants[index].question)), id=self._variants[index].id)
@@ -140,37 +128,28 @@ class Edited(Frontier):
             return task
         return VotedTask(**{field.name: getattr(task, field.name) for field in fields(Task)}, label=label)
 
-    def observe(self, groups: Sequence[Group]) -> None:
-        super().observe(groups)
-        self._solver_steps += 1
-        pooled = zip(self.picker.tasks, self._pool, strict=True)
-        variants = {task.key: self._variants[index] for task, (_, index, _) in pooled if index is not None}
-        for group in groups:
-            if variant := variants.get(group.task.key):
-                self.reward.score(variant, fmean(group.rewards or [0]))
-        self._synthetic_share = fmean([group.task.key in variants for group in groups] or [0])
+    def variant_of(self, entry: Entry) -> Variant | None:
+        _, index, _ = entry
+        return None if index is None else self._variants[index]
+
+    def score(self, variant: Variant, group: Group) -> None:
+        self.reward.score(variant, fmean(group.rewards or [0]))
 
     def metrics(self) -> Metrics:
-        own = {"iteration": self._iteration, "parents": len(self._parents), "synthetic_share": self._synthetic_share}
-        return super().metrics() | own
+        return super().metrics() | {"iteration": self._iteration, "parents": len(self._parents)}
 
     def tables(self) -> Tables:
         return super().tables() | {"variants": [asdict(variant) for variant in self._variants]}
 
     def state_dict(self) -> State:
         return super().state_dict() | {
-            "real": self._real.state_dict(),
             "parents": self._parents,
             "unlabelled": self._unlabelled,
             "variants": [asdict(variant) for variant in self._variants],
-            "pool": self._pool,
-            "counts": (self._iteration, self._solver_steps),
+            "iteration": self._iteration,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._real.load_state_dict(state["real"])
-        self._parents, self._unlabelled, self._pool = state["parents"], state["unlabelled"], state["pool"]
+        self._parents, self._unlabelled, self._iteration = state["parents"], state["unlabelled"], state["iteration"]
         self._variants = [Variant(**row) for row in state["variants"]]
-        self._iteration, self._solver_steps = state["counts"]
-        self.picker.restart(self._pool_tasks())
         super().load_state_dict(state)

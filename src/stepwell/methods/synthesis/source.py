@@ -9,11 +9,11 @@ from typing import Literal
 from stepwell.core import Group, Metrics, State, Tables, Task, derive_seed
 from stepwell.data.overlap import question_key
 from stepwell.loop import Context, MakePicker
-from stepwell.methods.curricula.uniform import Uniform
+from stepwell.methods.synthesis.pool import Pool
 from stepwell.methods.synthesis.settings import PhaseSettings
 from stepwell.methods.synthesis.synthesizer import Synthesizer
 from stepwell.methods.synthesis.variants import Variant
-from stepwell.methods.voting.frontier import Frontier, on_frontier
+from stepwell.methods.voting.frontier import on_frontier
 from stepwell.methods.voting.scorer import VotedTask
 from stepwell.methods.voting.settings import VoteSettings
 
@@ -21,25 +21,21 @@ from stepwell.methods.voting.settings import VoteSettings
 Entry = tuple[str, int, str | None]
 
 
-class CoEvolving(Frontier):
+class CoEvolving(Pool[Entry]):
     """An iteration is the synthesizer's steps, a fresh pool of questions, and the solver's steps on that pool."""
 
     def __init__(self, context: Context, picker: MakePicker, method: Literal["ttcs", "rzero"]) -> None:
-        self.context, self.settings = context, context.config.part(PhaseSettings)
+        self.settings = context.config.part(PhaseSettings)
         self.frontier = context.config.part(VoteSettings).frontier
         # R-Zero filters its pool beforehand, and TTCS each group as it comes.
-        super().__init__(picker([]), self.frontier if method == "ttcs" else 0.5, context.config.refill_budget)
+        super().__init__(context, picker, self.frontier if method == "ttcs" else 0.5)
         self.synthesizer = Synthesizer(context, method)
-        self._real = Uniform(context.targets, derive_seed(context.config.seed, "real"))
-        self._pool: list[Entry] = []
         self._pools_made = 0
-        self._solver_steps = 0
-        self._synthetic_share: float | None = None
 
     def side_step(self) -> str | None:
         s, synthesizer = self.settings, self.synthesizer
         steps = synthesizer.settings.synthesizer_steps
-        iteration = self._solver_steps // s.solver_steps + 1
+        iteration = self.solver_steps // s.solver_steps + 1
         if self._pools_made == iteration:
             return None
         taken = len(synthesizer.steps) - (iteration - 1) * steps
@@ -55,29 +51,28 @@ class CoEvolving(Frontier):
         self._make_pool(iteration)
         if s.phase_reset:
             self.context.learner.begin_phase()
-        synthetic = sum(kind == "variant" for kind, _, _ in self._pool)
-        return f"iteration {iteration}, a pool of {synthetic} variants and {len(self._pool) - synthetic} targets"
+        synthetic = sum(kind == "variant" for kind, _, _ in self.entries)
+        return f"iteration {iteration}, a pool of {synthetic} variants and {len(self.entries) - synthetic} targets"
 
     def _make_pool(self, iteration: int) -> None:
         s, synthesizer = self.settings, self.synthesizer
         first = len(synthesizer.variants)
         fresh = self._distinct(synthesizer.write_pool(s.pool_size, iteration))
+        pool: list[Entry]
         if synthesizer.guided:
             fresh = self._checked(fresh) if s.check_variants else fresh
-            place = {id(task): index for index, task in enumerate(self.context.targets)}
-            real = self._real.propose(math.ceil(s.pool_size * s.real_share / (1 - s.real_share)))
-            self._pool = [("variant", first + index, None) for index in fresh]
-            self._pool += [("target", place[id(task)], None) for task in real]
+            real = self.next_targets(math.ceil(s.pool_size * s.real_share / (1 - s.real_share)))
+            pool = [("variant", first + index, None) for index in fresh]
+            pool += [("target", place, None) for place in real]
         else:
             votes = synthesizer.measure(list(fresh.values()))
-            self._pool = [
+            pool = [
                 ("variant", first + index, vote.answer)
                 for index, variant in fresh.items()
                 if (vote := votes[variant.question or ""]).answer and on_frontier(vote.share, self.frontier)
             ]
-        random.Random(derive_seed(self.context.config.seed, "pool", iteration)).shuffle(self._pool)
+        self.refill(pool, random.Random(derive_seed(self.context.config.seed, "pool", iteration)))
         self._pools_made = iteration
-        self.picker.restart(self._pool_tasks())
 
     def _checked(self, variants: dict[int, Variant]) -> dict[int, Variant]:
         """A question that makes no sense splits the vote."""
@@ -93,32 +88,26 @@ class CoEvolving(Frontier):
                 kept[index] = variant
         return kept
 
-    def _pool_tasks(self) -> list[Task]:
-        def task(kind: str, index: int, label: str | None) -> Task:
-            if kind == "target":
-                return self.context.targets[index]
-            plain = self.synthesizer.variants[index].task()
-            return plain if label is None else VotedTask(id=plain.id, question=plain.question, label=label)
+    def task_of(self, entry: Entry) -> Task:
+        kind, index, label = entry
+        if kind == "target":
+            return self.context.targets[index]
+        plain = self.synthesizer.variants[index].task()
+        return plain if label is None else VotedTask(id=plain.id, question=plain.question, label=label)
 
-        return [task(*entry) for entry in self._pool]
+    def variant_of(self, entry: Entry) -> Variant | None:
+        kind, index, _ = entry
+        return self.synthesizer.variants[index] if kind == "variant" else None
 
-    def observe(self, groups: Sequence[Group]) -> None:
-        super().observe(groups)
-        self._solver_steps += 1
-        pooled = zip(self.picker.tasks, self._pool, strict=True)
-        variants = {task.key: self.synthesizer.variants[i] for task, (kind, i, _) in pooled if kind == "variant"}
-        for group in groups:
-            if (variant := variants.get(group.task.key)) and variant.consistency is None:
-                self.synthesizer.reward.score(variant, self.synthesizer.voting(group).share)
-        gates = (self.admit, *self.context.gates)
-        admitted = [group.task.key in variants for group in groups if all(gate(group) for gate in gates)]
-        self._synthetic_share = fmean(admitted) if admitted else None
+    def score(self, variant: Variant, group: Group) -> None:
+        if variant.consistency is None:
+            self.synthesizer.reward.score(variant, self.synthesizer.voting(group).share)
 
     def metrics(self) -> Metrics:
         latest = [line for line in self.synthesizer.steps if line["iteration"] == self._pools_made]
         return (
             super().metrics()
-            | {"iteration": self._pools_made, "synthetic_share": self._synthetic_share}
+            | {"iteration": self._pools_made}
             | {
                 f"synthesizer_{name}": fmean(line[name] for line in latest) if latest else None
                 for name in ("reward", "valid_share", "frontier_share")
@@ -129,17 +118,9 @@ class CoEvolving(Frontier):
         return super().tables() | self.synthesizer.tables()
 
     def state_dict(self) -> State:
-        return super().state_dict() | {
-            "synthesizer": self.synthesizer.state_dict(),
-            "real": self._real.state_dict(),
-            "pool": self._pool,
-            "pools_made": self._pools_made,
-            "solver_steps": self._solver_steps,
-        }
+        return super().state_dict() | {"synthesizer": self.synthesizer.state_dict(), "pools_made": self._pools_made}
 
     def load_state_dict(self, state: State) -> None:
         self.synthesizer.load_state_dict(state["synthesizer"])
-        self._real.load_state_dict(state["real"])
-        self._pool, self._pools_made, self._solver_steps = state["pool"], state["pools_made"], state["solver_steps"]
-        self.picker.restart(self._pool_tasks())
+        self._pools_made = state["pools_made"]
         super().load_state_dict(state)

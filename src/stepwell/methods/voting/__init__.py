@@ -10,7 +10,6 @@ from stepwell.loop.settings import RefillSettings
 from stepwell.methods.voting.audit import VoteAudit
 from stepwell.methods.voting.frontier import Frontier
 from stepwell.methods.voting.guard import Guard, resume_hint
-from stepwell.methods.voting.mending import VotedMending
 from stepwell.methods.voting.report import SECTION
 from stepwell.methods.voting.scorer import MajorityScorer
 from stepwell.methods.voting.settings import GuardSettings, VoteSettings
@@ -60,7 +59,6 @@ def _targets(context: CurriculumContext, picker: MakePicker) -> Curriculum:
 
 VOTING = Method(
     scorer=MajorityScorer,
-    algorithms=(VotedMending,),
     hooks=(Guard, VoteAudit),
     settings=(VoteSettings, GuardSettings, RefillSettings),
     defaults=(_defaults,),

@@ -30,14 +30,6 @@ def is_decided(vote: Vote, settings: VoteSettings) -> bool:
     return vote.count >= settings.min_votes and vote.support > settings.min_share * vote.cast
 
 
-def label_of(group: Group, config: RunConfig) -> str | None:
-    """By the group's own vote, unless it was fixed before."""
-    if isinstance(group.task, VotedTask):
-        return group.task.label
-    vote = voting_rule(config)(group)
-    return vote.answer if is_decided(vote, config.part(VoteSettings)) else None
-
-
 class MajorityScorer(Scorer):
     """The steps before a switch of sources have references, and go to the grader."""
 
@@ -66,13 +58,15 @@ class MajorityScorer(Scorer):
 
     def _by_vote(self, group: Group) -> list[Verdict]:
         ballots = self.voting.ballots(group)
+        label: str | None
         if isinstance(group.task, VotedTask):
             label = group.task.label
-            agrees = [ballot is not None and equivalent(label, ballot) for ballot in ballots]
+            agrees = [ballot is not None and equivalent(group.task.label, ballot) for ballot in ballots]
             outcome = f"the label is {label!r:.80}"
         else:
             vote = self.voting(group)
             decided = is_decided(vote, self.settings)
+            label = vote.answer if decided else None
             # A slip's vote counts for the true result, but the slip earns nothing.
             agrees = [decided and own is not None and agreed for own, agreed in zip(ballots, vote.agrees, strict=True)]
             outcome = f"{vote.count} of {len(ballots)} say {vote.answer!r:.80}" if decided else "no majority"
@@ -81,6 +75,7 @@ class MajorityScorer(Scorer):
                 score=float(agreed),
                 reason=f"voted {ballot!r:.80}; {outcome}" if ballot else "no vote",
                 well_formed=ballot is not None,
+                label=label,
             )
             for ballot, agreed in zip(ballots, agrees, strict=True)
         ]
