@@ -32,6 +32,19 @@ def test_nothing_is_swapped_where_another_value_may_follow_from_it():
     assert [Swaps(tasks).variant(task, random.Random(0)) for task in tasks] == tasks
 
 
+def test_a_value_stays_with_its_own_function():
+    things = {"rate": ("novel", "essay", "poem"), "screen": ("film", "cartoon", "trailer")}
+    tasks = [
+        Task(id=thing, question=f"That {thing}", answer=json.dumps([{"name": name, "arguments": {"thing": thing}}]))
+        for name, own in things.items()
+        for thing in own
+    ]
+    swaps, rng = Swaps(tasks), random.Random(0)
+    for place, task in enumerate(tasks):
+        same = tasks[:3] if place < 3 else tasks[3:]
+        assert {swaps.variant(task, rng).answer for _ in range(30)} == {other.answer for other in same}
+
+
 def test_auto_imitates_variants_of_a_small_file(scripted_run):
     rows = [{"question": task.question, "answer": json.loads(task.answer)} for task in tasks_of(FORMS["json"])]
     run = scripted_run(rows, lambda _: "no", steps=3, max_new_tokens=99)

@@ -13,6 +13,8 @@ COPIED_SHARE = 0.8
 ROWS_PER_CLASS = 3
 # A key or an argument in JSON, or a comparison in SQL, with its text or number.
 _SLOT = re.compile(r"""(\w+)"?\s*[:=]\s*(?:"([^"\\]+)"|'([^'\\]+)'(?!')|(-?[\d.]+))""")
+Class = frozenset[tuple[str, str]]
+"""What an answer has decided and not copied, such as its intent or its function."""
 
 
 def _slots(task: Task) -> list[tuple[str, str]]:
@@ -23,21 +25,35 @@ def _whole(values: Sequence[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(values, key=len, reverse=True)))})(?!\w)")
 
 
+def _stands_in(task: Task, value: str) -> bool:
+    return bool(_whole([value]).search(task.question))
+
+
 class Swaps:
     def __init__(self, tasks: Sequence[Task]) -> None:
         found: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
         for task in tasks:
             for slot, value in _slots(task):
-                found[slot].append((value, bool(_whole([value]).search(task.question))))
-        self.values: dict[str, list[str]] = {}
-        self._derived = set()
-        """Slots that may follow from another, as a country does from a city. Their tasks are left as they are."""
+                found[slot].append((value, _stands_in(task, value)))
+        self._copied, self._derived = set(), set()
+        """A derived slot may follow from another, as a country does from a city. Its tasks are left as they are."""
         for slot, uses in found.items():
-            copied = [value for value, is_copied in uses if is_copied]
-            if len(copied) >= COPIED_SHARE * len(uses):
-                self.values[slot] = sorted({value for value in copied if not {'"', "'"} & set(value)})
+            if sum(is_copied for _, is_copied in uses) >= COPIED_SHARE * len(uses):
+                self._copied.add(slot)
             elif len({value for value, _ in uses}) > max(1, len(uses) / ROWS_PER_CLASS):
                 self._derived.add(slot)
+        self._values: defaultdict[tuple[Class, str], set[str]] = defaultdict(set)
+        for task in tasks:
+            for slot, value in _slots(task):
+                if slot in self._copied and _stands_in(task, value) and not {'"', "'"} & set(value):
+                    self._values[self._class_of(task), slot].add(value)
+
+    def _class_of(self, task: Task) -> Class:
+        return frozenset(pair for pair in _slots(task) if pair[0] not in self._copied and pair[0] not in self._derived)
+
+    def _choices(self, task: Task, slot: str) -> list[str]:
+        """Only from rows of the same class: another intent's or function's value might call for that one."""
+        return sorted(self._values.get((self._class_of(task), slot), ()))
 
     def swappable(self, task: Task) -> dict[str, str]:
         """The slot of each value that stands once in the question, and inside no other value."""
@@ -61,10 +77,11 @@ class Swaps:
                 is_quoted and not overlaps and len(pattern.findall(task.question)) == 1 and not pattern.search(earlier)
             )
 
-        return {value: slot for slot, value in slots if len(self.values.get(slot, ())) > 1 and is_apart(value)}
+        return {value: slot for slot, value in slots if len(self._choices(task, slot)) > 1 and is_apart(value)}
 
     def variant(self, task: Task, rng: random.Random) -> Task:
-        if not (new := {value: rng.choice(self.values[slot]) for value, slot in self.swappable(task).items()}):
+        new = {value: rng.choice(self._choices(task, slot)) for value, slot in self.swappable(task).items()}
+        if not new:
             return task
         pattern = _whole(list(new))
 
