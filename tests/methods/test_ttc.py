@@ -16,6 +16,7 @@ from stepwell.data.settings import DataSettings
 from stepwell.evaluation.intervals import latent_improvement
 from stepwell.methods.curricula.ttc import store
 from stepwell.methods.curricula.ttc.embedders import PolicyEmbedder, description
+from stepwell.methods.curricula.ttc.retriever import Retriever
 from stepwell.methods.curricula.ttc.source import achievable, updated_estimates
 
 TARGETS = [{"question": "What is 1000000 + 3?", "answer": 1000003}, {"question": "Name the colour", "answer": "red"}]
@@ -63,6 +64,26 @@ def test_resume_is_exact_and_target_answers_change_nothing(ttc, tiny_model, tmp_
     assert set(questions(ttc["out"])) <= set(questions(ttc["out"], "curriculum"))
     starts = {line["from_step"] for line in tiny.lines(ttc["out"] / "curriculum.jsonl")}
     assert starts == ({1, 3, 5, 7} if "reselect_every" in settings else {1})
+
+
+def test_auto_probes_races_and_imitates_only_what_is_retrieved(scripted_run, monkeypatch):
+    sums = [Task(id=f"sum {n}", question=f"{n + 100}+2?", answer=str(n + 102)) for n in range(30)]
+    places = [Task(id=f"place {n}", question=f"Go {n}", kind="json", answer=f'{{"to": {n}}}') for n in range(30)]
+    monkeypatch.setattr(Retriever, "pick", lambda *_: [*range(30, 40), 30, 0])
+    run = scripted_run(sums + places, lambda _: "no", targets=[{"question": "Go on"}], embedder="policy", steps=2)
+    assert run.summary["method"] == "auto+ttc+imitate+uniform"
+    assert (run.config["race"], run.config["imitated_kinds"]) == (True, ["json"])
+    assert {text.removesuffix("<end>") for text in run.imitated} == {task.answer for task in places[:10]}
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, 0.1), ({"embedder": "tiny"}, 10), ({"regularization": 2}, 2)])
+def test_the_regularization_follows_the_embedder(ttc, tiny_model, monkeypatch, given, used):
+    seen = []
+    monkeypatch.setattr(Retriever, "pick", lambda self, *_: seen.append(self.settings.regularization) or [0])
+    given = {"embedder": "policy"} | given | ({"embedder": tiny_model} if "embedder" in given else {})
+    stepwell.train(**ttc | given | {"steps": 1})
+    stepwell.select(ttc["data"], TARGETS, 1, model=tiny_model, **given)
+    assert seen == [used, used]
 
 
 def test_reselection_leaves_tasks_that_proved_out_of_reach(ttc):

@@ -42,6 +42,7 @@ def select(data: Any = None, targets: Any = None, n: int | None = None, **settin
     values, objects = separate({"data": data, "targets": targets, "n": n, **settings})
     config = validated(SelectConfig, values)
     config = config.by_default(embedder="policy" if config.model else EMBEDDING_MODEL)
+    config = config.by_default(regularization=config.usual_regularization)
     if not config.data or not config.targets:
         raise InputError("Give a corpus with --data and at least one question with --targets.")
     if config.out:

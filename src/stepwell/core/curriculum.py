@@ -11,6 +11,11 @@ class Curriculum(ABC):
     refill_budget: int = 1
     """A step may sample this many times its number of prompts to replace groups that are not admitted."""
 
+    @property
+    def selected(self) -> Sequence[Task]:
+        """The part of the data that it begins with, if it leaves the rest aside."""
+        return ()
+
     @abstractmethod
     def propose(self, count: int) -> list[Task]:
         """The next `count` tasks to sample."""

@@ -62,6 +62,8 @@ class Context(CurriculumContext):
     gates: Sequence[Gate]
     plan: Plan
     extra: ExtraWork = field(default_factory=ExtraWork)
+    selected: Sequence[Task] = ()
+    """For algorithms: the part of the data that the curriculum begins with, if it leaves the rest aside."""
 
     def prompting(self, instruction: str | None, reply_start: str) -> "LocalModel":
         """The policy, asked in other words. None is the usual instruction."""

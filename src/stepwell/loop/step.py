@@ -42,8 +42,8 @@ class Trainer:
         method, context = recipe.method, recipe.context
         self.context, self.config = context, context.config
         self.scorer = method.scorer(context) if method.scorer else Scorer(context.grader)
-        self.algorithms = [make(context) for make in method.algorithms]
         self.curriculum = method.curriculum(context)
+        self.algorithms = [make(replace(context, selected=self.curriculum.selected)) for make in method.algorithms]
         self.hooks: list[Hook] = [*self.algorithms, self.scorer]
         self.hooks += [make(context, recipe.problems) for make in method.hooks]
         self._tasks = {task.key: task for task in context.data}

@@ -1,5 +1,6 @@
 """The default method. It measures how far the problems are from the model, and takes the cheapest step with signal."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,8 @@ from stepwell.methods.validation.checks import ENOUGH_QUESTIONS
 from stepwell.runs.migrations import Rules, without_copyable
 
 SMALL_SET = 200
+ONE_KIND = 0.8
+"""Retrieved problems count as of one kind if it has this share."""
 VALIDATION_QUESTIONS = 64
 CHECK_SHARE = 0.03
 """Of --minutes, for one check on the validation questions."""
@@ -60,7 +63,8 @@ def auto(config: RunConfig, job: Job, load: Load) -> Recipe:
 
     context = trial.context
     with context.plan.once():
-        measured, added = _measure(context, _parts(config, job), _can_race(config, job, trial.problems))
+        probed = replace(context, data=_probed_tasks(trial))
+        measured, added = _measure(probed, _parts(config, job), _can_race(config, job, probed.data, trial.problems))
     recipe = _loaded(_adding(added, config).by_default(**measured), job, load)
     context.extra.seconds = recipe.context.plan.timings.once = context.plan.timings.once
     return replace(recipe, context=replace(recipe.context, extra=context.extra), reasons=reasons | added)
@@ -143,11 +147,21 @@ def _parts_for(config: RunConfig, job: Job) -> Reasons:
     return reasons
 
 
-def _can_race(config: RunConfig, job: Job, problems: Problems) -> bool:
+def _probed_tasks(trial: Recipe) -> Sequence[Task]:
+    """With targets, only what is retrieved matters. A few strays of other kinds shouldn't decide anything."""
+    if not trial.context.targets:
+        return trial.context.data
+    retrieved = trial.method.curriculum(trial.context).selected
+    [(kind, count)] = Counter(task.kind for task in retrieved).most_common(1)
+    return [task for task in retrieved if task.kind == kind] if count >= ONE_KIND * len(retrieved) else retrieved
+
+
+def _can_race(config: RunConfig, job: Job, tasks: Sequence[Task], problems: Problems) -> bool:
     """One instruction serves all questions, so they must be of one kind. A trained model keeps its run's prompt."""
-    kinds = {task.kind for task in (*problems.train, *problems.evaluation)}
+    kinds = {task.kind for task in (*tasks, *problems.evaluation)}
     has_own_lessons = bool({"sft", "hints", "nudge"} & set(part_names(config.method)))
-    return len(kinds) == 1 and not (config.targets or problems.history.form or has_own_lessons)
+    is_one_of_many = config.targets and job.problems  # Their results are pooled, and so need one prompt.
+    return len(kinds) == 1 and not (is_one_of_many or problems.history.form or has_own_lessons)
 
 
 def _measure(context: Context, named: Sequence[Method], can_race: bool) -> tuple[dict[str, Any], Reasons]:
@@ -202,8 +216,7 @@ def _imitation_settings(start: Start, context: Context, taught: Sequence[Task]) 
     works_alone = not config.has_episodes and any(kind_of(task).needs_working for task in context.data)
     if works_alone and "lr" not in config.stated:
         measured["imitation_lr"] = WORKING_RATE * config.usual_learning_rate(context.facts)
-    # Retrieval chooses what to practise, and a pass over everything would ignore that.
-    if config.targets or not (taught or start.is_out_of_reach):
+    if not (taught or start.is_out_of_reach):
         measured["imitation_epochs"] = 0
     return measured
 

@@ -39,10 +39,12 @@ class Imitation(Algorithm):
         self.context, self.settings = context, context.config.part(ImitationSettings)
         config = context.config
         known = [task for task in with_known_replies(context.data, config) if task.kind in self.settings.imitated_kinds]
-        if known:
-            check_lengths(known, context)
         self.known = {task.key for task in known}
-        self.swaps = Swaps(known) if self.settings.swap_values else None
+        practised = context.selected or context.data
+        first = [task for task in practised if task.key in self.known]
+        if first:
+            check_lengths(first, context)
+        self.swaps = Swaps(first) if self.settings.swap_values else None
         self.stronger = StrongerModel(config, config.max_new_tokens) if self.settings.distills else None
         if self.stronger and len(known) < len(context.data):
             self.stronger.model  # noqa: B018 - A model that can't be loaded is refused before any training.
@@ -50,7 +52,7 @@ class Imitation(Algorithm):
         """By task, the stronger model's reply. It is empty if the grader rejected it."""
         self.tasks = {task.key: task for task in context.data} if self.stronger else {}
         """Those that the stronger model may be asked about."""
-        self.order = Uniform(context.data if self.stronger else known, derive_seed(config.seed, "imitation"))
+        self.order = Uniform(practised if self.stronger else first, derive_seed(config.seed, "imitation"))
         self.planned, self.done = self._planned(len(self.order.tasks)), 0
         self.learns_start = learns_start(config)
 

@@ -34,7 +34,8 @@ def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig
     """A method that chooses among the tasks, or discards some, needs more of them than the steps use."""
     steps = config.part(TtcSettings).reselect_every or switch_step(config) or config.steps
     size = (4 if method.selective else 1) * config.prompts_per_step * steps
-    return config.by_default(embedder=EMBEDDING_MODEL, curriculum_size=min(1000, size))
+    config = config.by_default(embedder=EMBEDDING_MODEL, curriculum_size=min(1000, size))
+    return config.by_default(regularization=config.part(RetrievalSettings).usual_regularization)
 
 
 TTC = Method(

@@ -5,6 +5,11 @@ from typing import Literal
 from stepwell.core.settings import PathText, Settings, setting
 from stepwell.engine.settings import EMBEDDING_MODEL
 
+POLICY_REGULARIZATION, SENTENCE_REGULARIZATION = 0.1, 10.0
+"""The paper's value suits a model's states, which are all alike. Among sentence embeddings it soon turns to unrelated
+problems, whose differences a linear model can use and a gradient step can't.
+"""
+
 
 class RetrievalSettings(Settings):
     topic = "Retrieval"
@@ -15,8 +20,18 @@ class RetrievalSettings(Settings):
         derived=True,
         path=lambda name: "" if name == "policy" else name,
     )
-    regularization: float = setting(0.1, "SIFT's λ. Larger favours relevance, smaller variety.", ge=1e-9, expert=True)
+    regularization: float = setting(
+        SENTENCE_REGULARIZATION,
+        "SIFT's λ. Larger favours relevance, smaller variety. Default: 10, or 0.1 with the policy as the embedder.",
+        derived=True,
+        ge=1e-9,
+        expert=True,
+    )
     repeats: bool = setting(True, "Let SIFT pick a task more than once.", expert=True)
+
+    @property
+    def usual_regularization(self) -> float:
+        return POLICY_REGULARIZATION if self.embedder == "policy" else SENTENCE_REGULARIZATION
 
 
 class CleaningSettings(Settings):

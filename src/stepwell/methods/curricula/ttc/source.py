@@ -52,9 +52,13 @@ class Retrieved(Source):
         self._selections = [(1, retriever.pick(size, seed))]
         self._estimates = np.full(len(retriever.corpus) if reselect_every else 0, 0.5)
         self._results: list[tuple[int, float]] = []
-        self.picker: Picker = make_picker(self._selected())
+        self.picker: Picker = make_picker(self._latest())
 
-    def _selected(self) -> list[Task]:
+    @property
+    def selected(self) -> list[Task]:
+        return [self.retriever.corpus[pick] for pick in dict.fromkeys(self._selections[0][1])]
+
+    def _latest(self) -> list[Task]:
         return [self.retriever.corpus[pick] for pick in self._selections[-1][1]]
 
     def propose(self, count: int) -> list[Task]:
@@ -70,7 +74,7 @@ class Retrieved(Source):
         picks = self.retriever.pick(self.size, derive_seed(self.seed, self._step), achievable(self._estimates))
         self._selections.append((self._step + 1, picks))
         self._results = []
-        self.picker.restart(self._selected())
+        self.picker.restart(self._latest())
 
     def observe(self, groups: Sequence[Group]) -> None:
         self._step += 1
@@ -107,5 +111,5 @@ class Retrieved(Source):
     def load_state_dict(self, state: State) -> None:
         self._step, self._selections, self._results = state["step"], state["selections"], state["results"]
         self._estimates = np.array(state["estimates"])
-        self.picker.restart(self._selected())
+        self.picker.restart(self._latest())
         self.picker.load_state_dict(state["picker"])
