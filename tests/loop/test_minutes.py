@@ -7,6 +7,7 @@ import pytest
 import tiny
 
 import stepwell
+from stepwell.engine.learner import Learner
 from stepwell.rollouts.local import LocalModel
 
 
@@ -35,6 +36,19 @@ def test_a_whole_run_fills_its_minutes_and_goes_on_with_more(quick, clock):
     assert stepwell.train(out=quick["out"], resume=True) == first
     second = stepwell.train(out=quick["out"], resume=True, minutes=7)
     assert 5 <= second["cost"]["steps"] - first["cost"]["steps"] <= 8
+
+
+def test_a_run_that_only_imitates_fills_its_minutes_too(quick, clock, monkeypatch):
+    update = Learner.update
+
+    def timed(self, samples, *more):
+        clock.now += len(samples)
+        return update(self, samples, *more)
+
+    monkeypatch.setattr(Learner, "update", timed)
+    del quick["steps"], quick["reward"]
+    stepwell.train(**quick | {"data": "builtin:arithmetic?size=200", "max_new_tokens": 24}, method="sft", minutes=5)
+    assert 250 < clock.now <= 300
 
 
 def test_steps_still_limit_it_and_one_is_always_taken(quick, clock, tmp_path):

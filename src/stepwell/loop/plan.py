@@ -25,6 +25,8 @@ class Timings:
     """Seconds for each question of a greedy check."""
     reply_tokens: float = 0.0
     """The mean length of the replies that `last_check` stands for."""
+    imitated: int = 0
+    """Replies in the steps that sampled nothing. Until there is a check, one is taken to cost as much as a rollout."""
 
 
 @dataclass
@@ -57,9 +59,10 @@ class Plan:
             timings.first_check = timings.last_check
             timings.once += seconds
 
-    def note_reply_length(self, reply_tokens: float) -> None:
+    def note_imitation(self, lengths: Sequence[int]) -> None:
         """A model soon replies at the length of what it imitates."""
-        timings = self.timings
+        timings, reply_tokens = self.timings, fmean(lengths)
+        timings.imitated += len(lengths)
         timings.last_check *= (FIXED_TOKENS + reply_tokens) / (FIXED_TOKENS + timings.reply_tokens)
         timings.reply_tokens = reply_tokens
 
@@ -69,7 +72,7 @@ class Plan:
             return
         timings, taken = self.timings, int(cost["steps"])
         step_seconds = max(1e-3, cost["seconds"] - timings.once) / taken
-        rollout_seconds = timings.last_check or cost["seconds"] / (cost["rollouts"] or taken)
+        rollout_seconds = timings.last_check or cost["seconds"] / (cost["rollouts"] + timings.imitated or taken)
         # Training makes replies shorter or longer, and the checks show by how much.
         scale = timings.last_check / timings.first_check if timings.first_check else 1
         closing = closing_rollouts * rollout_seconds + scale * evaluation_seconds
