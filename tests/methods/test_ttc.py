@@ -76,6 +76,16 @@ def test_auto_probes_races_and_imitates_only_what_is_retrieved(scripted_run, mon
     assert {text.removesuffix("<end>") for text in run.imitated} == {task.answer for task in places[:10]}
 
 
+@pytest.mark.parametrize(("solved", "imitates"), [(3, False), (7, True)])
+def test_solutions_are_imitated_only_if_most_retrieved_problems_have_one(scripted_run, monkeypatch, solved, imitates):
+    rows = [{"question": f"{n + 100}+2?", "answer": n + 102, "solution": ""} for n in range(10)]
+    for row in rows[:solved]:
+        row["solution"] = f"so it is {row['answer']}"
+    monkeypatch.setattr(Retriever, "pick", lambda *_: list(range(10)))
+    run = scripted_run(rows, lambda _: "I would say 0.", targets=[{"question": "7+2?"}], embedder="policy")
+    assert ("imitate" in run.summary["method"]) == imitates
+
+
 @pytest.mark.parametrize(("given", "used"), [({}, 0.1), ({"embedder": "tiny"}, 10), ({"regularization": 2}, 2)])
 def test_the_regularization_follows_the_embedder(ttc, tiny_model, monkeypatch, given, used):
     seen = []

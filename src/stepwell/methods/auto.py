@@ -243,7 +243,8 @@ def _imitates(tasks: Sequence[Task], verdicts: Sequence[Verdict], start: Start, 
     if answers_are_replies(tasks):
         return True
     if any(task.solution for task in tasks):
-        # Another's way of working may harm a model that can find its own.
-        return start.is_out_of_reach
+        # Another's way of working may harm a model that can find its own. So may that of a few harder neighbours.
+        is_typical = not context.targets or 2 * len(tasks) > len(context.data)
+        return start.is_out_of_reach and is_typical
     states_answers = start.usual_tokens <= min(start.limit - 1, longest_reply(tasks, context) + ANSWER_SLACK)
     return states_answers and not context.config.part(ImitationSettings).distills

@@ -53,8 +53,6 @@ def check_inputs(config: RunConfig, method: Method) -> None:
     votes_on_data = method.votes and not method.needs_corpus and config.data
     if not (votes_on_data or all(needs.values())):
         raise InputError(f"--method {config.method} needs {' and '.join(needs)}.")
-    if config.targets and config.data and not method.source:
-        log.warning("This method trains on --data alone. Use --method ttc to aim at --targets.")
     if config.minutes and config.part(TtcSettings).per_target:
         raise InputError("--per-target makes many runs, so --minutes can't fit it. Give --steps.")
     if config.minutes and StagedSettings in method.settings and not config.stated.keys() & {"steps", "switch_step"}:

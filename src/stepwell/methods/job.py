@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.core import Reward
+from stepwell.core import Reward, log
 from stepwell.loop import Method, Problems, Recipe, RunConfig
 from stepwell.loop.problems import Inputs, problems_of
 from stepwell.methods.config import check_inputs, without_idle
@@ -34,6 +34,8 @@ class Job:
         if self.problems:
             return method.fitted(config, self.problems), method, self.problems
         check_inputs(config, method)
+        if config.targets and config.data and not method.source:
+            log.warning("This method trains on --data alone. Use --method ttc to aim at --targets.")
         votes, needs_corpus = key = method.votes, method.needs_corpus
         if key not in self._split:
             self._split[key] = problems_of(self.inputs, config, self.grader, votes=votes, needs_corpus=needs_corpus)
