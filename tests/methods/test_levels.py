@@ -1,4 +1,6 @@
+import itertools
 import re
+from collections import Counter
 
 import pytest
 import tiny
@@ -32,6 +34,18 @@ def test_the_level_rises_with_success_and_falls_without_it(scripted_run):
     assert all(f"Level {line['level']}," in line["question"] for line in run.lines("rollouts"))
     by_level = {level: own["accuracy"] for level, own in run.summary["after"]["levels"].items()}
     assert len(by_level) > 1 and all(accuracy == (level in "01") for level, accuracy in by_level.items())
+
+
+def test_a_lower_level_is_practised_while_its_replies_are_mixed(scripted_run):
+    turns = itertools.count()
+
+    def reply(prompt):
+        return "2" if "Level 1" in prompt and next(turns) % 2 else "1"
+
+    run = scripted_run(ROWS, reply, method="levels", steps=16, prompts_per_step=32, group_size=2)
+    late = Counter(line["level"] for line in run.lines("rollouts") if line["step"] > 12)
+    assert run.lines("metrics")[11]["level"] == 3
+    assert late[1] > 2 * max(late[0], late[2])
 
 
 def test_levels_need_levels(scripted_run):

@@ -1,5 +1,6 @@
-"""Practises around one level, which rises with success and falls without it."""
+"""Practises up to just above one level, which rises with success and falls without it."""
 
+import math
 import random
 from collections.abc import Sequence
 from statistics import fmean
@@ -11,8 +12,9 @@ from stepwell.methods.curricula.uniform import Endless
 GROUPS = 8
 """At the current level, before it is judged."""
 RISES_AT, FALLS_AT = 0.5, 0.1
-REVIEW, PREVIEW = 0.2, 0.3
-"""The shares of the problems that come from any lower level, and from the next one."""
+UPKEEP, AT_THE_FRONT = 0.03, 0.1
+"""Added to the weight of every level, and again to those of the current level and the next."""
+REMEMBERED_GROUPS = 16
 
 
 class Levels(Picker):
@@ -32,20 +34,29 @@ class Levels(Picker):
             for level in self.levels
         ]
         self.place = 0
+        self._rates = [0.5] * len(self.levels)
         self._recent: list[float] = []
 
     def propose(self, count: int) -> list[Task]:
         rng = random.Random(derive_seed(self.seed, "levels", self._drawn))
         self._drawn += count
-        lower, higher = range(self.place) or [0], min(self.place + 1, len(self.levels) - 1)
-        weights = (REVIEW, 1 - REVIEW - PREVIEW, PREVIEW)
-        places = [rng.choices((rng.choice(lower), self.place, higher), weights)[0] for _ in range(count)]
+        opened = range(min(self.place + 2, len(self.levels)))
+        places = rng.choices(opened, list(map(self._weight, opened)), k=count)
         return [task for place in sorted(set(places)) for task in self._pools[place].propose(places.count(place))]
+
+    def _weight(self, place: int) -> float:
+        """By the spread of its rewards, so that a lower level comes back as soon as it is being forgotten."""
+        rate = self._rates[place]
+        return UPKEEP + math.sqrt(rate * (1 - rate)) + AT_THE_FRONT * (place >= self.place)
 
     def observe(self, groups: Sequence[Group]) -> None:
         for group in groups:
             solved = group.share_solved
-            if solved is not None and group.task.level == self.levels[self.place] and not group.hinted:
+            if solved is None or group.hinted or group.task.level not in self.levels:
+                continue
+            place = self.levels.index(group.task.level)
+            self._rates[place] += (solved - self._rates[place]) / REMEMBERED_GROUPS
+            if place == self.place:
                 self._recent.append(solved)
         if len(self._recent) >= GROUPS:
             success, self._recent = fmean(self._recent), []
@@ -57,10 +68,12 @@ class Levels(Picker):
 
     def state_dict(self) -> State:
         pools = [pool.state_dict() for pool in self._pools]
-        return {"drawn": self._drawn, "place": self.place, "recent": list(self._recent), "pools": pools}
+        results = {"recent": list(self._recent), "rates": list(self._rates)}
+        return {"drawn": self._drawn, "place": self.place, "pools": pools, **results}
 
     def load_state_dict(self, state: State) -> None:
-        self._drawn, self.place, self._recent = state["drawn"], state["place"], list(state["recent"])
+        self._drawn, self.place = state["drawn"], state["place"]
+        self._recent, self._rates = list(state["recent"]), list(state["rates"])
         for pool, saved in zip(self._pools, state["pools"], strict=True):
             pool.load_state_dict(saved)
 
