@@ -7,12 +7,18 @@ from pathlib import Path
 import tiny
 
 import stepwell
+from stepwell import Group, Rollout, Task
 from stepwell.engine.learner import Learner
 from stepwell.engine.sampling import Completion
 from stepwell.rollouts.loading import local_model
 
 TOKENIZER = tiny.tokenizer()
 UPDATE = Learner.update
+
+
+def group(question, *texts, cut_off=(), **task):
+    rollouts = [Rollout(text=text) for text in texts] + [Rollout(text=text, finish="length") for text in cut_off]
+    return Group(task=Task(id="q", question=question, **task), rollouts=tuple(rollouts))
 
 
 @dataclass

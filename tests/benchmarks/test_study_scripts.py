@@ -2,12 +2,15 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+import stepwell
 from stepwell.commands.studies.plan import read_plan
 from stepwell.data.reading import read_tasks
 from stepwell.data.settings import DataSettings
@@ -47,6 +50,26 @@ def test_code_is_trained_on_the_same_problems_with_and_without_tiers(tmp_path):
     assert [task.question for task in tiered] == [task.question for task in plain]
     assert [len(task.suite.tests) for task in plain] == [1, 1]
     assert all(len(task.suite.tests) > 1 for task in tiered)
+
+
+def test_a_generated_function_does_what_its_words_say():
+    from branches import splits
+
+    for row in splits({"train": 30})["train"]:
+        exec("\n".join([row["code"], *row["test_list"]]), {})
+        assert re.findall(r"return (-?\d+)\.", row["text"]) == re.findall(r" {8}return (-?\d+)", row["code"])
+
+
+def test_the_model_from_scratch_never_sees_a_test_question_and_can_be_trained_on(tmp_path):
+    from scratch import lessons, pretrain
+
+    taught = {task.question for task in lessons(400)}
+    for file in STUDY.glob("scratch-*.toml"):
+        asked = read_tasks(tomllib.loads(file.read_text())["eval"], DataSettings(), split="test")
+        assert not taught & {task.question for task in asked}
+    pretrain(tmp_path / "model", problems=64, steps=8)
+    summary = stepwell.train(tmp_path / "model", asked[:8], method="uniform", steps=1, out=tmp_path / "run")
+    assert summary["cost"]["rollouts"] >= 64
 
 
 @pytest.mark.parametrize("file", sorted(STUDY.glob("*.toml")), ids=lambda file: file.stem)

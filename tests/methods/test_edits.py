@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import pytest
 import tiny
+from scripted import group
 
 import stepwell
-from stepwell import Group, Rollout, Task
+from stepwell import Task
 from stepwell.evaluation.answers import agreed_answer
 from stepwell.grading.working import corrected
 from stepwell.methods.synthesis.edits import NUMBER_EDITS, can_be_edited, edited, working_for
@@ -18,10 +19,6 @@ from stepwell.rollouts.local import LocalModel
 
 PENS = "Ada has 40 pens, loses 16 and shares the rest among 3 friends. She is 99. How many does each get?"
 CHECKED = Voting(copied_votes=False, check_working=True)
-
-
-def group(question, *texts):
-    return Group(task=Task(id="q", question=question), rollouts=tuple(Rollout(text=text) for text in texts))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +92,7 @@ def test_numbers_that_are_not_plain_amounts_are_left_alone(question):
 
 
 @pytest.fixture
-def scripted(quick, tutored_model, monkeypatch):
+def replying(quick, tutored_model, monkeypatch):
     """A run whose every reply is a function of the question and the reply's place."""
     rollouts = LocalModel.rollouts
 
@@ -125,8 +122,8 @@ def slipping(question, place):
     return f"{first}+{second}={first + second + 100 + place}"
 
 
-def test_ttcs_edits_what_it_can_and_teaches_results_that_no_reply_had(scripted, tmp_path):
-    settings = scripted(slipping) | {"targets": SUMS, "steps": 9, "max_new_tokens": 16, "lr": 1e-3}
+def test_ttcs_edits_what_it_can_and_teaches_results_that_no_reply_had(replying, tmp_path):
+    settings = replying(slipping) | {"targets": SUMS, "steps": 9, "max_new_tokens": 16, "lr": 1e-3}
     stepwell.train(**settings)
     run = settings["out"]
     variants = {row["id"]: row for row in tiny.lines(run / "variants.jsonl")}
@@ -144,9 +141,9 @@ def test_ttcs_edits_what_it_can_and_teaches_results_that_no_reply_had(scripted, 
     assert tiny.lines(tmp_path / "plain/metrics.jsonl")[0]["updates"] == 0
 
 
-def test_ttcs_swaps_the_values_of_a_voted_object(scripted):
+def test_ttcs_swaps_the_values_of_a_voted_object(replying):
     targets = [{"question": f"to {city}"} for city in ("oslo", "lima", "rome", "bern")]
-    settings = scripted(lambda question, _: json.dumps({"city": question[3:]}))
+    settings = replying(lambda question, _: json.dumps({"city": question[3:]}))
     stepwell.train(**settings | {"targets": targets, "steps": 8}, kind="json", real_share=0.25)
     tried = [line for line in tiny.lines(settings["out"] / "rollouts.jsonl") if line["id"].startswith("variant")]
     assert tried
@@ -154,8 +151,8 @@ def test_ttcs_swaps_the_values_of_a_voted_object(scripted):
 
 
 @pytest.mark.parametrize(("check", "trained_on"), [(None, {"1?"}), (False, {"1?", "2?"})])
-def test_a_written_variant_that_splits_the_vote_is_not_trained_on(scripted, endpoint, check, trained_on):
-    settings = scripted(lambda question, place: "7" if question == "1?" else str(30 + place))
+def test_a_written_variant_that_splits_the_vote_is_not_trained_on(replying, endpoint, check, trained_on):
+    settings = replying(lambda question, place: "7" if question == "1?" else str(30 + place))
     endpoint.script = ["<question>1?</question>", "<question>2?</question>"]
     settings |= {"synthesizer_model": "writer", "synthesizer_url": endpoint.url, "pool_size": 2, "real_share": 0}
     stepwell.train(**settings | {"targets": SUMS, "steps": 1}, check_variants=check)

@@ -2,9 +2,10 @@
 
 import pytest
 from pytest import approx
+from scripted import group
 
 import stepwell
-from stepwell import Group, InputError, Rollout, Task
+from stepwell import InputError, Task
 from stepwell.methods.synthesis.prompts import SynthesisPrompt
 from stepwell.methods.synthesis.settings import SynthesisPromptSettings, VariantRewardSettings
 from stepwell.methods.synthesis.similarity import cluster_shares, reference_similarity
@@ -30,11 +31,6 @@ from stepwell.rewards.voting import Voting, majority
 def test_majority(answers, winner, share):
     vote = majority(answers)
     assert (vote.answer, vote.share) == (winner, share)
-
-
-def group(question, *texts, cut_off=(), **task):
-    rollouts = [Rollout(text=text) for text in texts] + [Rollout(text=text, finish="length") for text in cut_off]
-    return Group(task=Task(id="", question=question, **task), rollouts=tuple(rollouts))
 
 
 def test_what_counts_as_a_ballot():
