@@ -8,6 +8,7 @@ import tiny
 
 import stepwell
 from stepwell.engine.learner import Learner
+from stepwell.loop.starts import sharing_starts
 from stepwell.rollouts.local import LocalModel
 
 
@@ -49,6 +50,14 @@ def test_a_run_that_only_imitates_fills_its_minutes_too(quick, clock, monkeypatc
     del quick["steps"], quick["reward"]
     stepwell.train(**quick | {"data": "builtin:arithmetic?size=200", "max_new_tokens": 24}, method="sft", minutes=5)
     assert 250 < clock.now <= 300
+
+
+def test_in_a_study_the_first_run_has_as_much_time_as_the_others(quick, clock, tmp_path):
+    del quick["steps"]
+    quick |= {"data": "builtin:arithmetic?size=200", "holdout": 60, "minutes": 4, "validation": 0}
+    with sharing_starts(tmp_path):
+        first, second = (stepwell.train(**quick | {"out": tmp_path / name})["cost"]["steps"] for name in "ab")
+    assert first == second > 1
 
 
 def test_steps_still_limit_it_and_one_is_always_taken(quick, clock, tmp_path):

@@ -41,6 +41,11 @@ class RunEvaluations:
         start = self._start(first_protocol["digests"]["tokens"]) if problems.evaluation else None
         self._protocol, self._first_protocol = (_of_a_run(each, start, config) for each in (protocol, first_protocol))
 
+    @property
+    def take_minutes(self) -> bool:
+        """Not in a study, where the first run would pay for the evaluation that the others share."""
+        return self._starts is None
+
     def _start(self, tokens: str) -> str | None:
         """The digest of the model that the run began from."""
         if not self.folder.last_record().get("before") or not self.folder.evaluation(0).exists():

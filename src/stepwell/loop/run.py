@@ -87,6 +87,8 @@ class Run:
         record = self.record
         if self.problems.evaluation and record.before is None:
             record.before, record.before_shares = self._evaluate(0)
+            if not self.evaluations.take_minutes:
+                self.plan.started += record.before["seconds"]
             self._mark(save=True)
         self._revise_plan()
         while record.step < self.plan.steps and not any(hook.stops for hook in self.trainer.hooks):
@@ -101,7 +103,8 @@ class Run:
     def _revise_plan(self) -> None:
         if self.record.step:
             closing = sum(hook.closing_rollouts for hook in self.trainer.hooks)
-            self.plan.revise(self._cost, closing, self.record.before["seconds"] if self.record.before else 0)
+            before = self.record.before if self.evaluations.take_minutes else None
+            self.plan.revise(self._cost, closing, before["seconds"] if before else 0)
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
