@@ -11,11 +11,6 @@ class Curriculum(ABC):
     refill_budget: int = 1
     """A step may sample this many times its number of prompts to replace groups that are not admitted."""
 
-    @property
-    def selected(self) -> Sequence[Task]:
-        """The part of the data that it begins with, if it leaves the rest aside."""
-        return ()
-
     @abstractmethod
     def propose(self, count: int) -> list[Task]:
         """The next `count` tasks to sample."""
@@ -61,6 +56,11 @@ class Source(Curriculum):
     def refill_budget(self) -> int:  # type: ignore[override]
         return self.picker.refill_budget
 
+    @property
+    def selected(self) -> Sequence[Task]:
+        """The part of the data that it begins with, if it leaves the rest aside."""
+        return ()
+
     def side_step(self) -> str | None:
         """Does one piece of the source's own work and says what it was. None means that the solver's step is next.
 
@@ -92,3 +92,7 @@ class Source(Curriculum):
 
 def side_step(curriculum: Curriculum) -> str | None:
     return curriculum.side_step() if isinstance(curriculum, Source) else None
+
+
+def selected_by(curriculum: Curriculum) -> Sequence[Task]:
+    return curriculum.selected if isinstance(curriculum, Source) else ()

@@ -23,7 +23,7 @@ from stepwell.core import (
     derive_seed,
     mean_or_none,
 )
-from stepwell.core.curriculum import side_step
+from stepwell.core.curriculum import selected_by, side_step
 from stepwell.core.reward import with_verdicts
 from stepwell.engine.schedule import learning_rate
 from stepwell.loop.context import ExtraWork
@@ -43,7 +43,8 @@ class Trainer:
         self.context, self.config = context, context.config
         self.scorer = method.scorer(context) if method.scorer else Scorer(context.grader)
         self.curriculum = method.curriculum(context)
-        self.algorithms = [make(replace(context, selected=self.curriculum.selected)) for make in method.algorithms]
+        with_selection = replace(context, selected=selected_by(self.curriculum))
+        self.algorithms = [make(with_selection) for make in method.algorithms]
         self.hooks: list[Hook] = [*self.algorithms, self.scorer]
         self.hooks += [make(context, recipe.problems) for make in method.hooks]
         self._tasks = {task.key: task for task in context.data}

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 from stepwell.core import ModelFacts, Task, Verdict, log
+from stepwell.core.curriculum import selected_by
 from stepwell.core.terminal import without_repeats
 from stepwell.kinds import kind_of
 from stepwell.loop import Context, Method, Problems, Recipe, RunConfig
@@ -151,7 +152,7 @@ def _probed_tasks(trial: Recipe) -> Sequence[Task]:
     """With targets, only what is retrieved matters. A few strays of other kinds shouldn't decide anything."""
     if not trial.context.targets:
         return trial.context.data
-    retrieved = trial.method.curriculum(trial.context).selected
+    retrieved = selected_by(trial.method.curriculum(trial.context))
     [(kind, count)] = Counter(task.kind for task in retrieved).most_common(1)
     return [task for task in retrieved if task.kind == kind] if count >= ONE_KIND * len(retrieved) else retrieved
 
