@@ -23,7 +23,8 @@ def _scorer(context: Context) -> Scorer:
 
 
 def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
-    return config.by_default(tier_policy="custom" if config.part(TarotSettings).is_customised else "average")
+    """Partial credit teaches a model to leave out the hard cases, since trying them often breaks the easy ones."""
+    return config.by_default(tier_policy="custom" if config.part(TarotSettings).is_customised else "pass-all")
 
 
 TAROT = Method(

@@ -27,7 +27,7 @@ TierPolicy = Literal[
 class TarotSettings(Settings):
     topic = "Tiered tests"
     tier_policy: TierPolicy = setting(
-        "average", "Default: average, or custom with your own weights or schedule.", derived=True
+        "pass-all", "Default: pass-all, or custom with your own weights or schedule.", derived=True
     )
     tier_weights: Numbers | None = setting(None, "Weights of basic, intermediate, complex and edge, as 4,3,2,1.")
     tier_allocation: Numbers | None = setting(None, "The paper's fixed allocation, in the same order.", expert=True)
