@@ -147,11 +147,16 @@ def test_a_fixed_policy_in_training(tarot):
     assert rewards_by_answer(tarot["out"], 5) == [("1", 1), ("2", 1.35), ("3", 1.7), ("4", 1.85)]
 
 
-def test_pass_all_needs_every_tiered_test(tarot):
+def test_by_default_a_reward_needs_every_tiered_test(tarot):
     tarot |= {"data": [problem(n, (2, 3)) for n in range(4)], "steps": 1, "group_size": 8}
-    stepwell.train(**tarot, tier_policy="pass-all")
+    stepwell.train(**tarot)
     assert rewards_by_answer(tarot["out"], 1) == [("1", 0), ("2", 0), ("3", 1), ("4", 1)]
     assert tiny.lines(tarot["out"] / "metrics.jsonl")[0]["tier_pass_rate"]["edge"] is None
+
+
+def test_an_order_alone_makes_a_schedule(tarot):
+    stepwell.train(**tarot | {"steps": 1, "group_size": 8}, tier_order="intermediate,basic,complex,edge")
+    assert rewards_by_answer(tarot["out"], 1) == [("1", 0), ("2", 0), ("3", 0.25), ("4", 0.25)]
 
 
 @pytest.mark.parametrize(("least", "first"), [((4, 4, 5, 5), "basic"), ((0, 0, 2, 2), "complex")])

@@ -24,7 +24,8 @@ def _scorer(context: Context) -> Scorer:
 
 def _defaults(config: RunConfig, method: Method, model: ModelFacts) -> RunConfig:
     """Partial credit teaches a model to leave out the hard cases, since trying them often breaks the easy ones."""
-    return config.by_default(tier_policy="custom" if config.part(TarotSettings).is_customised else "pass-all")
+    settings = config.part(TarotSettings)
+    return config.by_default(tier_policy="custom" if settings.is_customised or settings.tier_order else "pass-all")
 
 
 TAROT = Method(
