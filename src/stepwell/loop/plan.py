@@ -59,7 +59,7 @@ class Plan:
             timings.first_check = timings.last_check
             timings.once += seconds
 
-    def note_imitation(self, lengths: Sequence[int]) -> None:
+    def note_known_replies(self, lengths: Sequence[int]) -> None:
         """A model soon replies at the length of what it imitates."""
         timings, reply_tokens = self.timings, fmean(lengths)
         timings.imitated += len(lengths)

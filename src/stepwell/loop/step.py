@@ -59,7 +59,7 @@ class Trainer:
         samples = [sample for algorithm in self.algorithms for sample in algorithm.samples(step, self.context.model)]
         figures |= self._update(number, samples, progress)
         if samples and not any(group.rollouts for group in step.sampled):
-            self.context.plan.note_imitation([len(sample.targets) for sample in samples])
+            self.context.plan.note_known_replies([len(sample.targets) for sample in samples])
 
         imitated = [(self._tasks[sample.task_key], sample) for sample in samples if sample.task_key in self._tasks]
         step = replace(step, imitated=imitated)

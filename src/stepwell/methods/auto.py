@@ -150,7 +150,7 @@ def _parts_for(config: RunConfig, job: Job) -> Reasons:
 
 def _probed_tasks(trial: Recipe) -> Sequence[Task]:
     """With targets, only what is retrieved matters. A few strays of other kinds shouldn't decide anything."""
-    if not trial.context.targets:
+    if not trial.method.source:
         return trial.context.data
     retrieved = selected_by(trial.method.curriculum(trial.context))
     [(kind, count)] = Counter(task.kind for task in retrieved).most_common(1)
